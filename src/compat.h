@@ -1,0 +1,114 @@
+/*
+ * compat.h
+ *	  Every difference between the supported versions of PostgreSQL.
+ *
+ * Other files test the HAVE_ macros below and never PG_VERSION_NUM.
+ */
+#ifndef FURROW_COMPAT_H
+#define FURROW_COMPAT_H
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
+#error "pg_furrow supports PostgreSQL 15 to 18"
+#endif
+
+#include "access/genam.h"
+#include "access/nbtree.h"
+#include "common/relpath.h"
+#include "pgstat.h"
+#include "storage/buf_internals.h"
+#include "storage/fd.h"
+#include "storage/smgr.h"
+#include "utils/rel.h"
+
+/* Reads into the buffer pool can run in the background. */
+#define HAVE_AIO (PG_VERSION_NUM >= 180000)
+
+/* Extensions can add lines to a node in EXPLAIN. */
+#define HAVE_EXPLAIN_NODE_HOOK (PG_VERSION_NUM >= 180000)
+
+/* smgrprefetch() takes a range of blocks. */
+#define HAVE_RANGE_ADVICE (PG_VERSION_NUM >= 170000)
+
+/*
+ * B-tree scans with arrays always return entries in index order.  Before,
+ * they make one pass for each combination of elements.
+ */
+#define HAVE_BTREE_ORDERED_ARRAYS (PG_VERSION_NUM >= 170000)
+
+#if PG_VERSION_NUM >= 160000
+#define compat_direct_io() ((io_direct_flags & IO_DIRECT_DATA) != 0)
+#define compat_init_buffer_tag(tag, rel, block)                                                    \
+	InitBufferTag(&(tag), &(rel)->rd_locator, MAIN_FORKNUM, block)
+#define compat_relation_path(rel) relpathbackend((rel)->rd_locator, (rel)->rd_backend, MAIN_FORKNUM)
+#define compat_stat_scans(info) ((info)->counts.numscans)
+#define compat_stat_entries(info) ((info)->counts.tuples_returned)
+#else
+#define compat_direct_io() false
+#define compat_init_buffer_tag(tag, rel, block)                                                    \
+	INIT_BUFFERTAG(tag, (rel)->rd_node, MAIN_FORKNUM, block)
+#define compat_relation_path(rel) relpathbackend((rel)->rd_node, (rel)->rd_backend, MAIN_FORKNUM)
+#define compat_stat_scans(info) ((info)->t_counts.t_numscans)
+#define compat_stat_entries(info) ((info)->t_counts.t_tuples_returned)
+#endif
+
+/* "instrument" is not evaluated before 18, so it may name a field that is new there. */
+#if PG_VERSION_NUM >= 180000
+#define compat_index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                \
+	index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)
+#else
+#define compat_index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                \
+	index_beginscan(heap, index, snapshot, nkeys, norderbys)
+#endif
+
+/* Descends to the leaf for a key and returns it share-locked, or InvalidBuffer. */
+static inline Buffer
+compat_btree_search(Relation index, BTScanInsert key)
+{
+	Buffer leaf;
+
+#if PG_VERSION_NUM >= 170000
+	_bt_freestack(_bt_search(index, NULL, key, &leaf, BT_READ));
+#elif PG_VERSION_NUM >= 160000
+	_bt_freestack(_bt_search(index, NULL, key, &leaf, BT_READ, NULL));
+#else
+	_bt_freestack(_bt_search(index, key, &leaf, BT_READ, NULL));
+#endif
+	return leaf;
+}
+
+/* The keys of a running B-tree scan that BTArrayKeyInfo.scan_key counts in. */
+static inline ScanKey
+compat_btree_keys(IndexScanDesc scan, int *nkeys)
+{
+	BTScanOpaque so = scan->opaque;
+
+#if PG_VERSION_NUM < 170000
+	if (so->arrayKeyData != NULL)
+	{
+		*nkeys = scan->numberOfKeys;
+		return so->arrayKeyData;
+	}
+#endif
+	*nkeys = so->numberOfKeys;
+	return so->keyData;
+}
+
+/*
+ * Is this a skip array, which stands for every value of its column?  If so,
+ * also gives its bounds, either of which may be NULL, and whether it has a null.
+ */
+static inline bool
+compat_btree_skip_array(const BTArrayKeyInfo *array, ScanKey bounds[2], bool *has_null)
+{
+#if PG_VERSION_NUM >= 180000
+	bounds[0] = array->low_compare;
+	bounds[1] = array->high_compare;
+	*has_null = array->null_elem;
+#else
+	bounds[0] = bounds[1] = NULL;
+	*has_null = false;
+#endif
+	return array->num_elems < 0;
+}
+
+#endif /* FURROW_COMPAT_H */

@@ -1,0 +1,401 @@
+/*
+ * lookahead.c
+ *	  Keeps a scout, and the reads that it calls for, ahead of one scan.
+ *
+ * The scout's entries are reduced to the visits that the scan should make,
+ * and queued.  Each real visit normally takes the oldest off the queue:
+ *
+ *		  scan				  queue of visits				scout
+ *		 "here"	-->	 [ 17 | 18 | 93 | 18 | 40 | ... ]  <--	"front"
+ *
+ * A visit that is not there is a stray.  It may be harmless, as when a merge
+ * join goes over some rows again, so the scout is sent to the scan's place
+ * only if the queue is empty or a stray had to be read.
+ */
+#include "postgres.h"
+
+#include "access/visibilitymap.h"
+#include "access/xact.h"
+#include "catalog/pg_am.h"
+#include "miscadmin.h"
+#include "port/pg_bitutils.h"
+#include "prefetch/fuse.h"
+#include "prefetch/lookahead.h"
+#include "prefetch/prefetch.h"
+#include "readahead/readahead.h"
+#include "stats.h"
+#include "storage/bufmgr.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+/* Visits to queue for each read allowed, so that hits among the misses do not thin the reads. */
+#define VISITS_PER_READ 16
+
+/* The scan skips queued visits whose entries have died.  We look this far for the next. */
+#define MAX_SKIPPED_VISITS 16
+
+/* Running totals along the scout's way.  Only differences matter, so they may wrap. */
+typedef struct Mileage
+{
+	uint32 fetches; /* entries that need the table */
+	uint32 pages;	/* index pages passed */
+	uint32 reads;	/* those that were not in the pool */
+} Mileage;
+
+typedef struct Visit
+{
+	ItemPointerData tid; /* the first entry fetched from the block */
+	bool requested;
+	Mileage mileage;
+} Visit;
+
+struct Lookahead
+{
+	IndexScanDesc scan;
+	Policy *policy;
+	Scout *scout;
+	Readahead *readahead;
+	int depth;
+
+	Visit *queue;
+	uint32 mask; /* its size, less one */
+	uint32 head; /* the next visit expected */
+	uint32 tail;
+
+	Mileage here;
+	Mileage front;
+	BlockNumber front_block;
+	int next_found; /* in scout->found */
+	bool adrift;	/* the last visit was a stray, and we let it pass */
+	bool lost;		/* and it had to be read */
+
+	LookaheadCounts counts;
+	LookaheadCounts at_run_start;
+	LookaheadCounts published;
+	MemoryContextCallback cleanup;
+};
+
+static inline uint32
+queued_visits(const Lookahead *la)
+{
+	return la->tail - la->head;
+}
+
+static inline int
+requests_ahead(const Lookahead *la)
+{
+	return (int) (la->counts.requested - la->counts.used - la->counts.wasted);
+}
+
+/* Table and index pages that were read for nothing if the scan ends now. */
+static inline int
+reads_ahead(const Lookahead *la)
+{
+	return requests_ahead(la) + (int) (la->front.reads - la->here.reads);
+}
+
+static void
+publish_counts(Lookahead *la)
+{
+	stats_add(STATS_SCANS_HELPED, la->counts.runs - la->published.runs);
+	stats_add(STATS_BLOCKS_REQUESTED, la->counts.requested - la->published.requested);
+	stats_add(STATS_BLOCKS_USED, la->counts.used - la->published.used);
+	stats_add(STATS_BLOCKS_WASTED, la->counts.wasted - la->published.wasted);
+	la->published = la->counts;
+}
+
+static void
+discard_queue(Lookahead *la)
+{
+	la->counts.wasted += requests_ahead(la);
+	la->head = la->tail;
+	la->here = la->front;
+	la->next_found = la->scout->nfound;
+	la->scout->done = true;
+}
+
+/* Runs when the query's memory goes, whether it ended or failed. */
+static void
+cleanup(void *arg)
+{
+	Lookahead *la = arg;
+
+	la->counts.wasted += requests_ahead(la);
+	publish_counts(la);
+	readahead_end(la->readahead);
+}
+
+/*
+ * Returns NULL if this scan cannot be helped.  "keys" and "orderbys" are what
+ * the executor passes to index_rescan().
+ */
+Lookahead *
+lookahead_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys, Policy *policy)
+{
+	bool btree = scan->indexRelation->rd_rel->relam == BTREE_AM_OID;
+
+	if (prefetch_depth == 0 || !readahead_possible(scan->heapRelation))
+		return NULL;
+
+	/* A second scan would take predicate locks, and could not share out pages. */
+	if (!btree && (IsolationIsSerializable() || scan->parallel_scan != NULL))
+		return NULL;
+
+	/* The checks leak a little, and the caller's context is the query's. */
+	MemoryContext context = AllocSetContextCreate(GetMemoryChunkContext(scan),
+												  "pg_furrow lookahead", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	if (!scout_can_trust(scan))
+	{
+		MemoryContextSwitchTo(caller);
+		MemoryContextDelete(context);
+		return NULL;
+	}
+
+	Lookahead *la = palloc0(sizeof(Lookahead));
+
+	la->scan = scan;
+	la->policy = policy;
+	la->scout = btree ? scout_btree_begin(scan) : scout_replay_begin(scan, keys, orderbys);
+	la->readahead = readahead_begin(scan->heapRelation);
+	la->depth = Min(prefetch_depth, readahead_max_blocks(scan->heapRelation));
+	la->mask = pg_nextpower2_32(la->depth * VISITS_PER_READ) - 1;
+	la->queue = palloc(sizeof(Visit) * (la->mask + 1));
+	la->cleanup = (MemoryContextCallback){.func = cleanup, .arg = la};
+	MemoryContextRegisterResetCallback(context, &la->cleanup);
+
+	MemoryContextSwitchTo(caller);
+	return la;
+}
+
+/* Has the scout seek, if a place is given, or step, and charges its pages to the front. */
+static void
+move_scout(Lookahead *la, const ScanPlace *place, int max_pages)
+{
+	int64 pages = pages_touched();
+	int64 reads = pgBufferUsage.shared_blks_read + pgBufferUsage.local_blks_read;
+
+	CHECK_FOR_INTERRUPTS();
+	if (place != NULL)
+		la->scout->methods->seek(la->scout, place);
+	else
+		la->scout->methods->step(la->scout, max_pages);
+
+	la->next_found = 0;
+	la->front.pages += pages_touched() - pages;
+	la->front.reads += pgBufferUsage.shared_blks_read + pgBufferUsage.local_blks_read - reads;
+}
+
+static void
+advance_here(Lookahead *la, Mileage to)
+{
+	la->policy->pages += to.pages - la->here.pages;
+	la->here = to;
+}
+
+static void
+reposition(Lookahead *la, const ScanPlace *place)
+{
+	/* With nothing left in the queue, the scan has overtaken the scout. */
+	if (queued_visits(la) == 0)
+		advance_here(la, la->front);
+	discard_queue(la);
+
+	policy_spend(la->policy, COST_REPOSITION);
+	if (!policy_buy_replay(la->policy, la->scout->methods->seek_distance(la->scout, place)))
+		return;
+
+	move_scout(la, place, 0);
+	advance_here(la, la->front);
+	la->front_block = ItemPointerGetBlockNumber(&place->tid);
+}
+
+/* Takes the visit for "tid" off the queue, with any before it.  Returns NULL for a stray. */
+static const Visit *
+take_visit(Lookahead *la, ItemPointerData tid)
+{
+	uint32 nearby = Min(queued_visits(la), MAX_SKIPPED_VISITS);
+	uint32 skipped = 0;
+
+	while (skipped < nearby &&
+		   memcmp(&la->queue[(la->head + skipped) & la->mask].tid, &tid, sizeof(tid)) != 0)
+		skipped++;
+
+	/* The right block by another of its entries is as good. */
+	if (skipped == nearby)
+	{
+		if (nearby == 0 || ItemPointerGetBlockNumber(&la->queue[la->head & la->mask].tid) !=
+							   ItemPointerGetBlockNumber(&tid))
+			return NULL;
+		skipped = 0;
+	}
+
+	for (; skipped > 0; skipped--)
+		la->counts.wasted += la->queue[la->head++ & la->mask].requested;
+
+	const Visit *visit = &la->queue[la->head++ & la->mask];
+
+	la->counts.used += visit->requested;
+	la->policy->useful += visit->requested;
+	advance_here(la, visit->mileage);
+	return visit;
+}
+
+static void
+queue_visit(Lookahead *la, ItemPointer tid)
+{
+	Visit *visit = &la->queue[la->tail++ & la->mask];
+
+	Assert(queued_visits(la) <= la->mask + 1);
+
+	la->front_block = ItemPointerGetBlockNumber(tid);
+	visit->tid = *tid;
+	visit->mileage = la->front;
+	visit->requested = readahead_request(la->readahead, la->front_block);
+	policy_spend(la->policy, visit->requested ? COST_REQUEST : COST_VISIT);
+
+	if (visit->requested && la->counts.requested++ == la->at_run_start.requested)
+		la->counts.runs++;
+}
+
+/* Queues visits until one of the limits is reached. */
+static void
+fill_queue(Lookahead *la, int window, uint32 max_visits, int64 fetch_limit)
+{
+	Scout *scout = la->scout;
+	int page_limit = policy_page_limit(la->policy, la->depth);
+	BlockNumber all_visible = InvalidBlockNumber;
+	Buffer map = InvalidBuffer;
+
+	while (la->front.fetches - la->here.fetches < fetch_limit)
+	{
+		if (la->next_found == scout->nfound)
+		{
+			int pages_left = page_limit - (int) (la->front.pages - la->here.pages);
+
+			if (scout->done || pages_left <= 0 || reads_ahead(la) >= window)
+				break;
+			move_scout(la, NULL, page_limit);
+			continue;
+		}
+
+		ItemPointer tid = &scout->found[la->next_found];
+		BlockNumber block = ItemPointerGetBlockNumberNoCheck(tid);
+
+		if (block == la->front_block)
+			la->front.fetches++;
+		else if (reads_ahead(la) >= window || queued_visits(la) >= max_visits)
+			break;
+		else if (la->scan->xs_want_itup &&
+				 (block == all_visible || VM_ALL_VISIBLE(la->scan->heapRelation, block, &map)))
+			all_visible = block; /* an index-only scan will not go there */
+		else
+		{
+			la->front.fetches++;
+			queue_visit(la, tid);
+		}
+		la->next_found++;
+	}
+
+	if (BufferIsValid(map))
+		ReleaseBuffer(map);
+	readahead_submit(la->readahead);
+}
+
+/* Is there a balance to go on with, after counting what has been read since we last asked? */
+static bool
+can_pay(Lookahead *la)
+{
+	if (!policy_is_broke(la->policy))
+		return true;
+	policy_earn(la->policy, readahead_device_reads(la->readahead));
+	return !policy_is_broke(la->policy);
+}
+
+/*
+ * The scan is about to fetch from a new block, and is not expected to make
+ * more than "fetch_limit" fetches after this one.  Returns true if the visit
+ * was foreseen.
+ */
+bool
+lookahead_visit(Lookahead *la, const ScanPlace *place, int64 fetch_limit)
+{
+	const Visit *visit = take_visit(la, place->tid);
+	bool requested = visit != NULL && visit->requested;
+
+	la->adrift = visit == NULL && !la->lost && queued_visits(la) > 0;
+	la->lost = false;
+	if (visit == NULL && !la->adrift)
+		reposition(la, place);
+
+	int window = policy_window(la->policy, la->depth);
+	uint32 max_visits = window * VISITS_PER_READ;
+
+	/* Waiting for a quarter of the window to come free gives neighbours a chance to merge. */
+	int batch = Min(Max(window / 4, 1), READAHEAD_BATCH);
+
+	if (reads_ahead(la) + batch <= window &&
+		queued_visits(la) + batch * VISITS_PER_READ <= max_visits &&
+		!(la->scout->done && la->next_found == la->scout->nfound) && can_pay(la))
+	{
+		fill_queue(la, window, max_visits, fetch_limit);
+		publish_counts(la);
+	}
+
+	if (requested)
+		readahead_await(la->readahead, ItemPointerGetBlockNumber(&place->tid));
+	return visit != NULL;
+}
+
+/* The last visit was a stray, and its block was not in the pool. */
+void
+lookahead_missed(Lookahead *la)
+{
+	la->lost = la->adrift;
+}
+
+/* Is it time to stop?  If so, the next visit after a new start finds the place again. */
+bool
+lookahead_is_spent(Lookahead *la)
+{
+	if (requests_ahead(la) > 0 || can_pay(la))
+		return false;
+	discard_queue(la);
+	return true;
+}
+
+/* The scan is going back to a mark.  The queue holds, since it will come this way again. */
+void
+lookahead_restore(Lookahead *la)
+{
+	la->scout->methods->forget_keys(la->scout);
+}
+
+void
+lookahead_end_run(Lookahead *la)
+{
+	discard_queue(la);
+	la->scout->methods->forget_keys(la->scout);
+	policy_end_run(la->policy, la->counts.used - la->at_run_start.used,
+				   la->counts.wasted - la->at_run_start.wasted);
+	la->at_run_start = la->counts;
+	publish_counts(la);
+}
+
+void
+lookahead_end(Lookahead *la)
+{
+	la->scout->methods->end(la->scout);
+	MemoryContextDelete(GetMemoryChunkContext(la));
+}
+
+/* As they will stand if the scan goes no further. */
+LookaheadCounts
+lookahead_counts(const Lookahead *la)
+{
+	LookaheadCounts counts = la->counts;
+
+	counts.wasted += requests_ahead(la);
+	return counts;
+}

@@ -1,0 +1,195 @@
+/*
+ * plan.c
+ *	  Finds the index scans in a plan and gives each a tap when it first runs.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+#include "executor/executor.h"
+#include "lib/ilist.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "prefetch/prefetch.h"
+#include "prefetch/tap.h"
+
+#if HAVE_EXPLAIN_NODE_HOOK
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#endif
+
+/* A scan and the nearest LIMIT above it.  Nodes do not know their parents. */
+typedef struct LimitedScan
+{
+	dlist_node link;
+	PlanState *scan;
+	LimitState *limit;
+	MemoryContextCallback unlink;
+} LimitedScan;
+
+static dlist_head limited_scans = DLIST_STATIC_INIT(limited_scans);
+
+/* What ExecProcNode holds in a node that has not run, and that nobody has hooked. */
+static ExecProcNodeMtd unstarted;
+
+void
+prefetch_init(void)
+{
+	PlanState node;
+
+	ExecSetExecProcNode(&node, NULL);
+	unstarted = node.ExecProcNode;
+}
+
+static void
+forget_limit(void *arg)
+{
+	dlist_delete(&((LimitedScan *) arg)->link);
+}
+
+static void
+remember_limit(PlanState *scan, LimitState *limit)
+{
+	MemoryContext context = scan->state->es_query_cxt;
+	LimitedScan *entry = MemoryContextAlloc(context, sizeof(LimitedScan));
+
+	entry->scan = scan;
+	entry->limit = limit;
+	entry->unlink = (MemoryContextCallback){.func = forget_limit, .arg = entry};
+	MemoryContextRegisterResetCallback(context, &entry->unlink);
+	dlist_push_head(&limited_scans, &entry->link);
+}
+
+static LimitState *
+find_limit(PlanState *scan)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &limited_scans)
+	{
+		LimitedScan *entry = dlist_container(LimitedScan, link, iter.cur);
+
+		if (entry->scan == scan)
+			return entry->limit;
+	}
+	return NULL;
+}
+
+/*
+ * A node makes its scan descriptor in the same call that starts to use it,
+ * which leaves no moment to add a tap.  So these two make it beforehand, as the
+ * executor does for a parallel scan.  Keys that are not ready yet get passed on
+ * by the rescan that computes them.
+ */
+static void
+open_index_scan(IndexScanState *node, TapSource *source)
+{
+	if (node->iss_ScanDesc == NULL)
+	{
+		node->iss_ScanDesc = compat_index_beginscan(
+			node->ss.ss_currentRelation, node->iss_RelationDesc, node->ss.ps.state->es_snapshot,
+			&node->iss_Instrument, node->iss_NumScanKeys, node->iss_NumOrderByKeys);
+		if (node->iss_NumRuntimeKeys == 0 || node->iss_RuntimeKeysReady)
+			index_rescan(node->iss_ScanDesc, node->iss_ScanKeys, node->iss_NumScanKeys,
+						 node->iss_OrderByKeys, node->iss_NumOrderByKeys);
+	}
+	source->scan = node->iss_ScanDesc;
+	source->keys = node->iss_ScanKeys;
+	source->orderbys = node->iss_OrderByKeys;
+	source->plan_direction = ((IndexScan *) node->ss.ps.plan)->indexorderdir;
+}
+
+static void
+open_index_only_scan(IndexOnlyScanState *node, TapSource *source)
+{
+	if (node->ioss_ScanDesc == NULL)
+	{
+		node->ioss_ScanDesc = compat_index_beginscan(
+			node->ss.ss_currentRelation, node->ioss_RelationDesc, node->ss.ps.state->es_snapshot,
+			&node->ioss_Instrument, node->ioss_NumScanKeys, node->ioss_NumOrderByKeys);
+		node->ioss_ScanDesc->xs_want_itup = true;
+		if (node->ioss_NumRuntimeKeys == 0 || node->ioss_RuntimeKeysReady)
+			index_rescan(node->ioss_ScanDesc, node->ioss_ScanKeys, node->ioss_NumScanKeys,
+						 node->ioss_OrderByKeys, node->ioss_NumOrderByKeys);
+	}
+	source->scan = node->ioss_ScanDesc;
+	source->keys = node->ioss_ScanKeys;
+	source->orderbys = node->ioss_OrderByKeys;
+	source->plan_direction = ((IndexOnlyScan *) node->ss.ps.plan)->indexorderdir;
+}
+
+/* Stands in for a node's first call, and then leaves the node to itself. */
+static TupleTableSlot *
+first_call(PlanState *node)
+{
+	TapSource source = {.node = node, .find_limit = find_limit};
+
+	if (IsA(node, IndexScanState))
+		open_index_scan((IndexScanState *) node, &source);
+	else
+		open_index_only_scan((IndexOnlyScanState *) node, &source);
+	tap_attach(&source);
+
+	/* This also puts the node's own function in our place. */
+	return unstarted(node);
+}
+
+static bool
+prepare_node(PlanState *node, void *limit)
+{
+	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
+	{
+		/* A subplan can be reached twice. */
+		if (node->ExecProcNode == unstarted)
+		{
+			node->ExecProcNode = first_call;
+			if (limit != NULL)
+				remember_limit(node, limit);
+		}
+	}
+	else if (IsA(node, LimitState))
+		limit = node;
+
+	return planstate_tree_walker(node, prepare_node, limit);
+}
+
+void
+prefetch_prepare_plan(PlanState *root)
+{
+	prepare_node(root, NULL);
+}
+
+#if HAVE_EXPLAIN_NODE_HOOK
+void
+prefetch_explain(PlanState *node, ExplainState *es)
+{
+	const Lookahead *lookahead = NULL;
+
+	if (IsA(node, IndexScanState))
+		lookahead = tap_lookahead(((IndexScanState *) node)->iss_ScanDesc);
+	else if (IsA(node, IndexOnlyScanState))
+		lookahead = tap_lookahead(((IndexOnlyScanState *) node)->ioss_ScanDesc);
+	if (!es->analyze || lookahead == NULL)
+		return;
+
+	LookaheadCounts counts = lookahead_counts(lookahead);
+
+	if (counts.requested == 0)
+		return;
+
+	if (es->format == EXPLAIN_FORMAT_TEXT)
+	{
+		ExplainIndentText(es);
+		appendStringInfo(es->str,
+						 "Prefetch: scans=" INT64_FORMAT " requested=" INT64_FORMAT
+						 " used=" INT64_FORMAT " wasted=" INT64_FORMAT "\n",
+						 counts.runs, counts.requested, counts.used, counts.wasted);
+	}
+	else
+	{
+		ExplainPropertyInteger("Prefetch Scans Helped", NULL, counts.runs, es);
+		ExplainPropertyInteger("Prefetch Blocks Requested", NULL, counts.requested, es);
+		ExplainPropertyInteger("Prefetch Blocks Used", NULL, counts.used, es);
+		ExplainPropertyInteger("Prefetch Blocks Wasted", NULL, counts.wasted, es);
+	}
+}
+#endif

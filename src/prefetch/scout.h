@@ -1,0 +1,61 @@
+/*
+ * scout.h
+ *	  Finds the index entries that a running scan will come to next.
+ *
+ * A scout only reads the scan that it works for.  What it reports is a
+ * forecast, which concurrent writes can make wrong.
+ */
+#ifndef FURROW_PREFETCH_SCOUT_H
+#define FURROW_PREFETCH_SCOUT_H
+
+#include "access/genam.h"
+#include "access/relscan.h"
+#include "access/sdir.h"
+
+/* Where the scan is. */
+typedef struct ScanPlace
+{
+	ItemPointerData tid; /* the entry that it is fetching */
+	int64 entries;		 /* about how many it has had in this run, this one included */
+	ScanDirection direction;
+} ScanPlace;
+
+typedef struct Scout Scout;
+
+typedef struct ScoutMethods
+{
+	/* How many entries a seek would have to pass over. */
+	int64 (*seek_distance)(Scout *scout, const ScanPlace *place);
+
+	/* Goes to just after "place", and may find entries.  Sets "done" if it cannot. */
+	void (*seek)(Scout *scout, const ScanPlace *place);
+
+	/* Goes a little further, and gives up rather than pass more than about "max_pages". */
+	void (*step)(Scout *scout, int max_pages);
+
+	/* The scan is about to be rescanned or restored, and its keys may be freed. */
+	void (*forget_keys)(Scout *scout);
+
+	/* Releases what is not memory.  Not called after an error. */
+	void (*end)(Scout *scout);
+} ScoutMethods;
+
+struct Scout
+{
+	const ScoutMethods *methods;
+	ItemPointer found; /* what the last seek or step found, in scan order */
+	int nfound;
+	bool done; /* there is no more to be had without a seek */
+};
+
+/* scout_btree.c */
+extern Scout *scout_btree_begin(IndexScanDesc scan);
+extern bool scout_btree_has_mark(IndexScanDesc scan);
+
+/* scout_replay.c */
+extern Scout *scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys);
+
+/* trust.c */
+extern bool scout_can_trust(IndexScanDesc scan);
+
+#endif /* FURROW_PREFETCH_SCOUT_H */

@@ -1,0 +1,25 @@
+/*
+ * tap.h
+ *	  Listens to the table fetches of one index scan.
+ */
+#ifndef FURROW_PREFETCH_TAP_H
+#define FURROW_PREFETCH_TAP_H
+
+#include "nodes/execnodes.h"
+#include "prefetch/lookahead.h"
+
+/* What the executor knows about a scan that its descriptor does not say. */
+typedef struct TapSource
+{
+	IndexScanDesc scan;
+	ScanKey keys;
+	ScanKey orderbys;
+	ScanDirection plan_direction;
+	PlanState *node;
+	LimitState *(*find_limit)(PlanState *node);
+} TapSource;
+
+extern void tap_attach(const TapSource *source);
+extern const Lookahead *tap_lookahead(IndexScanDesc scan);
+
+#endif /* FURROW_PREFETCH_TAP_H */

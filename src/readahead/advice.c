@@ -1,0 +1,100 @@
+/*
+ * advice.c
+ *	  Read-ahead under buffered I/O: ask the kernel to fill its page cache.
+ *
+ * This serves every io_method.  Advice takes no buffer and no I/O worker, so
+ * it reaches any depth, and it cannot see or report a damaged page.
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "compat.h"
+#include "readahead/methods.h"
+
+/* getrusage() counts input in units of this many bytes. */
+#define RUSAGE_BLOCK_SIZE 512
+
+#if HAVE_RANGE_ADVICE
+
+static void
+advise_range(Relation rel, BlockRange range)
+{
+	smgrprefetch(RelationGetSmgr(rel), MAIN_FORKNUM, range.first, range.count);
+}
+
+#else
+
+/* Opening and closing a file costs about as much as advising this many blocks singly. */
+#define MIN_BLOCKS_TO_OPEN 4
+
+/*
+ * The storage manager advises one block at a time, and each call becomes a
+ * request of its own at the device.  It keeps its descriptors to itself, so a
+ * large request takes one of ours.  Returns false if there is none to be had.
+ */
+static bool
+advise_through_file(Relation rel, BlockRange range)
+{
+#ifdef USE_POSIX_FADVISE
+	BlockNumber segment = range.first / RELSEG_SIZE;
+	BlockNumber offset = range.first % RELSEG_SIZE;
+
+	if (offset + range.count > RELSEG_SIZE)
+		return false;
+
+	char *base = compat_relation_path(rel);
+	char path[MAXPGPATH];
+
+	if (segment == 0)
+		strlcpy(path, base, sizeof(path));
+	else
+		snprintf(path, sizeof(path), "%s.%u", base, segment);
+	pfree(base);
+
+	int fd = BasicOpenFile(path, O_RDONLY | PG_BINARY);
+
+	if (fd < 0)
+		return false;
+	(void) posix_fadvise(fd, (off_t) offset * BLCKSZ, (off_t) range.count * BLCKSZ,
+						 POSIX_FADV_WILLNEED);
+	close(fd);
+	return true;
+#else
+	return false;
+#endif
+}
+
+static void
+advise_range(Relation rel, BlockRange range)
+{
+	if (range.count >= MIN_BLOCKS_TO_OPEN && advise_through_file(rel, range))
+		return;
+	for (int i = 0; i < range.count; i++)
+		smgrprefetch(RelationGetSmgr(rel), MAIN_FORKNUM, range.first + i);
+}
+
+#endif /* !HAVE_RANGE_ADVICE */
+
+void
+advice_give(Relation rel, const BlockRange *ranges, int nranges)
+{
+	for (int i = 0; i < nranges; i++)
+		advise_range(rel, ranges[i]);
+}
+
+/*
+ * The blocks that the kernel has read from devices for this process so far.
+ * Advice does not say whether it was needed, and this does.  It stays at zero
+ * on systems that keep no such count.
+ */
+int64
+advice_device_reads(void)
+{
+	struct rusage usage;
+
+	if (getrusage(RUSAGE_SELF, &usage) != 0)
+		return 0;
+	return usage.ru_inblock / (BLCKSZ / RUSAGE_BLOCK_SIZE);
+}

@@ -1,0 +1,27 @@
+/*
+ * methods.h
+ *	  The two ways to start a read early.  Private to src/readahead.
+ */
+#ifndef FURROW_READAHEAD_METHODS_H
+#define FURROW_READAHEAD_METHODS_H
+
+#include "readahead/readahead.h"
+
+typedef struct BlockRange
+{
+	BlockNumber first;
+	int count;
+} BlockRange;
+
+/* advice.c: into the kernel's page cache, under buffered I/O */
+extern void advice_give(Relation rel, const BlockRange *ranges, int nranges);
+extern int64 advice_device_reads(void);
+
+/* pool.c: into PostgreSQL's buffer pool, under direct I/O */
+extern bool pool_usable(void);
+extern int pool_max_blocks(Relation rel);
+extern void pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges);
+extern void pool_await(const Readahead *owner, BlockNumber block);
+extern void pool_await_all(const Readahead *owner);
+
+#endif /* FURROW_READAHEAD_METHODS_H */

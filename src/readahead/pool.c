@@ -1,0 +1,233 @@
+/*
+ * pool.c
+ *	  Read-ahead under direct I/O: start reads into the buffer pool.
+ *
+ * We start each read and drop our pins at once.  The AIO subsystem keeps a
+ * pin of its own until the read completes, after which the page is simply in
+ * the pool.  So a finished read cannot hold up VACUUM or pruning, and a failed
+ * one leaves an invalid buffer, which whoever needs it reads again and
+ * reports in the usual way.
+ *
+ * Reads in flight are listed for the backend as a whole, because the limit on
+ * pins is the backend's.  The list also outlives any query, as it must: the
+ * server writes each read's result into it.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+#include "readahead/methods.h"
+
+#if HAVE_AIO
+
+#include "lib/ilist.h"
+#include "miscadmin.h"
+#include "storage/aio.h"
+#include "storage/bufmgr.h"
+#include "storage/bufpage.h"
+#include "utils/memutils.h"
+
+typedef struct PoolRead
+{
+	dlist_node link;
+	const Readahead *owner;
+	ReadBuffersOperation operation;
+} PoolRead;
+
+static dlist_head in_flight = DLIST_STATIC_INIT(in_flight); /* oldest first */
+static dlist_head spare = DLIST_STATIC_INIT(spare);
+static int reads_in_flight;
+static int blocks_in_flight;
+
+/*
+ * Under these settings a read lets a damaged page into the pool, zeroed or as
+ * it is.  That is only for pages that a query really asks for.
+ */
+bool
+pool_usable(void)
+{
+	return !zero_damaged_pages && !ignore_checksum_failure;
+}
+
+/*
+ * A page that has arrived lasts about one turn of the clock sweep.  With
+ * twice its share of the pool ahead of each busy backend, few are lost.
+ */
+int
+pool_max_blocks(Relation rel)
+{
+	if (RelationUsesLocalBuffers(rel))
+		return (int) GetLocalPinLimit() / 2;
+	return Max((int) GetPinLimit() * 2, 2);
+}
+
+static void
+pool_finish(PoolRead *read)
+{
+	ReadBuffersOperation *operation = &read->operation;
+
+	if (!pgaio_wref_check_done(&operation->io_wref))
+	{
+		instr_time start = pgstat_prepare_io_time(track_io_timing);
+		bool temp = operation->persistence == RELPERSISTENCE_TEMP;
+
+		pgaio_submit_staged();
+		pgaio_wref_wait(&operation->io_wref);
+		pgstat_count_io_op_time(temp ? IOOBJECT_TEMP_RELATION : IOOBJECT_RELATION, IOCONTEXT_NORMAL,
+								IOOP_READ, start, 0, 0);
+	}
+
+	reads_in_flight--;
+	blocks_in_flight -= operation->nblocks;
+	dlist_delete(&read->link);
+	dlist_push_head(&spare, &read->link);
+}
+
+/* Waits until some of "wanted" blocks fit in this backend's share, and returns how many. */
+static int
+pool_make_room(Relation rel, int wanted)
+{
+	int share =
+		(int) (RelationUsesLocalBuffers(rel) ? GetLocalPinLimit() / 2 : GetAdditionalPinLimit());
+	int count = Min(Min(wanted, io_combine_limit), Max(share, 1));
+
+	while (reads_in_flight > 0 &&
+		   (reads_in_flight >= io_max_concurrency || blocks_in_flight + count > share))
+		pool_finish(dlist_head_element(PoolRead, link, &in_flight));
+	return count;
+}
+
+/* Starts one read at "first", and returns how many blocks that has dealt with. */
+static int
+pool_start_one(const Readahead *owner, Relation rel, BlockNumber first, int count)
+{
+	if (dlist_is_empty(&spare))
+	{
+		PoolRead *fresh = MemoryContextAlloc(TopMemoryContext, sizeof(PoolRead));
+
+		dlist_push_head(&spare, &fresh->link);
+	}
+
+	/* It stays spare until nothing more can fail. */
+	PoolRead *read = dlist_head_element(PoolRead, link, &spare);
+	Buffer buffers[MAX_IO_COMBINE_LIMIT] = {InvalidBuffer};
+	int accepted = count;
+
+	read->operation = (ReadBuffersOperation){
+		.rel = rel,
+		.smgr = RelationGetSmgr(rel),
+		.persistence = rel->rd_rel->relpersistence,
+		.forknum = MAIN_FORKNUM,
+	};
+	if (StartReadBuffers(&read->operation, buffers, first, &accepted, 0))
+	{
+		/* Without background reads, all there is to gain is one large read for many. */
+		if (io_method == IOMETHOD_SYNC)
+			WaitReadBuffers(&read->operation);
+		else
+		{
+			read->owner = owner;
+			dlist_delete(&read->link);
+			dlist_push_tail(&in_flight, &read->link);
+			reads_in_flight++;
+			blocks_in_flight += read->operation.nblocks;
+		}
+	}
+
+	/* A read that was cut short leaves pins beyond the accepted blocks too. */
+	for (int i = 0; i < count && BufferIsValid(buffers[i]); i++)
+		ReleaseBuffer(buffers[i]);
+	read->operation.buffers = NULL;
+	return accepted;
+}
+
+void
+pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges)
+{
+	/* The settings can change while a cursor is open. */
+	if (!pool_usable())
+		return;
+
+	/* Nothing below waits without first submitting what is staged. */
+	pgaio_enter_batchmode();
+	for (int i = 0; i < nranges; i++)
+	{
+		for (int done = 0; done < ranges[i].count;)
+			done += pool_start_one(owner, rel, ranges[i].first + done,
+								   pool_make_room(rel, ranges[i].count - done));
+	}
+	pgaio_exit_batchmode();
+}
+
+void
+pool_await(const Readahead *owner, BlockNumber block)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &in_flight)
+	{
+		PoolRead *read = dlist_container(PoolRead, link, iter.cur);
+
+		if (read->owner == owner &&
+			block - read->operation.blocknum < (BlockNumber) read->operation.nblocks)
+		{
+			pool_finish(read);
+			return;
+		}
+	}
+}
+
+/*
+ * io_uring completes a read only when someone waits for it, so one that we
+ * forgot would keep its buffers pinned.
+ */
+void
+pool_await_all(const Readahead *owner)
+{
+	dlist_mutable_iter iter;
+
+	/* This runs while an error is being cleaned up, too. */
+	HOLD_INTERRUPTS();
+	dlist_foreach_modify(iter, &in_flight)
+	{
+		PoolRead *read = dlist_container(PoolRead, link, iter.cur);
+
+		if (read->owner == owner)
+			pool_finish(read);
+	}
+	RESUME_INTERRUPTS();
+}
+
+#else /* !HAVE_AIO */
+
+/* Such a server reads into its pool only by waiting, so the rest is never called. */
+bool
+pool_usable(void)
+{
+	return false;
+}
+
+int
+pool_max_blocks(Relation rel)
+{
+	return 0;
+}
+
+void
+pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges)
+{
+	pg_unreachable();
+}
+
+void
+pool_await(const Readahead *owner, BlockNumber block)
+{
+	pg_unreachable();
+}
+
+void
+pool_await_all(const Readahead *owner)
+{
+	pg_unreachable();
+}
+
+#endif /* !HAVE_AIO */

@@ -1,0 +1,184 @@
+/*
+ * readahead.c
+ *	  Turns a stream of wanted blocks into few, large reads.
+ *
+ * Blocks that are cached or were just asked for are dropped.  The rest are
+ * collected, sorted and merged into ranges, so that descending and nearly
+ * sorted streams get reads as large as an ascending one.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+#include "readahead/methods.h"
+#include "storage/bufmgr.h"
+#include "utils/spccache.h"
+
+/*
+ * Size of the direct-mapped table of recent requests.  The kernel's cache is
+ * invisible to us, so under buffered I/O nothing else stops a repeat.
+ */
+#define RECENT_BLOCKS 2048
+
+struct Readahead
+{
+	Relation rel;
+	bool into_pool;
+	int64 submitted;	  /* blocks handed to either method */
+	int64 reads_reported; /* the running total at the last readahead_device_reads() */
+	int npending;
+	BlockNumber pending[READAHEAD_BATCH]; /* ascending */
+	BlockNumber recent[RECENT_BLOCKS];
+};
+
+/* Does a block that is not in the buffer pool come through the kernel's cache? */
+bool
+readahead_kernel_caches(void)
+{
+	return !compat_direct_io();
+}
+
+/* Can and may this table be read ahead, under the present settings? */
+bool
+readahead_possible(Relation rel)
+{
+	if (get_tablespace_io_concurrency(rel->rd_rel->reltablespace) == 0)
+		return false;
+	return readahead_kernel_caches() || pool_usable();
+}
+
+/* How many blocks can be read ahead without pushing each other out of memory. */
+int
+readahead_max_blocks(Relation rel)
+{
+	return readahead_kernel_caches() ? INT_MAX : pool_max_blocks(rel);
+}
+
+static int64
+readahead_total_reads(Readahead *ra)
+{
+	return ra->into_pool ? ra->submitted : advice_device_reads();
+}
+
+/* The caller keeps the table open for as long as it makes requests. */
+Readahead *
+readahead_begin(Relation rel)
+{
+	Readahead *ra = palloc(sizeof(Readahead));
+
+	ra->rel = rel;
+	ra->into_pool = !readahead_kernel_caches();
+	ra->submitted = 0;
+	ra->reads_reported = readahead_total_reads(ra);
+	ra->npending = 0;
+	for (int i = 0; i < RECENT_BLOCKS; i++)
+		ra->recent[i] = InvalidBlockNumber;
+	return ra;
+}
+
+/* Is the block in the buffer pool or on its way?  Neither pins nor counts it. */
+static bool
+block_is_in_pool(Relation rel, BlockNumber block)
+{
+	/*
+	 * The table of local buffers is private to the server.  This looks in
+	 * it, and under buffered I/O gives advice that we shall repeat.
+	 */
+	if (RelationUsesLocalBuffers(rel))
+		return BufferIsValid(PrefetchBuffer(rel, MAIN_FORKNUM, block).recent_buffer);
+
+	BufferTag tag;
+
+	compat_init_buffer_tag(tag, rel, block);
+
+	uint32 hash = BufTableHashCode(&tag);
+	LWLock *partition = BufMappingPartitionLock(hash);
+
+	LWLockAcquire(partition, LW_SHARED);
+	bool found = BufTableLookup(&tag, hash) >= 0;
+	LWLockRelease(partition);
+
+	return found;
+}
+
+/*
+ * Asks for a block, and returns false if there was no need.  Its read starts
+ * once the batch is full, or at readahead_submit().
+ */
+bool
+readahead_request(Readahead *ra, BlockNumber block)
+{
+	BlockNumber *recent = &ra->recent[block % RECENT_BLOCKS];
+
+	if (*recent == block)
+		return false;
+	*recent = block;
+	if (block_is_in_pool(ra->rel, block))
+		return false;
+
+	int place = ra->npending++;
+
+	for (; place > 0 && ra->pending[place - 1] > block; place--)
+		ra->pending[place] = ra->pending[place - 1];
+	ra->pending[place] = block;
+
+	if (ra->npending == READAHEAD_BATCH)
+		readahead_submit(ra);
+	return true;
+}
+
+/* Starts reading all that has been requested. */
+void
+readahead_submit(Readahead *ra)
+{
+	BlockRange ranges[READAHEAD_BATCH];
+	int nranges = 0;
+
+	if (ra->npending == 0)
+		return;
+
+	for (int i = 0; i < ra->npending; i++)
+	{
+		BlockNumber block = ra->pending[i];
+
+		if (i == 0 || block > ra->pending[i - 1] + 1)
+			ranges[nranges++].first = block;
+		ranges[nranges - 1].count = (int) (block - ranges[nranges - 1].first) + 1;
+	}
+	ra->submitted += ra->npending;
+	ra->npending = 0;
+
+	if (ra->into_pool)
+		pool_start(ra, ra->rel, ranges, nranges);
+	else
+		advice_give(ra->rel, ranges, nranges);
+}
+
+/* Call this before reading a requested block, so that the wait is timed as I/O. */
+void
+readahead_await(Readahead *ra, BlockNumber block)
+{
+	if (ra->into_pool)
+		pool_await(ra, block);
+}
+
+/*
+ * How many blocks have really come from the device since the last call.
+ * Under buffered I/O this takes a system call, and covers the whole process.
+ */
+int64
+readahead_device_reads(Readahead *ra)
+{
+	int64 before = ra->reads_reported;
+
+	ra->reads_reported = readahead_total_reads(ra);
+	return ra->reads_reported - before;
+}
+
+/* Waits for reads in flight and frees "ra".  Safe during abort, with the table closed. */
+void
+readahead_end(Readahead *ra)
+{
+	if (ra->into_pool)
+		pool_await_all(ra);
+	pfree(ra);
+}

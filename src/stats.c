@@ -1,0 +1,96 @@
+/*
+ * stats.c
+ *	  The server-wide counters behind furrow.stats.
+ *
+ * Each counter is an atomic of its own, so a reader may see one a moment
+ * ahead of another.  They start at zero with the server.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "funcapi.h"
+#include "port/atomics.h"
+#include "stats.h"
+#include "storage/ipc.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+
+typedef struct SharedStats
+{
+	pg_atomic_uint64 counters[STATS_NCOUNTERS];
+	pg_atomic_uint64 reset_time;
+} SharedStats;
+
+/* NULL unless the library is preloaded. */
+static SharedStats *shared;
+
+PG_FUNCTION_INFO_V1(furrow_get_stats);
+PG_FUNCTION_INFO_V1(furrow_reset_stats);
+
+void
+stats_shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(SharedStats));
+}
+
+void
+stats_shmem_startup(void)
+{
+	bool found;
+
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	shared = ShmemInitStruct("pg_furrow stats", sizeof(SharedStats), &found);
+	if (!found)
+	{
+		for (int i = 0; i < STATS_NCOUNTERS; i++)
+			pg_atomic_init_u64(&shared->counters[i], 0);
+		pg_atomic_init_u64(&shared->reset_time, GetCurrentTimestamp());
+	}
+	LWLockRelease(AddinShmemInitLock);
+}
+
+void
+stats_add(StatsCounter counter, int64 amount)
+{
+	if (amount != 0)
+		pg_atomic_fetch_add_u64(&shared->counters[counter], amount);
+}
+
+static void
+stats_require_preload(void)
+{
+	if (shared == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("pg_furrow keeps no statistics because it is not preloaded"),
+						errhint(PRELOAD_HINT)));
+}
+
+Datum
+furrow_get_stats(PG_FUNCTION_ARGS)
+{
+	Datum values[STATS_NCOUNTERS + 1];
+	bool nulls[STATS_NCOUNTERS + 1] = {0};
+	TupleDesc desc;
+
+	stats_require_preload();
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
+		desc->natts != STATS_NCOUNTERS + 1)
+		elog(ERROR, "furrow.get_stats() has the wrong result type");
+
+	for (int i = 0; i < STATS_NCOUNTERS; i++)
+		values[i] = Int64GetDatum((int64) pg_atomic_read_u64(&shared->counters[i]));
+	values[STATS_NCOUNTERS] = TimestampTzGetDatum((int64) pg_atomic_read_u64(&shared->reset_time));
+
+	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), values, nulls)));
+}
+
+Datum
+furrow_reset_stats(PG_FUNCTION_ARGS)
+{
+	stats_require_preload();
+	for (int i = 0; i < STATS_NCOUNTERS; i++)
+		pg_atomic_write_u64(&shared->counters[i], 0);
+	pg_atomic_write_u64(&shared->reset_time, GetCurrentTimestamp());
+	PG_RETURN_VOID();
+}
