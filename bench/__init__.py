@@ -1,0 +1,15 @@
+"""Benchmarks. docs/benchmarks.md has the method and the figures."""
+
+from collections.abc import Callable
+
+from bench import prefetch, prefetch_overhead
+from devtools.server import Server
+
+# Each takes the server, the number of rounds, and a text that selects cases.
+BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
+    "prefetch-slow": prefetch.slow,
+    "prefetch-local": prefetch.local,
+    "prefetch-layouts": prefetch.layouts,
+    "prefetch-waste": prefetch.waste,
+    "prefetch-overhead": prefetch_overhead.run,
+}

@@ -1,0 +1,42 @@
+"""./dev demo: a few cold scans, before and after, in about a minute."""
+
+import contextlib
+
+from bench import prefetch_cases as cases
+from bench.disk import NoSlowDiskError, local_disk, slow_disk
+from bench.measure import elapsed, off_and_on
+from bench.prefetch import DIRECT, bench_on
+from bench.report import print_table, ratio, seconds, times
+from devtools.cluster import IO_MODES, io_modes
+from devtools.host import say
+from devtools.server import Server
+
+ROUNDS = 3
+
+
+def run(server: Server) -> None:
+    plan = {"buffered": [cases.SCATTERED_ROWS, cases.DESCENDING, cases.CACHED]}
+    if DIRECT in io_modes(server):
+        plan[DIRECT] = [cases.ASCENDING]
+
+    rows = []
+    with contextlib.ExitStack() as stack:
+        try:
+            disk = stack.enter_context(slow_disk())
+            say("using a scratch disk whose reads take 1 ms, like a cloud volume's")
+        except NoSlowDiskError as error:
+            say(f"{error}; using the local disk, where there is less waiting to save")
+            disk = stack.enter_context(local_disk())
+        bench = stack.enter_context(bench_on(server, disk))
+
+        for mode, selected in plan.items():
+            bench.restart(IO_MODES[mode])
+            for case in selected:
+                # The scans that wait are slow enough to be steady.
+                rounds = ROUNDS * 5 if case.cached_in else ROUNDS
+                off, on = map(elapsed, off_and_on(bench, case, rounds))
+                name = f"Index scan: {case.name}"
+                rows.append([name, mode, seconds(off), seconds(on), times(ratio(off, on))])
+
+    title = f"PostgreSQL {server.version} on the {disk.name}: median (lowest-highest)"
+    print_table(title, ["Query", "I/O", "Without", "With pg_furrow", "Faster"], rows)

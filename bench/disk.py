@@ -1,0 +1,71 @@
+"""The disks that benchmarks run on, and what each can do by itself."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from devtools.host import ROOT, DevError, need_packages, run, scratch
+
+SLOW_DISK = ROOT / "bench" / "slow-disk" / "slow-disk"
+
+
+@dataclass(frozen=True)
+class Disk:
+    name: str
+    folder: Path
+
+
+class NoSlowDiskError(DevError):
+    pass
+
+
+@contextlib.contextmanager
+def local_disk() -> Iterator[Disk]:
+    yield Disk("local disk", scratch())
+
+
+@contextlib.contextmanager
+def slow_disk() -> Iterator[Disk]:
+    """A file system on which every read takes 1 ms, as on a cloud volume."""
+    if os.geteuid() != 0 or not all(map(os.path.exists, ("/dev/fuse", "/dev/loop-control"))):
+        raise NoSlowDiskError("the 1 ms disk needs root, FUSE and loop devices")
+    need_packages("libfuse3-dev", "fuse3", "pkg-config", "e2fsprogs", "mount")
+
+    home = Path(tempfile.mkdtemp(prefix="slow-disk-", dir=scratch()))
+    home.chmod(0o755)
+    try:
+        try:
+            run([SLOW_DISK, "up", home])
+        except DevError as error:
+            raise NoSlowDiskError(f"could not make the 1 ms disk: {error}") from error
+        yield Disk("1 ms disk", home / "mnt")
+    finally:
+        run([SLOW_DISK, "down", home])
+        shutil.rmtree(home)
+
+
+def device_limits(disk: Disk) -> str:
+    """Asks fio what no database could beat."""
+    need_packages("fio")
+
+    def measure(file: str, pattern: str, size: str, depth: int) -> float:
+        job = [f"--filename={file}", f"--rw={pattern}", f"--bs={size}", f"--iodepth={depth}"]
+        fixed = ["--size=256m", "--direct=1", "--ioengine=libaio", "--runtime=2", "--time_based"]
+        report = json.loads(run(["fio", "--name=limit", "--output-format=json", *job, *fixed]))
+        return float(report["jobs"][0]["read"]["iops"])
+
+    with tempfile.TemporaryDirectory(dir=disk.folder) as folder:
+        # fio takes a colon to separate file names.
+        file = f"{folder}/fio".replace(":", "\\:")
+        single = measure(file, "randread", "8k", 1)
+        deep = measure(file, "randread", "8k", 64)
+        large = measure(file, "read", "128k", 8)
+    return (
+        f"fio: {1e6 / single:,.0f} µs for one 8 kB read; {deep:,.0f} a second at depth 64 "
+        f"({deep / single:.1f} times as many); {large / 8:,.0f} MB/s in order"
+    )

@@ -1,0 +1,146 @@
+"""Cold index scans with furrow.prefetch off and on."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from bench import prefetch_cases as cases
+from bench.disk import Disk, NoSlowDiskError, device_limits, local_disk, slow_disk
+from bench.measure import OFF, ON, Bench, Case, Run, alternate, elapsed, off_and_on
+from bench.report import print_table, ratio, seconds, times
+from devtools.cluster import IO_MODES, Cluster, Settings, io_modes
+from devtools.host import say
+from devtools.server import Server
+
+DIRECT = "direct-io_uring"
+
+DiskMaker = Callable[[], contextlib.AbstractContextManager[Disk]]
+
+
+@contextlib.contextmanager
+def bench_on(server: Server, disk: Disk) -> Iterator[Bench]:
+    with Cluster(server, disk.folder) as cluster:
+        yield Bench(cluster.create({"max_wal_size": "4GB"}))
+
+
+def _median(runs: Sequence[Run], name: str) -> str:
+    return f"{statistics.median_low(getattr(run, name) for run in runs):,}"
+
+
+def _compare(
+    server: Server, make_disk: DiskMaker, plan: dict[str, list[Case]], rounds: int, only: str
+) -> None:
+    """Times the cases of each I/O mode that the server has."""
+    rows = []
+    with make_disk() as disk, bench_on(server, disk) as bench:
+        limits = device_limits(disk)
+        for mode in filter(io_modes(server).__contains__, plan):
+            bench.restart(IO_MODES[mode])
+            for case in (case for case in plan[mode] if only in f"{case.name} {mode}"):
+                off, on = off_and_on(bench, case, rounds)
+                # The noise of a short case takes more rounds to see through.
+                if max(elapsed(off)) < 0.3:
+                    off, on = off_and_on(bench, case, rounds * 5)
+                gain = times(ratio(elapsed(off), elapsed(on)))
+                reads = f"{_median(off, 'device_reads')} / {_median(on, 'device_reads')}"
+                rows.append(
+                    [case.name, mode, seconds(elapsed(off)), seconds(elapsed(on)), gain, reads]
+                )
+    header = ["Case", "I/O", "Off", "On", "Faster", "Blocks from the device, off / on"]
+    print_table(f"PostgreSQL {server.version}, {disk.name}. {limits}", header, rows)
+
+
+def slow(server: Server, rounds: int, only: str) -> None:
+    """The main cases on the 1 ms disk."""
+    common = [cases.SCATTERED_ROWS, cases.DESCENDING]
+    plan = {
+        DIRECT: [*(cases.whole_table(f, 200_000) for f in cases.FILLFACTORS), *common],
+        "buffered": [*common, cases.ASCENDING],
+        "direct-worker": common,
+        "direct-sync": common,
+    }
+    _compare(server, slow_disk, plan, rounds, only)
+
+
+def layouts(server: Server, rounds: int, only: str) -> None:
+    """Layouts and queries on which prefetching could do harm."""
+    plan = {"buffered": cases.LAYOUTS + cases.IN_KERNEL_CACHE, DIRECT: cases.LAYOUTS}
+    _compare(server, local_disk, plan, rounds, only)
+    try:
+        _compare(server, slow_disk, plan, rounds, only)
+    except NoSlowDiskError as error:
+        say(str(error))
+
+
+def local(server: Server, rounds: int, only: str) -> None:
+    """How near a cold index scan comes to the least that its reading and its work could take."""
+    if DIRECT not in io_modes(server):
+        say("prefetch-local needs PostgreSQL 18 with io_uring")
+        return
+
+    rows = []
+    with local_disk() as disk, bench_on(server, disk) as bench:
+        limits = device_limits(disk)
+        for fillfactor in cases.FILLFACTORS:
+            case = cases.whole_table(fillfactor, 2_000_000)
+            if only not in case.name:
+                continue
+            say(f"timing {case.name}")
+            cached = replace(case, cached_in="pool")
+            sequential = replace(case, query="SELECT count(*) FROM {t}")
+            no_index = {"enable_seqscan": "on", "enable_indexscan": "off"}
+
+            def run(pool: str, case: Case, settings: Settings) -> Run:
+                if bench.cluster.settings.get("shared_buffers") != pool:
+                    bench.restart({**IO_MODES[DIRECT], "shared_buffers": pool})
+                # Once untimed, so that the process has touched the memory that it needs.
+                bench.run(case, {**settings, **ON})
+                return bench.run(case, settings)
+
+            off, small, large, seq, hot = map(
+                elapsed,
+                alternate(
+                    rounds,
+                    partial(run, "128MB", case, OFF),
+                    partial(run, "128MB", case, ON),
+                    partial(run, "2GB", case, ON),
+                    partial(run, "2GB", sequential, no_index),
+                    partial(run, "2GB", cached, OFF),
+                ),
+            )
+            floor = [a + b for a, b in zip(seq, hot, strict=True)]
+            rows.append(
+                [
+                    case.name,
+                    *map(seconds, (off, small, large, seq, hot)),
+                    f"{times(ratio(small, floor))}, {times(ratio(large, floor))}",
+                    times(ratio(small, large)),
+                ]
+            )
+    header = ["Case", "Off", "On, 128 MB", "On, 2 GB", "Cold sequential scan", "Cached index scan"]
+    header += ["On / their sum", "128 MB / 2 GB"]
+    print_table(f"PostgreSQL {server.version}, {disk.name}, {DIRECT}. {limits}", header, rows)
+
+
+def waste(server: Server, rounds: int, only: str) -> None:
+    """Reads that a scan which stops early makes for nothing. Counts need no rounds."""
+    plan = [
+        *map(cases.limit, (1, 2, 3, 4, 16, 50)),
+        *map(cases.fetch, (4, 5, 16, 50, 1000)),
+        cases.ABANDONED_JOIN,
+    ]
+    rows = []
+    with local_disk() as disk, bench_on(server, disk) as bench:
+        for mode in filter(io_modes(server).__contains__, ("buffered", DIRECT)):
+            bench.restart(IO_MODES[mode])
+            for case in (case for case in plan if only in case.name):
+                [off], [on] = off_and_on(bench, replace(case, index_warm=False), 1)
+                index = on.index_reads - off.index_reads
+                # Advice for a block that is never fetched shows only at the device.
+                table = on.device_reads - off.device_reads - index
+                useful = [off.table_reads, off.index_reads]
+                rows.append([case.name, mode, *map(str, (useful[0], table, useful[1], index))])
+    header = ["Case", "I/O", "Table reads", "Wasted", "Index reads", "Wasted"]
+    print_table(f"PostgreSQL {server.version}, table and index cold", header, rows)

@@ -1,0 +1,91 @@
+"""What the library costs on cached data, in instructions, against a server without it."""
+
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.report import print_table
+from devtools.cluster import INDEX_SCANS_ONLY, Cluster, one
+from devtools.host import DevError, need_packages, say
+from devtools.server import Server
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    transactions: int
+    query: str = ""  # none means pgbench -S
+    protocol: str = "prepared"
+
+
+RANGE = "FROM pgbench_accounts WHERE aid BETWEEN 1000 AND"
+WORKLOADS = [
+    Workload("pgbench -S", 2000, protocol="simple"),
+    Workload("pgbench -S -M prepared", 2000),
+    Workload("range of 100 rows", 500, f"SELECT sum(abalance) {RANGE} 1099"),
+    Workload("range of 50,000 rows", 4, f"SELECT sum(abalance) {RANGE} 50999"),
+    Workload("index-only range of 50,000 rows", 4, f"SELECT count(*) {RANGE} 50999"),
+    Workload("first 10 rows of a range", 1000, f"SELECT abalance {RANGE} 50999 LIMIT 10"),
+    Workload(
+        "nested loop of 10,000 probes",
+        4,
+        """SELECT sum(abalance) FROM generate_series(1, 10000) i,
+           LATERAL (SELECT abalance FROM pgbench_accounts WHERE aid = i * 7 OFFSET 0) a""",
+    ),
+]
+
+
+def _backend_instructions(cluster: Cluster, workload: Workload, transactions: int) -> int:
+    """Runs pgbench with one client, and returns the count of the backend that served it."""
+    script = ["--select-only"]
+    if workload.query:
+        (cluster.home / "script.sql").write_text(workload.query)
+        script = [f"--file={cluster.home / 'script.sql'}"]
+
+    logged = len(cluster.log.read_text())
+    options = ["--no-vacuum", "--random-seed=1", f"--protocol={workload.protocol}"]
+    cluster.client("pgbench", *options, *script, f"--transactions={transactions}")
+    pid = re.findall(r"\[(\d+)\] LOG:  connection authorized", cluster.log.read_text()[logged:])[-1]
+
+    # The count is written as the backend exits.
+    deadline = time.monotonic() + 60
+    while Path("/proc", pid).exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    total = re.search(r"^summary: (\d+)", (cluster.home / f"callgrind.out.{pid}").read_text(), re.M)
+    if total is None:
+        raise DevError(f"callgrind gave no count for {workload.name}")
+    return int(total[1])
+
+
+def _per_transaction(cluster: Cluster, workload: Workload) -> float:
+    """The difference of two runs leaves out what it takes to start a backend."""
+    short, long = (
+        _backend_instructions(cluster, workload, 6 + extra) for extra in (0, workload.transactions)
+    )
+    return (long - short) / workload.transactions
+
+
+def run(server: Server, rounds: int, only: str) -> None:
+    """Instruction counts repeat almost exactly, so they need no rounds."""
+    need_packages("valgrind")
+    workloads = [workload for workload in WORKLOADS if only in workload.name]
+    counts = []
+    with Cluster(server) as cluster:
+        cluster.create().client("pgbench", "--initialize")
+        cluster.wrapper = ["valgrind", "--quiet", "--tool=callgrind"]
+        for library in ("", "pg_furrow"):
+            say(f"counting instructions {'with' if library else 'without'} the library")
+            logging = {"log_connections": "on", "log_line_prefix": "[%p] "}
+            cluster.start({"shared_preload_libraries": library, **logging, **INDEX_SCANS_ONLY})
+            with cluster.connect() as connection:
+                for relation in ("pgbench_accounts", "pgbench_accounts_pkey"):
+                    one(connection, "SELECT pg_prewarm(%s)", relation)
+            counts.append([_per_transaction(cluster, workload) for workload in workloads])
+
+    rows = [
+        [workload.name, f"{stock:,.0f}", f"{ours:,.0f}", f"{ours / stock - 1:+.2%}"]
+        for workload, stock, ours in zip(workloads, *counts, strict=True)
+    ]
+    header = ["Case", "Without the library", "With it", "Change"]
+    print_table(f"PostgreSQL {server.version}, instructions per query, cached", header, rows)

@@ -1,0 +1,1 @@
+"""What ./dev runs: builds, throwaway clusters and checks."""

@@ -1,0 +1,110 @@
+"""The commands of ./dev."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+
+from bench import BENCHMARKS, demo
+from devtools.cluster import Cluster
+from devtools.host import ROOT, DevError, need_packages, say
+from devtools.lint import lint
+from devtools.server import SUPPORTED, Server, find_server
+
+
+def sandbox(server: Server) -> int:
+    with Cluster(server.install()) as cluster:
+        cluster.create()
+        say(f"this cluster is deleted when psql ends; other clients: -h {cluster.socket}")
+        # Ctrl-C is psql's, to cancel a query with.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        return subprocess.run([server.program("psql")], env=cluster.env()).returncode
+
+
+def test(server: Server, arguments: list[str]) -> int:
+    need_packages("python3-pytest")
+    import pytest
+
+    os.environ["PG_CONFIG"] = str(server.install().pg_config)
+    return int(pytest.main(arguments))
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--pg",
+        type=int,
+        choices=SUPPORTED,
+        help="PostgreSQL version (default: PG_CONFIG's, else 18 by micromamba, else the system's)",
+    )
+    parser = argparse.ArgumentParser(
+        prog="./dev", description="Builds pg_furrow and runs it in throwaway clusters below .dev/."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, parents=[common], help=purpose, description=purpose)
+
+    command("demo", "measure a few queries with and without pg_furrow")
+    command("test", "run the tests; other arguments go to pytest")
+    command("sandbox", "open psql on a cluster that has pg_furrow")
+    command("build", "compile, with warnings as errors")
+    command("lint", "check style, types and warnings").add_argument(
+        "--fix", action="store_true", help="reformat first"
+    )
+    bench = command("bench", "run benchmarks")
+    bench.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
+    bench.add_argument("--rounds", type=int, default=5, help="runs of each variant (default: 5)")
+    bench.add_argument("--only", default="", help="just the cases with this text in their name")
+
+    options, rest = parser.parse_known_args()
+    if rest and options.command != "test":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if options.command == "bench":
+        if unknown := set(options.names) - set(BENCHMARKS):
+            bench.error(f"no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
+        if options.rounds < 1:
+            bench.error("--rounds must be at least 1")
+    return options, rest
+
+
+def main() -> int:
+    options, rest = parse_arguments()
+
+    # The servers' account has to read what we build, and libpq must not find another server.
+    os.umask(0o022)
+    os.chdir(ROOT)
+    for name in [name for name in os.environ if name[:2] == "PG" and name != "PG_CONFIG"]:
+        del os.environ[name]
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+
+    server = find_server(options.pg)
+    match options.command:
+        case "demo":
+            demo.run(server.install())
+        case "test":
+            return test(server, rest)
+        case "sandbox":
+            return sandbox(server)
+        case "build":
+            server.build(strict=True)
+        case "lint":
+            lint(server, options.fix)
+        case "bench":
+            server.install()
+            for name in options.names or BENCHMARKS:
+                BENCHMARKS[name](server, options.rounds, options.only)
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except DevError as error:
+        say(str(error))
+        sys.exit(1)
+    except KeyboardInterrupt:
+        say("interrupted")
+        sys.exit(130)

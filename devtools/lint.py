@@ -1,0 +1,68 @@
+"""./dev lint: formatters, linters, type checks, and a strict build."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from devtools.host import ROOT, DevError, conda_package, need_packages, run, say
+from devtools.server import Server
+
+RUFF_VERSION = "0.16"
+
+
+def _files(*patterns: str) -> list[Path]:
+    return sorted(path for pattern in patterns for path in ROOT.glob(pattern))
+
+
+def _ruff() -> str | Path:
+    on_path = shutil.which("ruff")
+    ruff = conda_package("ruff", RUFF_VERSION, "ruff") or on_path
+    if ruff is None:
+        raise DevError("Debian 12 has no ruff: put it on the PATH, or install micromamba")
+    return ruff
+
+
+def _clang_tidy(server: Server) -> None:
+    includes = [f"-isystem{server.folder(name)}" for name in ("INCLUDEDIR-SERVER", "INCLUDEDIR")]
+    ours = [f"-I{ROOT / 'src'}", f"-idirafter{ROOT / 'src/port'}"]
+    flags = ["-D_GNU_SOURCE", "-isystem/usr/include/fuse3", *ours, *includes]
+
+    def check(file: Path) -> None:
+        run(["clang-tidy", "--quiet", file, "--", *flags])
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(check, _files("src/**/*.c", "bench/**/*.c")))
+
+
+def lint(server: Server, fix: bool) -> None:
+    need_packages("clang-format", "clang-tidy", "shellcheck", "mypy", "libfuse3-dev")
+    ruff = _ruff()
+    c_files = _files("src/**/*.[ch]", "bench/**/*.[ch]")
+    scripts = _files("dev", ".ci/run", "devtools/need-packages", "bench/slow-disk/slow-disk")
+    if fix:
+        run(["clang-format", "-i", *c_files])
+        run([ruff, "check", "--fix-only"], ROOT)
+        run([ruff, "format"], ROOT)
+
+    checks: dict[str, Callable[[], object]] = {
+        "clang-format": lambda: run(["clang-format", "--dry-run", "--Werror", *c_files]),
+        "compiler warnings": lambda: server.build(strict=True),
+        "clang-tidy": lambda: _clang_tidy(server),
+        "ruff format": lambda: run([ruff, "format", "--diff"], ROOT),
+        "ruff check": lambda: run([ruff, "check"], ROOT),
+        "mypy": lambda: run([sys.executable, "-m", "mypy"], ROOT),
+        "shellcheck": lambda: run(["shellcheck", *scripts]),
+    }
+    failed = []
+    for name, check in checks.items():
+        try:
+            check()
+            say(f"{name}: ok")
+        except DevError as error:
+            say(f"{name}: {error}")
+            failed.append(name)
+    if failed:
+        raise DevError(f"lint failed: {', '.join(failed)}")

@@ -1,0 +1,155 @@
+"""Finds a PostgreSQL, builds pg_furrow for it, and installs both into a private copy."""
+
+import functools
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from devtools.host import ROOT, DevError, conda_package, need_packages, run, say, scratch
+
+SUPPORTED = (15, 16, 17, 18)
+
+# What Debian 12 packages.
+DEBIAN_VERSION = 15
+
+# PostgreSQL's own headers and callbacks leave parameters unused.
+STRICT_FLAGS = "-Wall -Wextra -Wno-unused-parameter -Werror"
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+class Server:
+    """One installation of PostgreSQL. Nothing is ever written into it."""
+
+    def __init__(self, pg_config: Path) -> None:
+        self.pg_config = pg_config
+        self._config = dict(line.split(" = ", 1) for line in run([pg_config]).splitlines())
+        self.version = self._config["VERSION"].split()[1]
+        self.major = int(self.version[:2])
+        if self.major not in SUPPORTED:
+            raise DevError(f"{pg_config} is PostgreSQL {self.version}; pg_furrow needs 15 to 18")
+
+        postgres = self.program("postgres")
+        if not postgres.exists():
+            raise DevError(f"{pg_config} belongs to an installation without a server")
+        identity = f"{postgres} {postgres.stat().st_mtime_ns}".encode()
+        self.home = scratch() / f"pg{self.major}-{hashlib.sha256(identity).hexdigest()[:8]}"
+        self.build_dir = self.home / "build"
+        self._stage = self.home / "stage"
+
+    def folder(self, name: str) -> Path:
+        """A folder by its name in pg_config's output."""
+        return Path(self._config[name])
+
+    def program(self, name: str) -> Path:
+        return self.folder("BINDIR") / name
+
+    def staged(self, path: Path) -> Path:
+        """The private copy of a file. A server finds its other files relative to itself."""
+        return self._stage / path.relative_to("/")
+
+    @functools.cached_property
+    def has_io_uring(self) -> bool:
+        switch = Path("/proc/sys/kernel/io_uring_disabled")
+        allowed = not switch.exists() or switch.read_text().strip() == "0"
+        return allowed and "--with-liburing" in self._config["CONFIGURE"]
+
+    def make(self, *arguments: str, env: dict[str, str] | None = None) -> str:
+        """Runs the Makefile on a copy of the sources, whose own path may not suit make."""
+        self.build_dir.mkdir(parents=True, exist_ok=True)
+        for name in ("src", "sql", "test/sql", "test/expected", "test/specs"):
+            for stale in (self.build_dir / name).rglob("*.*"):
+                if stale.suffix != ".o" and not (ROOT / stale.relative_to(self.build_dir)).exists():
+                    stale.unlink()
+            shutil.copytree(ROOT / name, self.build_dir / name, dirs_exist_ok=True)
+        for name in ("Makefile", "pg_furrow.control"):
+            shutil.copy2(ROOT / name, self.build_dir)
+        return run(["make", "-s", f"PG_CONFIG={self.pg_config}", *arguments], self.build_dir, env)
+
+    def build(self, strict: bool = False) -> None:
+        need_packages("make", "gcc", "libc6-dev")
+        say(f"building for PostgreSQL {self.version}")
+        checks = ["--always-make", f"COPT={STRICT_FLAGS}"] if strict else []
+        self.make(f"-j{os.cpu_count()}", *checks)
+
+    def install(self) -> "Server":
+        self.build()
+        if not self._stage.exists():
+            self._copy_installation()
+        self.make("install", f"DESTDIR={self._stage}")
+        return self
+
+    def _copy_installation(self) -> None:
+        partial = self.home / "stage.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        for name in ("PKGLIBDIR", "SHAREDIR"):
+            shutil.copytree(
+                self.folder(name),
+                partial / self.folder(name).relative_to("/"),
+                symlinks=True,
+                ignore=shutil.ignore_patterns("pg_furrow*", "bitcode", "*.a"),
+                copy_function=_link_or_copy,
+                dirs_exist_ok=True,
+            )
+        programs = partial / self.folder("BINDIR").relative_to("/")
+        programs.mkdir(parents=True, exist_ok=True)
+        for name in ("postgres", "initdb"):
+            shutil.copy2(self.program(name), programs)
+        if (self.folder("BINDIR").parent / "conda-meta").exists():
+            self._repoint(programs / "postgres")
+        partial.rename(self._stage)
+
+    def _repoint(self, postgres: Path) -> None:
+        """conda writes its prefix into a program, padded with zeros, and only that path works."""
+        binary = postgres.read_bytes()
+        for name in ("PKGLIBDIR", "SHAREDIR"):
+            new = bytes(self.staged(self.folder(name))) + b"\0"
+            old = bytes(self.folder(name)).ljust(len(new), b"\0")
+            if old not in binary:
+                raise DevError(f"{self._stage} is too long a path for conda's PostgreSQL")
+            binary = binary.replace(old, new)
+        postgres.write_bytes(binary)
+
+
+def _debian(major: int) -> Path | None:
+    folder = Path(f"/usr/lib/postgresql/{major}/bin")
+    if major != DEBIAN_VERSION and not (folder / "postgres").exists():
+        return None
+    need_packages(f"postgresql-{major}", f"postgresql-server-dev-{major}")
+    return folder / "pg_config" if folder.exists() else None
+
+
+def _default() -> Path | None:
+    try:
+        if found := conda_package("postgresql", str(SUPPORTED[-1]), "pg_config"):
+            return found
+    except DevError as error:
+        say(f"{error}\nfalling back on the system's PostgreSQL")
+    for major in reversed(SUPPORTED):
+        if found := _debian(major):
+            return found
+    on_path = shutil.which("pg_config")
+    return Path(on_path) if on_path else None
+
+
+def find_server(major: int | None = None) -> Server:
+    """PG_CONFIG's server if it fits, else the given version, else the newest on offer."""
+    if chosen := os.environ.get("PG_CONFIG"):
+        server = Server(Path(shutil.which(chosen) or chosen).absolute())
+        if major in (None, server.major):
+            return server
+
+    if major is None:
+        found = _default()
+    else:
+        found = _debian(major) or conda_package("postgresql", str(major), "pg_config")
+    if found is None:
+        wanted = f"PostgreSQL {major or '15 to 18'}"
+        raise DevError(f"cannot find {wanted}: install micromamba, or set PG_CONFIG")
+    return Server(found)
