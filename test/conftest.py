@@ -1,0 +1,55 @@
+import re
+
+import pytest
+from tables import SCHEMA
+
+from devtools.cluster import IO_MODES, Cluster, io_modes
+from devtools.server import find_server
+
+TROUBLE = re.compile(r"TRAP:|PANIC:|terminated by signal|WARNING:.*(leak|not closed)")
+
+
+def pytest_generate_tests(metafunc):
+    """A test with the argument `mode` runs under buffered I/O, and direct I/O if there is any."""
+    if "mode" in metafunc.fixturenames:
+        modes = io_modes(find_server())
+        if not metafunc.definition.get_closest_marker("every_mode"):
+            direct = [mode for mode in modes if mode.startswith("direct")]
+            modes = ["buffered", *direct[:1]]
+        metafunc.parametrize("mode", modes)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_mode: run under every I/O mode that the server has")
+
+
+@pytest.fixture(scope="session")
+def server():
+    return find_server().install()
+
+
+@pytest.fixture
+def fresh(server):
+    """A cluster of the test's own."""
+    with Cluster(server) as cluster:
+        yield cluster.create()
+        assert not TROUBLE.search(cluster.log.read_text())
+
+
+@pytest.fixture(scope="session")
+def loaded(server):
+    with Cluster(server) as cluster:
+        with cluster.create().connect() as connection:
+            for statement in SCHEMA:
+                connection.execute(statement)
+        yield cluster
+
+
+@pytest.fixture
+def cluster(loaded, request):
+    """The shared cluster with the tables of tables.py, whose rows tests must leave as they are."""
+    mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
+    loaded.settings = IO_MODES[mode]
+    loaded.log.write_text("")
+    yield loaded
+    assert not TROUBLE.search(loaded.log.read_text())
