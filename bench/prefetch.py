@@ -95,8 +95,7 @@ def local(server: Server, rounds: int, only: str) -> None:
             def run(pool: str, case: Case, settings: Settings) -> Run:
                 if bench.cluster.settings.get("shared_buffers") != pool:
                     bench.restart({**IO_MODES[DIRECT], "shared_buffers": pool})
-                # Once untimed, so that the process has touched the memory that it needs.
-                bench.run(case, {**settings, **ON})
+                    bench.use_whole_pool(case.table)
                 return bench.run(case, settings)
 
             off, small, large, seq, hot = map(

@@ -19,6 +19,7 @@
 #include "storage/fd.h"
 #include "storage/smgr.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 /* Reads into the buffer pool can run in the background. */
 #define HAVE_AIO (PG_VERSION_NUM >= 180000)
@@ -49,6 +50,13 @@
 #define compat_relation_path(rel) relpathbackend((rel)->rd_node, (rel)->rd_backend, MAIN_FORKNUM)
 #define compat_stat_scans(info) ((info)->t_counts.t_numscans)
 #define compat_stat_entries(info) ((info)->t_counts.t_tuples_returned)
+#endif
+
+/* Can an index method raise "snapshot too old" for a page that it reads? */
+#if PG_VERSION_NUM >= 170000
+#define compat_snapshots_expire() false
+#else
+#define compat_snapshots_expire() (old_snapshot_threshold >= 0)
 #endif
 
 /* "instrument" is not evaluated before 18, so it may name a field that is new there. */

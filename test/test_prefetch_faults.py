@@ -84,6 +84,16 @@ def test_savepoints(cluster, mode, scan):
         assert rows == connection.execute(f"{query} LIMIT 2000").fetchall()
 
 
+def damage(cluster, relation, block, mode):
+    with cluster.connect() as connection:
+        path = cluster.data / one(connection, "SELECT pg_relation_filepath(%s)", relation)
+    cluster.stop()
+    with path.open("r+b") as file:
+        file.seek(block * 8192)
+        file.write(b"\xff" * 8192)
+    cluster.settings = IO_MODES[mode]
+
+
 @pytest.fixture
 def damaged(fresh, mode):
     """A table of 100 pages, four rows to each, whose page 50 is garbage."""
@@ -92,12 +102,7 @@ def damaged(fresh, mode):
             """CREATE TABLE t AS SELECT i, repeat('x', 1900) AS x FROM generate_series(0, 399) i;
                CREATE INDEX ON t (i)"""
         )
-        path = fresh.data / one(connection, "SELECT pg_relation_filepath('t')")
-    fresh.stop()
-    with path.open("r+b") as file:
-        file.seek(50 * 8192)
-        file.write(b"\xff" * 8192)
-    fresh.settings = IO_MODES[mode]
+    damage(fresh, "t", 50, mode)
     return fresh
 
 
@@ -114,9 +119,25 @@ def test_damaged_page_ahead_is_never_zeroed(damaged, mode, zero):
             with pytest.raises(psycopg.errors.DataCorrupted):
                 observe(connection, script)
         else:
-            stays_off = mode.startswith("direct") and zero == "on"
-            assert (observe(connection, script).stats.wasted == 0) == stays_off
+            assert (observe(connection, script).stats.wasted == 0) == (zero == "on")
 
         connection.execute("SET zero_damaged_pages = off")
         with pytest.raises(psycopg.errors.DataCorrupted):
             connection.execute("SELECT * FROM t WHERE i = 200")
+
+
+def test_damaged_leaf_ahead_is_never_zeroed(fresh, mode):
+    with fresh.connect() as connection:
+        connection.execute(
+            """CREATE TABLE t AS SELECT i, repeat('x', 500) AS x FROM generate_series(1, 3000) i;
+               CREATE INDEX ON t (i)"""
+        )
+    damage(fresh, "t_i_idx", 2, mode)
+
+    # The first leaf has 366 entries.
+    script = "DECLARE c CURSOR FOR SELECT * FROM t WHERE i > 0; MOVE 360 IN c; CLOSE c"
+    with cold_connection(fresh, {**FORCED, "zero_damaged_pages": "on"}) as connection:
+        assert "MOVE 360" in observe(connection, script).rows
+        connection.execute("SET zero_damaged_pages = off")
+        with pytest.raises(psycopg.errors.DataCorrupted, match="invalid page in block 2"):
+            connection.execute("SELECT * FROM t WHERE i = 400")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
-from tables import FORCED, cold_connection, observe, off_and_on, run_cold, stats
+from tables import FORCED, cold_connection, observe, off_and_on, plan_of, run_cold, stats
 
 from devtools.cluster import INDEX_SCANS_ONLY, configure, one
 
@@ -75,6 +75,18 @@ def test_probes_that_stop_early_teach_it_patience(cluster, mode):
                FROM generate_series(1, 100) i"""
     off, on = off_and_on(cluster, query)
     assert 0 < on.stats.wasted < 0.1 * off.table_reads
+
+
+def test_rescanned_merge_join_does_not_build_up_credit(cluster, mode):
+    query = """
+        SELECT (SELECT sum(b.seq) FROM (SELECT i + n / 2 AS i FROM generate_series(2, 7) n) a
+                JOIN items b ON b.id = a.i WHERE b.id > outer_row.i)
+        FROM generate_series(0, 59000, 500) outer_row(i)"""
+    merge = {"enable_hashjoin": "off", "enable_nestloop": "off", "enable_material": "off"}
+    off, on = off_and_on(cluster, query, merge)
+    with cluster.connect({**INDEX_SCANS_ONLY, **merge}) as connection:
+        assert "Merge Join" in plan_of(connection, query)
+    assert on.stats.wasted < 0.1 * off.table_reads
 
 
 @pytest.mark.parametrize("rows", [1, 4, 5, 8, 30, 100, 1000])
@@ -155,6 +167,25 @@ def test_replaying_scout_does_not_search_far_either(fresh, method, value, match,
     whole = run_cold(fresh, query)
     assert on.stats.used > 5
     assert on.index_reads <= 2 * off.index_reads + 20 < whole.index_reads
+
+
+def test_gist_search_for_nulls_is_left_alone(fresh):
+    with fresh.connect() as connection:
+        connection.execute(
+            """CREATE TABLE t AS SELECT CASE WHEN i % 100 > 0 THEN point(i, i) END AS p, i
+               FROM generate_series(1, 50000) i; CREATE INDEX ON t USING gist (p)"""
+        )
+    off, on = off_and_on(fresh, abandon("SELECT i FROM t WHERE p IS NULL", 100), FORCED)
+    assert on.index_reads == off.index_reads > 0
+    assert on.stats.requested == 0
+
+
+def test_replay_stays_off_where_snapshots_expire(cluster):
+    if cluster.server.major >= 17:
+        pytest.skip("old_snapshot_threshold is gone from 17")
+    cluster.settings = {"old_snapshot_threshold": "1min"}
+    assert run_cold(cluster, "SELECT seq FROM items WHERE kind = 7", FORCED).stats.scans == 0
+    assert run_cold(cluster, f"{SCAN} LIMIT 500", FORCED).stats.scans == 1
 
 
 def test_memory_does_not_grow_with_the_scan(cluster, mode):

@@ -114,6 +114,27 @@ def test_temporary_table(cluster, mode):
     assert on.stats.used > 400
 
 
+def test_blocks_are_requested_again_after_eviction(cluster, mode):
+    if mode == "buffered":
+        pytest.skip("what leaves the pool stays in the kernel's cache")
+    script = """
+        CREATE TEMPORARY TABLE t AS SELECT * FROM items WHERE seq <= 15000; CREATE INDEX ON t (id);
+        SELECT furrow.reset_stats(); SELECT count(seq) FROM t WHERE id < 20000"""
+    _, on = off_and_on(cluster, script, {"temp_buffers": "2MB"})
+    assert on.stats.used > 3000
+
+
+def test_limit_counts_only_entries_that_match(fresh):
+    with fresh.connect() as connection:
+        connection.execute(
+            """CREATE TABLE t AS SELECT i AS a, i % 100 AS b, repeat('x', 40) AS filler
+               FROM generate_series(1, 50000) i; CREATE INDEX ON t (a, b)"""
+        )
+    query = "SELECT filler FROM t WHERE a > 0 AND b = 7 ORDER BY a DESC LIMIT 100"
+    _, on = off_and_on(fresh, f"DECLARE c CURSOR FOR {query}; MOVE 20 IN c; CLOSE c", FORCED)
+    assert on.stats.requested == 99
+
+
 def test_standby(cluster, mode):
     query = "SELECT seq FROM items WHERE id < 600"
     cluster.start()

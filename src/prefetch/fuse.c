@@ -54,6 +54,21 @@ fused_spgist_consistent(PG_FUNCTION_ARGS)
 	return index_getprocinfo(armed_scan->indexRelation, 1, number)->fn_addr(fcinfo);
 }
 
+/* GiST tests for nulls without the operator class, and may go through the whole index for one. */
+bool
+fuse_is_bypassed(IndexScanDesc scan)
+{
+	bool only_null_tests = scan->indexRelation->rd_rel->relam == GIST_AM_OID;
+	bool seeks_null = false;
+
+	for (int i = 0; i < scan->numberOfKeys; i++)
+	{
+		only_null_tests &= (scan->keyData[i].sk_flags & SK_ISNULL) != 0;
+		seeks_null |= (scan->keyData[i].sk_flags & SK_SEARCHNULL) != 0;
+	}
+	return only_null_tests && seeks_null;
+}
+
 /* Call this after each rescan.  The scan may then be advanced only while armed. */
 void
 fuse_fit(IndexScanDesc scan)

@@ -16,6 +16,7 @@ pages_touched(void)
 		   pgBufferUsage.local_blks_hit + pgBufferUsage.local_blks_read;
 }
 
+extern bool fuse_is_bypassed(IndexScanDesc scan);
 extern void fuse_fit(IndexScanDesc scan);
 extern void fuse_arm(IndexScanDesc scan, int64 max_pages);
 extern bool fuse_disarm(void);

@@ -15,7 +15,6 @@
 #include "postgres.h"
 
 #include "access/visibilitymap.h"
-#include "access/xact.h"
 #include "catalog/pg_am.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
@@ -136,9 +135,7 @@ lookahead_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys, Policy *poli
 
 	if (prefetch_depth == 0 || !readahead_possible(scan->heapRelation))
 		return NULL;
-
-	/* A second scan would take predicate locks, and could not share out pages. */
-	if (!btree && (IsolationIsSerializable() || scan->parallel_scan != NULL))
+	if (!btree && !scout_replay_possible(scan))
 		return NULL;
 
 	/* The checks leak a little, and the caller's context is the query's. */
@@ -324,6 +321,11 @@ lookahead_visit(Lookahead *la, const ScanPlace *place, int64 fetch_limit)
 	const Visit *visit = take_visit(la, place->tid);
 	bool requested = visit != NULL && visit->requested;
 
+	/* The settings can change while a cursor is open. */
+	if (readahead_would_hide_damage())
+		return visit != NULL;
+
+	la->scout->exact = fetch_limit < PG_INT32_MAX;
 	la->adrift = visit == NULL && !la->lost && queued_visits(la) > 0;
 	la->lost = false;
 	if (visit == NULL && !la->adrift)
@@ -365,9 +367,9 @@ lookahead_is_spent(Lookahead *la)
 	return true;
 }
 
-/* The scan is going back to a mark.  The queue holds, since it will come this way again. */
+/* The scan may be going back to a mark.  The queue holds, since it would come this way again. */
 void
-lookahead_restore(Lookahead *la)
+lookahead_forget_keys(Lookahead *la)
 {
 	la->scout->methods->forget_keys(la->scout);
 }
@@ -376,7 +378,7 @@ void
 lookahead_end_run(Lookahead *la)
 {
 	discard_queue(la);
-	la->scout->methods->forget_keys(la->scout);
+	lookahead_forget_keys(la);
 	policy_end_run(la->policy, la->counts.used - la->at_run_start.used,
 				   la->counts.wasted - la->at_run_start.wasted);
 	la->at_run_start = la->counts;

@@ -23,7 +23,7 @@ extern Lookahead *lookahead_begin(IndexScanDesc scan, ScanKey keys, ScanKey orde
 extern bool lookahead_visit(Lookahead *la, const ScanPlace *place, int64 fetch_limit);
 extern void lookahead_missed(Lookahead *la);
 extern bool lookahead_is_spent(Lookahead *la);
-extern void lookahead_restore(Lookahead *la);
+extern void lookahead_forget_keys(Lookahead *la);
 extern void lookahead_end_run(Lookahead *la);
 extern void lookahead_end(Lookahead *la);
 extern LookaheadCounts lookahead_counts(const Lookahead *la);

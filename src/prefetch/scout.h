@@ -45,7 +45,8 @@ struct Scout
 	const ScoutMethods *methods;
 	ItemPointer found; /* what the last seek or step found, in scan order */
 	int nfound;
-	bool done; /* there is no more to be had without a seek */
+	bool done;	/* there is no more to be had without a seek */
+	bool exact; /* if not, an entry may be left out when it has the block of the last */
 };
 
 /* scout_btree.c */
@@ -53,6 +54,7 @@ extern Scout *scout_btree_begin(IndexScanDesc scan);
 extern bool scout_btree_has_mark(IndexScanDesc scan);
 
 /* scout_replay.c */
+extern bool scout_replay_possible(IndexScanDesc scan);
 extern Scout *scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys);
 
 /* trust.c */

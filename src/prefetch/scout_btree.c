@@ -94,8 +94,10 @@ consider_entry(BtreeScout *scout, IndexTuple entry)
 	 * An entry for the block of the last match changes nothing that we ask
 	 * for, matching or not.  In a clustered table that is nearly all of them.
 	 */
-	if ((posting || ItemPointerGetBlockNumberNoCheck(&entry->t_tid) != scout->last_block) &&
-		!btree_keys_match(scout->keys, entry))
+	if (!scout->base.exact && !posting &&
+		ItemPointerGetBlockNumberNoCheck(&entry->t_tid) == scout->last_block)
+		return;
+	if (!btree_keys_match(scout->keys, entry))
 		return;
 
 	int count = posting ? BTreeTupleGetNPosting(entry) : 1;

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/amapi.h"
+#include "access/xact.h"
 #include "compat.h"
 #include "miscadmin.h"
 #include "prefetch/fuse.h"
@@ -164,7 +165,10 @@ replay_seek(Scout *base, const ScanPlace *place)
 		CHECK_FOR_INTERRUPTS();
 		if (scout->entries >= give_up_at)
 			replay_end(base);
-		if (scout->second == NULL || !replay_next(scout, PG_INT32_MAX))
+
+		/* Up to the place, these are pages that the scan has passed too. */
+		if (scout->second == NULL ||
+			!replay_next(scout, scout->entries < place->entries ? PG_INT32_MAX : MIN_FUSE_PAGES))
 			return;
 	}
 	scout->entries = place->entries;
@@ -179,6 +183,18 @@ replay_step(Scout *base, int max_pages)
 	base->nfound = 0;
 	if (replay_next(scout, Max(max_pages, MIN_FUSE_PAGES)))
 		base->found[base->nfound++] = scout->second->xs_heaptid;
+}
+
+/*
+ * A second scan would take predicate locks of its own, could not tell which
+ * pages are this worker's, and could find its snapshot too old for a page that
+ * the first has long left.
+ */
+bool
+scout_replay_possible(IndexScanDesc scan)
+{
+	return !IsolationIsSerializable() && scan->parallel_scan == NULL &&
+		   !compat_snapshots_expire() && !fuse_is_bypassed(scan);
 }
 
 Scout *

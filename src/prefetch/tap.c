@@ -57,6 +57,7 @@ typedef struct Tap
 
 	TapState state;
 	BlockNumber block; /* of the last fetch, unless dormant */
+	bool maybe_rescanned;
 	bool counts_entries;
 	int64 entries_at_start;
 
@@ -92,9 +93,30 @@ static void
 start_run(Tap *tap)
 {
 	tap->fetches = 0;
+	tap->maybe_rescanned = false;
 	tap->block = InvalidBlockNumber;
 	if (unlikely(tap->counts_entries))
 		tap->entries_at_start = index_entries_returned(tap);
+}
+
+static void
+next_run(Tap *tap)
+{
+	if (tap->lookahead != NULL)
+		lookahead_end_run(tap->lookahead);
+	else
+		policy_end_run(&tap->policy, 0, 0);
+	if (tap->state == TAP_AWAKE && !policy_wants_prefetch(&tap->policy))
+		tap->state = TAP_WATCHING;
+	start_run(tap);
+}
+
+static bool
+has_mark(const Tap *tap)
+{
+	IndexScanDesc scan = tap->source.scan;
+
+	return scan->indexRelation->rd_rel->relam == BTREE_AM_OID && scout_btree_has_mark(scan);
 }
 
 static void
@@ -246,6 +268,12 @@ fetch_and_listen(Tap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *s
 
 	if (tap->state == TAP_DORMANT)
 		start_watching(tap);
+	else if (tap->maybe_rescanned && !has_mark(tap))
+	{
+		next_run(tap);
+		tap->fetches = 1;
+	}
+	tap->maybe_rescanned = false;
 
 	/* The kernel reads ahead of an ascending run by itself, and advice would get in its way. */
 	bool left_to_kernel =
@@ -306,26 +334,20 @@ static void
 tap_reset(IndexFetchTableData *fetch)
 {
 	Tap *tap = (Tap *) fetch;
-	IndexScanDesc scan = tap->source.scan;
 
 	tap->heap_am->index_fetch_reset(tap->heap_fetch);
 
 	if (tap->state == TAP_DORMANT && tap->lookahead == NULL)
 		start_run(tap);
-	else if (scan->indexRelation->rd_rel->relam == BTREE_AM_OID && scout_btree_has_mark(scan))
-	{
-		if (tap->lookahead != NULL)
-			lookahead_restore(tap->lookahead);
-	}
+	else if (tap->state == TAP_DORMANT || !has_mark(tap))
+		next_run(tap);
 	else
 	{
+		/* A restore leaves the mark and a rescan clears it, so the next fetch can tell. */
 		if (tap->lookahead != NULL)
-			lookahead_end_run(tap->lookahead);
-		else
-			policy_end_run(&tap->policy, 0, 0);
-		if (tap->state == TAP_AWAKE && !policy_wants_prefetch(&tap->policy))
-			tap->state = TAP_WATCHING;
-		start_run(tap);
+			lookahead_forget_keys(tap->lookahead);
+		tap->maybe_rescanned = true;
+		tap->block = InvalidBlockNumber;
 	}
 }
 

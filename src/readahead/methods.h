@@ -18,7 +18,6 @@ extern void advice_give(Relation rel, const BlockRange *ranges, int nranges);
 extern int64 advice_device_reads(void);
 
 /* pool.c: into PostgreSQL's buffer pool, under direct I/O */
-extern bool pool_usable(void);
 extern int pool_max_blocks(Relation rel);
 extern void pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges);
 extern void pool_await(const Readahead *owner, BlockNumber block);

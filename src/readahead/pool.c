@@ -23,7 +23,6 @@
 #include "miscadmin.h"
 #include "storage/aio.h"
 #include "storage/bufmgr.h"
-#include "storage/bufpage.h"
 #include "utils/memutils.h"
 
 typedef struct PoolRead
@@ -37,16 +36,6 @@ static dlist_head in_flight = DLIST_STATIC_INIT(in_flight); /* oldest first */
 static dlist_head spare = DLIST_STATIC_INIT(spare);
 static int reads_in_flight;
 static int blocks_in_flight;
-
-/*
- * Under these settings a read lets a damaged page into the pool, zeroed or as
- * it is.  That is only for pages that a query really asks for.
- */
-bool
-pool_usable(void)
-{
-	return !zero_damaged_pages && !ignore_checksum_failure;
-}
 
 /*
  * A page that has arrived lasts about one turn of the clock sweep.  With
@@ -143,10 +132,6 @@ pool_start_one(const Readahead *owner, Relation rel, BlockNumber first, int coun
 void
 pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges)
 {
-	/* The settings can change while a cursor is open. */
-	if (!pool_usable())
-		return;
-
 	/* Nothing below waits without first submitting what is staged. */
 	pgaio_enter_batchmode();
 	for (int i = 0; i < nranges; i++)
@@ -199,17 +184,11 @@ pool_await_all(const Readahead *owner)
 
 #else /* !HAVE_AIO */
 
-/* Such a server reads into its pool only by waiting, so the rest is never called. */
-bool
-pool_usable(void)
-{
-	return false;
-}
-
+/* Such a server reads into its pool only by waiting, so these are never called. */
 int
 pool_max_blocks(Relation rel)
 {
-	return 0;
+	pg_unreachable();
 }
 
 void

@@ -15,7 +15,8 @@
 
 /*
  * Size of the direct-mapped table of recent requests.  The kernel's cache is
- * invisible to us, so under buffered I/O nothing else stops a repeat.
+ * invisible to us, so under buffered I/O nothing else stops a repeat.  Under
+ * direct I/O we ask the pool, which also knows what it has evicted since.
  */
 #define RECENT_BLOCKS 2048
 
@@ -23,8 +24,8 @@ struct Readahead
 {
 	Relation rel;
 	bool into_pool;
-	int64 submitted;	  /* blocks handed to either method */
-	int64 reads_reported; /* the running total at the last readahead_device_reads() */
+	int64 submitted;	 /* blocks, since the last readahead_device_reads() */
+	int64 process_reads; /* advice_device_reads() at that time */
 	int npending;
 	BlockNumber pending[READAHEAD_BATCH]; /* ascending */
 	BlockNumber recent[RECENT_BLOCKS];
@@ -43,7 +44,18 @@ readahead_possible(Relation rel)
 {
 	if (get_tablespace_io_concurrency(rel->rd_rel->reltablespace) == 0)
 		return false;
-	return readahead_kernel_caches() || pool_usable();
+	return readahead_kernel_caches() || HAVE_AIO;
+}
+
+/*
+ * Under these settings a read lets a damaged page into the pool, zeroed or as
+ * it is.  That is only for pages that a query really asks for, so callers make
+ * no request and read nothing ahead themselves while this is true.
+ */
+bool
+readahead_would_hide_damage(void)
+{
+	return zero_damaged_pages || ignore_checksum_failure;
 }
 
 /* How many blocks can be read ahead without pushing each other out of memory. */
@@ -51,12 +63,6 @@ int
 readahead_max_blocks(Relation rel)
 {
 	return readahead_kernel_caches() ? INT_MAX : pool_max_blocks(rel);
-}
-
-static int64
-readahead_total_reads(Readahead *ra)
-{
-	return ra->into_pool ? ra->submitted : advice_device_reads();
 }
 
 /* The caller keeps the table open for as long as it makes requests. */
@@ -68,7 +74,7 @@ readahead_begin(Relation rel)
 	ra->rel = rel;
 	ra->into_pool = !readahead_kernel_caches();
 	ra->submitted = 0;
-	ra->reads_reported = readahead_total_reads(ra);
+	ra->process_reads = ra->into_pool ? 0 : advice_device_reads();
 	ra->npending = 0;
 	for (int i = 0; i < RECENT_BLOCKS; i++)
 		ra->recent[i] = InvalidBlockNumber;
@@ -109,19 +115,25 @@ readahead_request(Readahead *ra, BlockNumber block)
 {
 	BlockNumber *recent = &ra->recent[block % RECENT_BLOCKS];
 
-	if (*recent == block)
+	Assert(!readahead_would_hide_damage());
+
+	if (*recent == block && !ra->into_pool)
 		return false;
 	*recent = block;
 	if (block_is_in_pool(ra->rel, block))
 		return false;
 
-	int place = ra->npending++;
+	int place = ra->npending;
 
-	for (; place > 0 && ra->pending[place - 1] > block; place--)
-		ra->pending[place] = ra->pending[place - 1];
+	while (place > 0 && ra->pending[place - 1] > block)
+		place--;
+	if (place > 0 && ra->pending[place - 1] == block)
+		return false;
+	memmove(&ra->pending[place + 1], &ra->pending[place],
+			sizeof(BlockNumber) * (ra->npending - place));
 	ra->pending[place] = block;
 
-	if (ra->npending == READAHEAD_BATCH)
+	if (++ra->npending == READAHEAD_BATCH)
 		readahead_submit(ra);
 	return true;
 }
@@ -140,7 +152,7 @@ readahead_submit(Readahead *ra)
 	{
 		BlockNumber block = ra->pending[i];
 
-		if (i == 0 || block > ra->pending[i - 1] + 1)
+		if (i == 0 || block != ra->pending[i - 1] + 1)
 			ranges[nranges++].first = block;
 		ranges[nranges - 1].count = (int) (block - ranges[nranges - 1].first) + 1;
 	}
@@ -162,16 +174,23 @@ readahead_await(Readahead *ra, BlockNumber block)
 }
 
 /*
- * How many blocks have really come from the device since the last call.
- * Under buffered I/O this takes a system call, and covers the whole process.
+ * How many of the blocks submitted since the last call have come from the
+ * device.  Under buffered I/O this is an upper bound, and takes a system call.
  */
 int64
 readahead_device_reads(Readahead *ra)
 {
-	int64 before = ra->reads_reported;
+	int64 reads = ra->submitted;
 
-	ra->reads_reported = readahead_total_reads(ra);
-	return ra->reads_reported - before;
+	ra->submitted = 0;
+	if (reads > 0 && !ra->into_pool)
+	{
+		int64 before = ra->process_reads;
+
+		ra->process_reads = advice_device_reads();
+		reads = Min(reads, ra->process_reads - before);
+	}
+	return reads;
 }
 
 /* Waits for reads in flight and frees "ra".  Safe during abort, with the table closed. */

@@ -17,6 +17,7 @@
 typedef struct Readahead Readahead;
 
 extern bool readahead_possible(Relation rel);
+extern bool readahead_would_hide_damage(void);
 extern bool readahead_kernel_caches(void);
 extern int readahead_max_blocks(Relation rel);
 
