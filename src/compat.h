@@ -68,6 +68,12 @@
 	index_beginscan(heap, index, snapshot, nkeys, norderbys)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define compat_btree_root(index) _bt_getroot(index, NULL, BT_READ)
+#else
+#define compat_btree_root(index) _bt_getroot(index, BT_READ)
+#endif
+
 /* Descends to the leaf for a key and returns it share-locked, or InvalidBuffer. */
 static inline Buffer
 compat_btree_search(Relation index, BTScanInsert key)

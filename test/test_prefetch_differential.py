@@ -19,6 +19,7 @@ QUERIES = int(os.environ.get("FURROW_QUERIES", "100"))
 
 # A pool of half the table, so that there is always something to ask for.
 SMALL_POOL = {"shared_buffers": "8MB", "max_connections": 8}
+PREWARM_INDEXES = "SELECT pg_prewarm(indexrelid) FROM pg_index WHERE indrelid = 'mixed'::regclass"
 NO_SORTS = {"enable_sort": "off", "enable_incremental_sort": "off"}
 
 
@@ -84,6 +85,7 @@ def test_btree_scout_foresees_exactly_the_blocks_that_are_read(mixed):
         query = queries.btree_query(rng)
         with cold_connection(mixed, {**FORCED, **NO_SORTS}) as connection:
             connection.execute(f"EXPLAIN {query}")
+            connection.execute(PREWARM_INDEXES)
             outcome = observe(connection, query)
         assert outcome.stats.wasted == 0, query
         unforeseen = 2

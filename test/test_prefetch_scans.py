@@ -15,6 +15,7 @@ PARALLEL = {
     "cpu_tuple_cost": 10,
 }
 IN_LIST = ", ".join(map(str, range(5, 60000, 101)))
+SPARSE_LIST = ", ".join(map(str, range(5, 60000, 901)))
 
 # name: (what the plan must contain, statements, settings)
 SCANS = {
@@ -131,8 +132,21 @@ def test_limit_counts_only_entries_that_match(fresh):
                FROM generate_series(1, 50000) i; CREATE INDEX ON t (a, b)"""
         )
     query = "SELECT filler FROM t WHERE a > 0 AND b = 7 ORDER BY a DESC LIMIT 100"
-    _, on = off_and_on(fresh, f"DECLARE c CURSOR FOR {query}; MOVE 20 IN c; CLOSE c", FORCED)
+    script = f"SELECT pg_prewarm('t_a_b_idx'); DECLARE c CURSOR FOR {query}; MOVE 20 IN c; CLOSE c"
+    _, on = off_and_on(fresh, script, FORCED)
     assert on.stats.requested == 99
+
+
+@pytest.mark.parametrize("order", ["ASC", "DESC"])
+@pytest.mark.parametrize(
+    "where", ["id BETWEEN 5000 AND 55000", f"id IN ({SPARSE_LIST})"], ids=["range", "list"]
+)
+def test_cold_leaves_are_read_ahead(cluster, mode, where, order):
+    query = f"SELECT sum(seq) FROM (SELECT seq FROM items WHERE {where} ORDER BY id {order}) s"
+    off, on = off_and_on(cluster, query, FORCED)
+    assert on.index_reads <= off.index_reads + 2
+    assert on.stats.used > off.table_reads + off.index_reads * 0.7
+    assert on.stats.wasted <= 1
 
 
 def test_standby(cluster, mode):

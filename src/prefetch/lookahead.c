@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "prefetch/fuse.h"
+#include "prefetch/leaves.h"
 #include "prefetch/lookahead.h"
 #include "prefetch/prefetch.h"
 #include "readahead/readahead.h"
@@ -54,6 +55,7 @@ struct Lookahead
 	Policy *policy;
 	Scout *scout;
 	Readahead *readahead;
+	Leaves *leaves; /* NULL if they are not read ahead */
 	int depth;
 
 	Visit *queue;
@@ -106,6 +108,8 @@ publish_counts(Lookahead *la)
 static void
 discard_queue(Lookahead *la)
 {
+	if (la->leaves != NULL)
+		leaves_discard(la->leaves);
 	la->counts.wasted += requests_ahead(la);
 	la->head = la->tail;
 	la->here = la->front;
@@ -122,6 +126,8 @@ cleanup(void *arg)
 	la->counts.wasted += requests_ahead(la);
 	publish_counts(la);
 	readahead_end(la->readahead);
+	if (la->leaves != NULL)
+		leaves_end(la->leaves);
 }
 
 /*
@@ -159,6 +165,8 @@ lookahead_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys, Policy *poli
 	la->depth = Min(prefetch_depth, readahead_max_blocks(scan->heapRelation));
 	la->mask = pg_nextpower2_32(la->depth * VISITS_PER_READ) - 1;
 	la->queue = palloc(sizeof(Visit) * (la->mask + 1));
+	if (la->scout->methods->foresee_leaf != NULL && readahead_possible(scan->indexRelation))
+		la->leaves = leaves_begin(scan->indexRelation, la->depth, &la->counts);
 	la->cleanup = (MemoryContextCallback){.func = cleanup, .arg = la};
 	MemoryContextRegisterResetCallback(context, &la->cleanup);
 
@@ -185,9 +193,32 @@ move_scout(Lookahead *la, const ScanPlace *place, int max_pages)
 }
 
 static void
+step_scout(Lookahead *la, int window, int max_pages)
+{
+	uint32 reads = la->front.reads;
+
+	move_scout(la, NULL, max_pages);
+	if (la->leaves == NULL)
+		return;
+
+	/* A leaf that was read ahead into the pool looks like a hit. */
+	bool requested = leaves_arrive(la->leaves, la->scout->leaf);
+	bool missed = !requested && la->front.reads != reads;
+
+	if (requested && la->front.reads == reads)
+		la->front.reads++;
+
+	int allowed =
+		policy_leaf_window(la->policy, la->depth, (int) (la->front.reads - la->here.reads));
+
+	leaves_request(la->leaves, la->scout, missed, allowed, window - reads_ahead(la));
+}
+
+static void
 advance_here(Lookahead *la, Mileage to)
 {
 	la->policy->pages += to.pages - la->here.pages;
+	la->policy->page_reads += to.reads - la->here.reads;
 	la->here = to;
 }
 
@@ -251,9 +282,7 @@ queue_visit(Lookahead *la, ItemPointer tid)
 	visit->mileage = la->front;
 	visit->requested = readahead_request(la->readahead, la->front_block);
 	policy_spend(la->policy, visit->requested ? COST_REQUEST : COST_VISIT);
-
-	if (visit->requested && la->counts.requested++ == la->at_run_start.requested)
-		la->counts.runs++;
+	la->counts.requested += visit->requested;
 }
 
 /* Queues visits until one of the limits is reached. */
@@ -273,7 +302,7 @@ fill_queue(Lookahead *la, int window, uint32 max_visits, int64 fetch_limit)
 
 			if (scout->done || pages_left <= 0 || reads_ahead(la) >= window)
 				break;
-			move_scout(la, NULL, page_limit);
+			step_scout(la, window, page_limit);
 			continue;
 		}
 
@@ -298,6 +327,8 @@ fill_queue(Lookahead *la, int window, uint32 max_visits, int64 fetch_limit)
 	if (BufferIsValid(map))
 		ReleaseBuffer(map);
 	readahead_submit(la->readahead);
+	if (la->counts.requested > la->at_run_start.requested)
+		la->counts.runs = la->at_run_start.runs + 1;
 }
 
 /* Is there a balance to go on with, after counting what has been read since we last asked? */

@@ -46,7 +46,8 @@ void
 policy_force(Policy *policy)
 {
 	policy->stalls = MAX_PATIENCE;
-	policy->stalled_ns = policy->balance_ns = policy->useful = policy->pages = PG_INT32_MAX;
+	policy->stalled_ns = policy->balance_ns = policy->useful = PG_INT32_MAX;
+	policy->pages = policy->page_reads = PG_INT32_MAX;
 }
 
 /* Something has been read: find out whether the scan stalls. */
@@ -109,6 +110,7 @@ policy_end_run(Policy *policy, int64 used, int64 wasted)
 		policy->stalled_ns = 0;
 		policy->useful = 0;
 		policy->pages = 0;
+		policy->page_reads = 0;
 	}
 }
 
@@ -127,6 +129,16 @@ int
 policy_page_limit(const Policy *policy, int depth)
 {
 	return (int) Min(Max(policy->pages, 2), (int64) PAGES_PER_BLOCK * depth);
+}
+
+/*
+ * How many leaves may be requested ahead of the scout.  They come out of the
+ * same depth as table blocks, of which a leaf usually leads to several.
+ */
+int
+policy_leaf_window(const Policy *policy, int depth, int page_reads_ahead)
+{
+	return (int) Min(policy->page_reads - page_reads_ahead, depth / 4);
 }
 
 /*

@@ -26,6 +26,7 @@ typedef struct Policy
 	int64 balance_ns; /* processor time that we may still spend */
 	int64 useful;	  /* reads that the scan has proved to need */
 	int64 pages;	  /* index pages that it is known to have passed */
+	int64 page_reads; /* those of them that had to be read */
 	int snooze;		  /* reads to ignore the next time that it looks cached */
 } Policy;
 
@@ -39,6 +40,7 @@ extern void policy_end_run(Policy *policy, int64 used, int64 wasted);
 
 extern int policy_window(const Policy *policy, int depth);
 extern int policy_page_limit(const Policy *policy, int depth);
+extern int policy_leaf_window(const Policy *policy, int depth, int page_reads_ahead);
 extern int64 policy_fetch_limit(int64 fetches, int64 rows_out, int64 rows_wanted);
 extern bool policy_buy_replay(Policy *policy, int64 entries);
 

@@ -33,6 +33,12 @@ typedef struct ScoutMethods
 	/* Goes a little further, and gives up rather than pass more than about "max_pages". */
 	void (*step)(Scout *scout, int max_pages);
 
+	/*
+	 * Names one more leaf that the scout will read, or InvalidBlockNumber.  With
+	 * "afresh", the one after that of the last step.  NULL if it cannot tell.
+	 */
+	BlockNumber (*foresee_leaf)(Scout *scout, bool afresh);
+
 	/* The scan is about to be rescanned or restored, and its keys may be freed. */
 	void (*forget_keys)(Scout *scout);
 
@@ -45,8 +51,9 @@ struct Scout
 	const ScoutMethods *methods;
 	ItemPointer found; /* what the last seek or step found, in scan order */
 	int nfound;
-	bool done;	/* there is no more to be had without a seek */
-	bool exact; /* if not, an entry may be left out when it has the block of the last */
+	BlockNumber leaf; /* that the last step read, for scouts with foresee_leaf */
+	bool done;		  /* there is no more to be had without a seek */
+	bool exact;		  /* if not, an entry may be left out when it has the block of the last */
 };
 
 /* scout_btree.c */

@@ -14,7 +14,7 @@
 #include "postgres.h"
 
 #include "compat.h"
-#include "prefetch/btree_keys.h"
+#include "prefetch/btree_parent.h"
 #include "prefetch/scout.h"
 #include "utils/memutils.h"
 
@@ -24,17 +24,17 @@ typedef struct BtreeScout
 	IndexScanDesc scan;
 	ScanDirection direction;
 
-	/* The next step reads "leaf", or if there is an edge, asks the keys where to go. */
-	BlockNumber leaf;
+	/* The next step reads "sibling", or if there is an edge, asks the keys where to go. */
+	BlockNumber sibling;
 	OffsetNumber resume_after; /* the scan has had the entries up to this one */
 	IndexTuple edge;		   /* of the last leaf */
-	BlockNumber last_leaf;
-	BlockNumber last_block; /* of the last match */
+	BlockNumber last_block;	   /* of the last match */
 
 	BtreeKeys *keys; /* loaded when first needed */
 	MemoryContext keys_context;
 	MemoryContext leaf_context; /* for what comparisons leave behind */
 
+	BtreeParent parent;
 	PGAlignedBlock edge_space;
 	ItemPointerData found[MaxTIDsPerBTreePage];
 } BtreeScout;
@@ -77,7 +77,7 @@ btree_seek(Scout *base, const ScanPlace *place)
 				 (so->numArrayKeys == 0 && !(forward ? pos->moreRight : pos->moreLeft));
 
 	scout->direction = place->direction;
-	scout->leaf = pos->currPage;
+	scout->sibling = pos->currPage;
 	scout->resume_after = pos->items[last].indexOffset;
 	scout->edge = NULL;
 	scout->last_block = InvalidBlockNumber;
@@ -125,12 +125,12 @@ read_leaf(BtreeScout *scout, Page page)
 	int edge = forward ? P_HIKEY : first;
 	bool has_edge = forward || first <= last;
 
-	scout->leaf = forward ? opaque->btpo_next : opaque->btpo_prev;
+	scout->sibling = forward ? opaque->btpo_next : opaque->btpo_prev;
 	scout->edge = NULL;
 
 	/* A deleted page's left link is not kept up to date. */
 	scout->base.done =
-		scout->leaf == P_NONE || !P_ISLEAF(opaque) || (P_ISDELETED(opaque) && !forward);
+		scout->sibling == P_NONE || !P_ISLEAF(opaque) || (P_ISDELETED(opaque) && !forward);
 	if (P_IGNORE(opaque) || !P_ISLEAF(opaque))
 		return;
 
@@ -174,30 +174,38 @@ next_leaf(BtreeScout *scout)
 		Buffer buffer = compat_btree_search(index, target);
 
 		/* Going backward, the target can lie between a leaf's bound and its first entry. */
-		if (!BufferIsValid(buffer) || BufferGetBlockNumber(buffer) != scout->last_leaf)
+		if (!BufferIsValid(buffer) || BufferGetBlockNumber(buffer) != scout->base.leaf)
 			return buffer;
 		_bt_relbuf(index, buffer);
 	}
-	return _bt_getbuf(index, scout->leaf, BT_READ);
+	return _bt_getbuf(index, scout->sibling, BT_READ);
+}
+
+/* Gets ready to compare.  Returns the memory context to go back to. */
+static MemoryContext
+begin_comparing(BtreeScout *scout)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scout->keys_context);
+
+	if (scout->keys == NULL)
+		scout->keys = btree_keys_load(scout->scan, scout->direction);
+	MemoryContextReset(scout->leaf_context);
+	MemoryContextSwitchTo(scout->leaf_context);
+	return caller;
 }
 
 static void
 btree_step(Scout *base, int max_pages)
 {
 	BtreeScout *scout = (BtreeScout *) base;
-	MemoryContext caller = MemoryContextSwitchTo(scout->keys_context);
-
-	if (scout->keys == NULL)
-		scout->keys = btree_keys_load(scout->scan, scout->direction);
-	MemoryContextSwitchTo(scout->leaf_context);
-
+	MemoryContext caller = begin_comparing(scout);
 	Buffer buffer = next_leaf(scout);
 
 	base->nfound = 0;
 	if (BufferIsValid(buffer))
 	{
 		read_leaf(scout, BufferGetPage(buffer));
-		scout->last_leaf = BufferGetBlockNumber(buffer);
+		scout->base.leaf = BufferGetBlockNumber(buffer);
 		scout->resume_after = InvalidOffsetNumber;
 		_bt_relbuf(scout->scan->indexRelation, buffer);
 	}
@@ -205,7 +213,28 @@ btree_step(Scout *base, int max_pages)
 		base->done = true;
 
 	MemoryContextSwitchTo(caller);
-	MemoryContextReset(scout->leaf_context);
+}
+
+static BlockNumber
+btree_foresee_leaf(Scout *base, bool afresh)
+{
+	BtreeScout *scout = (BtreeScout *) base;
+
+	if (base->done || (afresh && scout->edge == NULL))
+		return InvalidBlockNumber;
+
+	MemoryContext caller = begin_comparing(scout);
+
+	if (afresh)
+	{
+		scout->parent.forward = ScanDirectionIsForward(scout->direction);
+		btree_parent_find(&scout->parent, base->leaf, scout->edge);
+	}
+
+	BlockNumber leaf = btree_parent_next(&scout->parent, scout->keys);
+
+	MemoryContextSwitchTo(caller);
+	return leaf;
 }
 
 static void
@@ -220,6 +249,7 @@ scout_btree_begin(IndexScanDesc scan)
 		.seek_distance = btree_seek_distance,
 		.seek = btree_seek,
 		.step = btree_step,
+		.foresee_leaf = btree_foresee_leaf,
 		.forget_keys = btree_forget_keys,
 		.end = btree_end,
 	};
@@ -227,6 +257,7 @@ scout_btree_begin(IndexScanDesc scan)
 
 	scout->base = (Scout){.methods = &methods, .found = scout->found, .done = true};
 	scout->scan = scan;
+	scout->parent.index = scan->indexRelation;
 	scout->keys = NULL;
 	scout->keys_context =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow scout keys", ALLOCSET_SMALL_SIZES);

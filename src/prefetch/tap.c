@@ -224,18 +224,21 @@ announce_visit(Tap *tap, ItemPointer tid)
 	return lookahead_visit(tap->lookahead, &place, fetch_limit);
 }
 
-/* Has this process slept since the last call?  Losing the processor does not count. */
+/*
+ * Has this process slept or been to a device since the last call?  If not, a
+ * slow read was slow because it lost the processor or took a page fault.
+ */
 static bool
-has_slept(void)
+has_waited(void)
 {
-	static long sleeps;
-	long before = sleeps;
+	static long waits;
+	long before = waits;
 	struct rusage usage;
 
 	if (getrusage(RUSAGE_SELF, &usage) != 0)
 		return true;
-	sleeps = usage.ru_nvcsw;
-	return sleeps != before;
+	waits = usage.ru_nvcsw + usage.ru_inblock;
+	return waits != before;
 }
 
 /* A visit had to read its block.  "start" is NULL if the kernel sees to such reads. */
@@ -251,7 +254,7 @@ judge_read(Tap *tap, const instr_time *start)
 
 		int64 ns = (int64) INSTR_TIME_GET_MICROSEC(elapsed) * 1000;
 
-		if (!readahead_kernel_caches() || (ns >= MIN_STALL_NS && has_slept()))
+		if (!readahead_kernel_caches() || (ns >= MIN_STALL_NS && has_waited()))
 		{
 			policy_stalled(&tap->policy, Max(ns, MIN_STALL_NS));
 			return;

@@ -1,0 +1,21 @@
+/*
+ * btree_parent.h
+ *	  Names the leaves that a B-tree scan will read, from the level above them.
+ */
+#ifndef FURROW_PREFETCH_BTREE_PARENT_H
+#define FURROW_PREFETCH_BTREE_PARENT_H
+
+#include "prefetch/btree_keys.h"
+
+typedef struct BtreeParent
+{
+	Relation index;
+	bool forward;
+	OffsetNumber child;	 /* the downlink named last; invalid when there are no more */
+	PGAlignedBlock page; /* a private copy */
+} BtreeParent;
+
+extern void btree_parent_find(BtreeParent *parent, BlockNumber leaf, IndexTuple edge);
+extern BlockNumber btree_parent_next(BtreeParent *parent, const BtreeKeys *keys);
+
+#endif /* FURROW_PREFETCH_BTREE_PARENT_H */
