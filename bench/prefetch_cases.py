@@ -100,7 +100,7 @@ LAYOUTS = [
         "ORDER BY aid DESC",
         before="SELECT pg_prewarm('{t}', first_block => 500)",
     ),
-    scan("churned status index, after its first run", CHURNED, "WHERE aid = 1"),
+    scan("churned status index", CHURNED, "WHERE aid = 1"),
 ]
 
 # What most scans on a buffered server are: misses in the pool that the kernel has.

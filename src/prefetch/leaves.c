@@ -96,7 +96,7 @@ leaves_request(Leaves *leaves, Scout *scout, bool missed, int window, int room)
 		leaf->block = scout->methods->foresee_leaf(scout, afresh);
 		if (leaf->block == InvalidBlockNumber)
 			break;
-		leaf->requested = readahead_request(leaves->readahead, leaf->block);
+		leaf->requested = readahead_request(leaves->readahead, leaf->block) != REQUEST_NEEDLESS;
 		leaves->counts->requested += leaf->requested;
 		requested += leaf->requested;
 		leaves->count++;

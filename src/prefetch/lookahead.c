@@ -273,6 +273,11 @@ take_visit(Lookahead *la, ItemPointerData tid)
 static void
 queue_visit(Lookahead *la, ItemPointer tid)
 {
+	static const int costs[] = {
+		[REQUEST_NEEDLESS] = COST_VISIT,
+		[REQUEST_MADE] = COST_REQUEST,
+		[REQUEST_DUPLICATES_KERNEL] = COST_LONE_READ,
+	};
 	Visit *visit = &la->queue[la->tail++ & la->mask];
 
 	Assert(queued_visits(la) <= la->mask + 1);
@@ -280,8 +285,11 @@ queue_visit(Lookahead *la, ItemPointer tid)
 	la->front_block = ItemPointerGetBlockNumber(tid);
 	visit->tid = *tid;
 	visit->mileage = la->front;
-	visit->requested = readahead_request(la->readahead, la->front_block);
-	policy_spend(la->policy, visit->requested ? COST_REQUEST : COST_VISIT);
+
+	RequestResult result = readahead_request(la->readahead, la->front_block);
+
+	policy_spend(la->policy, costs[result]);
+	visit->requested = result != REQUEST_NEEDLESS;
 	la->counts.requested += visit->requested;
 }
 
@@ -337,7 +345,7 @@ can_pay(Lookahead *la)
 {
 	if (!policy_is_broke(la->policy))
 		return true;
-	policy_earn(la->policy, readahead_device_reads(la->readahead));
+	policy_earn(la->policy, readahead_waits_saved(la->readahead));
 	return !policy_is_broke(la->policy);
 }
 

@@ -19,6 +19,10 @@
 /* One hiccup of the device must not pay for a long cached stretch. */
 #define MAX_STALL_NS 10000000
 
+/* The kernel's read-ahead covers steps this long, and keeps up with devices faster than this. */
+#define KERNEL_STEP 16
+#define SLOW_DEVICE_NS 400000
+
 /* The balance holds at most this many stalls' worth, so cached data soon empties it. */
 #define MAX_SAVED_STALLS 4
 
@@ -70,12 +74,25 @@ policy_stalled(Policy *policy, int64 ns)
 	policy_earn(policy, 1);
 }
 
+/*
+ * A read came from the kernel's cache, "blocks_on" blocks after the last.  If
+ * that is a short step upward, the kernel is probably reading ahead.  On a fast
+ * device we cannot do better than that, and would get in its way.
+ */
+void
+policy_quick_read(Policy *policy, int64 blocks_on)
+{
+	policy_spend(policy, COST_REQUEST);
+	if (blocks_on > 0 && blocks_on <= KERNEL_STEP && policy->stall_ns < SLOW_DEVICE_NS)
+		policy->stalls = 0;
+}
+
 /* Overlapping reads saves at least half of their latency on any device worth the trouble. */
 void
-policy_earn(Policy *policy, int64 device_reads)
+policy_earn(Policy *policy, int64 waits_saved)
 {
 	int64 cap = Max(MAX_SAVED_STALLS * policy->stall_ns, PROBE_NS);
-	int64 earned = Min(device_reads, PG_INT32_MAX) * (policy->stall_ns / 2);
+	int64 earned = Min(waits_saved, PG_INT32_MAX) * (policy->stall_ns / 2);
 
 	policy->balance_ns = Min(policy->balance_ns + earned, cap);
 }

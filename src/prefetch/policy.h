@@ -12,6 +12,7 @@
 /* Rough processor time that prefetching adds, in nanoseconds. */
 #define COST_VISIT 200		 /* following the scan to a block, or looking one up */
 #define COST_REQUEST 1500	 /* asking for a block that the kernel turns out to have */
+#define COST_LONE_READ 8000	 /* reading by itself a block that would have come with others */
 #define COST_REPOSITION 1000 /* sending the scout to where the scan is */
 
 /* No device answers faster than this, and a copy from the kernel's cache is seldom slower. */
@@ -34,7 +35,8 @@ extern void policy_init(Policy *policy);
 extern void policy_force(Policy *policy);
 extern void policy_probe(Policy *policy);
 extern void policy_stalled(Policy *policy, int64 ns);
-extern void policy_earn(Policy *policy, int64 device_reads);
+extern void policy_quick_read(Policy *policy, int64 blocks_on);
+extern void policy_earn(Policy *policy, int64 waits_saved);
 extern int policy_rest(Policy *policy);
 extern void policy_end_run(Policy *policy, int64 used, int64 wasted);
 

@@ -241,26 +241,21 @@ has_waited(void)
 	return waits != before;
 }
 
-/* A visit had to read its block.  "start" is NULL if the kernel sees to such reads. */
+/* A visit that began at "start" has had to read its block. */
 static void
-judge_read(Tap *tap, const instr_time *start)
+judge_read(Tap *tap, int64 blocks_on, instr_time start)
 {
-	if (start != NULL)
-	{
-		instr_time elapsed;
+	instr_time elapsed;
 
-		INSTR_TIME_SET_CURRENT(elapsed);
-		INSTR_TIME_SUBTRACT(elapsed, *start);
+	INSTR_TIME_SET_CURRENT(elapsed);
+	INSTR_TIME_SUBTRACT(elapsed, start);
 
-		int64 ns = (int64) INSTR_TIME_GET_MICROSEC(elapsed) * 1000;
+	int64 ns = (int64) INSTR_TIME_GET_MICROSEC(elapsed) * 1000;
 
-		if (!readahead_kernel_caches() || (ns >= MIN_STALL_NS && has_waited()))
-		{
-			policy_stalled(&tap->policy, Max(ns, MIN_STALL_NS));
-			return;
-		}
-	}
-	policy_spend(&tap->policy, COST_REQUEST);
+	if (!readahead_kernel_caches() || (ns >= MIN_STALL_NS && has_waited()))
+		policy_stalled(&tap->policy, Max(ns, MIN_STALL_NS));
+	else
+		policy_quick_read(&tap->policy, blocks_on);
 }
 
 static pg_noinline bool
@@ -279,9 +274,9 @@ fetch_and_listen(Tap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *s
 	tap->maybe_rescanned = false;
 
 	/* The kernel reads ahead of an ascending run by itself, and advice would get in its way. */
-	bool left_to_kernel =
-		tap->block != InvalidBlockNumber && block == tap->block + 1 && readahead_kernel_caches();
-	bool unforeseen = block != tap->block;
+	int64 blocks_on = (int64) block - tap->block;
+	bool left_to_kernel = blocks_on == 1 && readahead_kernel_caches();
+	bool unforeseen = blocks_on != 0;
 
 	tap->block = block;
 	if (prefetch_forced)
@@ -295,7 +290,7 @@ fetch_and_listen(Tap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *s
 											   all_dead);
 
 	int64 reads = *tap->reads;
-	instr_time start;
+	instr_time start = {0};
 
 	if (!left_to_kernel)
 		INSTR_TIME_SET_CURRENT(start);
@@ -307,7 +302,10 @@ fetch_and_listen(Tap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *s
 		policy_spend(&tap->policy, COST_VISIT);
 	else
 	{
-		judge_read(tap, left_to_kernel ? NULL : &start);
+		if (left_to_kernel)
+			policy_spend(&tap->policy, COST_REQUEST);
+		else
+			judge_read(tap, blocks_on, start);
 		if (tap->state == TAP_AWAKE)
 			lookahead_missed(tap->lookahead);
 	}

@@ -20,12 +20,24 @@
  */
 #define RECENT_BLOCKS 2048
 
+/*
+ * A rough model of the kernel's own read-ahead: it starts at a block that
+ * follows a cached one, takes this many with it, and works only upward, near
+ * the highest block so far.
+ */
+#define KERNEL_WINDOW 32
+#define KERNEL_REACH 128
+
 struct Readahead
 {
 	Relation rel;
 	bool into_pool;
-	int64 submitted;	 /* blocks, since the last readahead_device_reads() */
-	int64 process_reads; /* advice_device_reads() at that time */
+	int64
+		waits_saved; /* since the last readahead_waits_saved(), unless the kernel had the blocks */
+	int64 process_reads;	  /* advice_device_reads() at that time */
+	BlockNumber highest;	  /* of the blocks requested */
+	BlockNumber kernel_start; /* where the kernel would last have started to read ahead */
+	int kernel_blocks;		  /* requests that it would have met, since one counted as a wait */
 	int npending;
 	BlockNumber pending[READAHEAD_BATCH]; /* ascending */
 	BlockNumber recent[RECENT_BLOCKS];
@@ -73,8 +85,9 @@ readahead_begin(Relation rel)
 
 	ra->rel = rel;
 	ra->into_pool = !readahead_kernel_caches();
-	ra->submitted = 0;
+	ra->waits_saved = 0;
 	ra->process_reads = ra->into_pool ? 0 : advice_device_reads();
+	ra->highest = ra->kernel_start = ra->kernel_blocks = 0;
 	ra->npending = 0;
 	for (int i = 0; i < RECENT_BLOCKS; i++)
 		ra->recent[i] = InvalidBlockNumber;
@@ -106,11 +119,27 @@ block_is_in_pool(Relation rel, BlockNumber block)
 	return found;
 }
 
-/*
- * Asks for a block, and returns false if there was no need.  Its read starts
- * once the batch is full, or at readahead_submit().
- */
-bool
+/* Would the caller have waited for this block, had it not asked? */
+static bool
+saves_a_wait(Readahead *ra, BlockNumber block)
+{
+	if (ra->into_pool)
+		return true;
+
+	ra->highest = Max(ra->highest, block);
+	if (ra->highest - block > KERNEL_REACH)
+		return true;
+	if (ra->recent[(block - 1) % RECENT_BLOCKS] == block - 1)
+		ra->kernel_start = block;
+	if (block - ra->kernel_start >= KERNEL_WINDOW)
+		return true;
+
+	ra->kernel_blocks = (ra->kernel_blocks + 1) % KERNEL_WINDOW;
+	return ra->kernel_blocks == 0;
+}
+
+/* Asks for a block.  Its read starts once the batch is full, or at readahead_submit(). */
+RequestResult
 readahead_request(Readahead *ra, BlockNumber block)
 {
 	BlockNumber *recent = &ra->recent[block % RECENT_BLOCKS];
@@ -118,24 +147,28 @@ readahead_request(Readahead *ra, BlockNumber block)
 	Assert(!readahead_would_hide_damage());
 
 	if (*recent == block && !ra->into_pool)
-		return false;
+		return REQUEST_NEEDLESS;
 	*recent = block;
 	if (block_is_in_pool(ra->rel, block))
-		return false;
+		return REQUEST_NEEDLESS;
 
 	int place = ra->npending;
 
 	while (place > 0 && ra->pending[place - 1] > block)
 		place--;
 	if (place > 0 && ra->pending[place - 1] == block)
-		return false;
+		return REQUEST_NEEDLESS;
 	memmove(&ra->pending[place + 1], &ra->pending[place],
 			sizeof(BlockNumber) * (ra->npending - place));
 	ra->pending[place] = block;
 
 	if (++ra->npending == READAHEAD_BATCH)
 		readahead_submit(ra);
-	return true;
+
+	if (!saves_a_wait(ra, block))
+		return REQUEST_DUPLICATES_KERNEL;
+	ra->waits_saved++;
+	return REQUEST_MADE;
 }
 
 /* Starts reading all that has been requested. */
@@ -156,7 +189,6 @@ readahead_submit(Readahead *ra)
 			ranges[nranges++].first = block;
 		ranges[nranges - 1].count = (int) (block - ranges[nranges - 1].first) + 1;
 	}
-	ra->submitted += ra->npending;
 	ra->npending = 0;
 
 	if (ra->into_pool)
@@ -174,15 +206,15 @@ readahead_await(Readahead *ra, BlockNumber block)
 }
 
 /*
- * How many of the blocks submitted since the last call have come from the
- * device.  Under buffered I/O this is an upper bound, and takes a system call.
+ * How many waits for the device the requests since the last call have saved.
+ * Under buffered I/O this is an estimate, and takes a system call.
  */
 int64
-readahead_device_reads(Readahead *ra)
+readahead_waits_saved(Readahead *ra)
 {
-	int64 reads = ra->submitted;
+	int64 reads = ra->waits_saved;
 
-	ra->submitted = 0;
+	ra->waits_saved = 0;
 	if (reads > 0 && !ra->into_pool)
 	{
 		int64 before = ra->process_reads;

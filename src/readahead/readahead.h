@@ -16,16 +16,23 @@
 
 typedef struct Readahead Readahead;
 
+typedef enum RequestResult
+{
+	REQUEST_NEEDLESS, /* in the pool, or asked for already */
+	REQUEST_MADE,
+	REQUEST_DUPLICATES_KERNEL /* made, though the kernel would probably have read it ahead itself */
+} RequestResult;
+
 extern bool readahead_possible(Relation rel);
 extern bool readahead_would_hide_damage(void);
 extern bool readahead_kernel_caches(void);
 extern int readahead_max_blocks(Relation rel);
 
 extern Readahead *readahead_begin(Relation rel);
-extern bool readahead_request(Readahead *ra, BlockNumber block);
+extern RequestResult readahead_request(Readahead *ra, BlockNumber block);
 extern void readahead_submit(Readahead *ra);
 extern void readahead_await(Readahead *ra, BlockNumber block);
-extern int64 readahead_device_reads(Readahead *ra);
+extern int64 readahead_waits_saved(Readahead *ra);
 extern void readahead_end(Readahead *ra);
 
 #endif /* FURROW_READAHEAD_H */
