@@ -36,6 +36,11 @@
  */
 #define HAVE_BTREE_ORDERED_ARRAYS (PG_VERSION_NUM >= 170000)
 
+/* The server has this setting before it declares it in a header. */
+#if PG_VERSION_NUM < 170000
+extern bool ignore_checksum_failure;
+#endif
+
 #if PG_VERSION_NUM >= 160000
 #define compat_direct_io() ((io_direct_flags & IO_DIRECT_DATA) != 0)
 #define compat_init_buffer_tag(tag, rel, block)                                                    \
