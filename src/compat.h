@@ -37,7 +37,7 @@
 #define HAVE_BTREE_ORDERED_ARRAYS (PG_VERSION_NUM >= 170000)
 
 /* The server has this setting before it declares it in a header. */
-#if PG_VERSION_NUM < 170000
+#if PG_VERSION_NUM < 180000
 extern bool ignore_checksum_failure;
 #endif
 

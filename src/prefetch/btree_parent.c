@@ -102,7 +102,7 @@ btree_parent_find(BtreeParent *parent, BlockNumber leaf, IndexTuple edge)
 	if (!descend(parent, _bt_mkscankey(parent->index, edge)))
 		return;
 
-	for (int i = P_FIRSTDATAKEY(BTPageGetOpaque(page)); i <= PageGetMaxOffsetNumber(page); i++)
+	for (int i = P_FIRSTDATAKEY(BTPageGetOpaque(page)); i <= (int) PageGetMaxOffsetNumber(page); i++)
 	{
 		if (BTreeTupleGetDownLink(item_at(page, i)) == leaf)
 			parent->child = i;
@@ -117,7 +117,7 @@ sibling_child(BtreeParent *parent)
 	int child = parent->child + (parent->forward ? 1 : -1);
 	BlockNumber neighbour = parent->forward ? opaque->btpo_next : opaque->btpo_prev;
 
-	if (child >= P_FIRSTDATAKEY(opaque) && child <= PageGetMaxOffsetNumber(page))
+	if (child >= P_FIRSTDATAKEY(opaque) && child <= (int) PageGetMaxOffsetNumber(page))
 		return child;
 	if (neighbour == P_NONE || !adopt(parent, _bt_getbuf(parent->index, neighbour, BT_READ)))
 		return InvalidOffsetNumber;
