@@ -102,7 +102,8 @@ btree_parent_find(BtreeParent *parent, BlockNumber leaf, IndexTuple edge)
 	if (!descend(parent, _bt_mkscankey(parent->index, edge)))
 		return;
 
-	for (int i = P_FIRSTDATAKEY(BTPageGetOpaque(page)); i <= (int) PageGetMaxOffsetNumber(page); i++)
+	for (int i = P_FIRSTDATAKEY(BTPageGetOpaque(page)); i <= (int) PageGetMaxOffsetNumber(page);
+		 i++)
 	{
 		if (BTreeTupleGetDownLink(item_at(page, i)) == leaf)
 			parent->child = i;
