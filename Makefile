@@ -11,7 +11,7 @@ endif
 MODULE_big = pg_furrow
 PGFILEDESC = "pg_furrow - read and find rows with less waiting"
 EXTENSION = pg_furrow
-DATA = $(call relative,sql/*.sql)
+DATA_built = pg_furrow--0.1.0.sql
 OBJS = $(patsubst %.c,%.o,$(call relative,src/*.c src/*/*.c))
 
 PG_CPPFLAGS = -I$(top)src -idirafter $(top)src/port
@@ -40,6 +40,14 @@ CC = cc
 endif
 rejected = $(shell $(CC) -Werror $(1) -fsyntax-only -xc /dev/null 2>/dev/null || echo $(1))
 override CFLAGS := $(filter-out $(call rejected,-Wmissing-variable-declarations),$(CFLAGS))
+
+# Later servers do this themselves, so that our names cannot meet another library's.
+ifeq ($(MAJORVERSION),15)
+override CFLAGS += -fvisibility=hidden '-DPGDLLEXPORT=__attribute__((visibility("default")))'
+endif
+
+$(DATA_built): $(call relative,sql/*.sql)
+	cat $^ >$@
 
 $(OBJS): $(call relative,src/*.h src/*/*.h) | output-dirs
 

@@ -28,7 +28,9 @@ def _ruff() -> str | Path:
 def _clang_tidy(server: Server) -> None:
     includes = [f"-isystem{server.folder(name)}" for name in ("INCLUDEDIR-SERVER", "INCLUDEDIR")]
     ours = [f"-I{ROOT / 'src'}", f"-idirafter{ROOT / 'src/port'}"]
-    flags = ["-D_GNU_SOURCE", "-isystem/usr/include/fuse3", *ours, *includes]
+    # Assertions tell the analyzer what cannot happen.
+    defines = ["-D_GNU_SOURCE", "-DUSE_ASSERT_CHECKING"]
+    flags = [*defines, "-isystem/usr/include/fuse3", *ours, *includes]
 
     def check(file: Path) -> None:
         run(["clang-tidy", "--quiet", file, "--", *flags])

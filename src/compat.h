@@ -21,6 +21,10 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
 /* Reads into the buffer pool can run in the background. */
 #define HAVE_AIO (PG_VERSION_NUM >= 180000)
 
@@ -35,6 +39,9 @@
  * they make one pass for each combination of elements.
  */
 #define HAVE_BTREE_ORDERED_ARRAYS (PG_VERSION_NUM >= 170000)
+
+/* Upserts and foreign keys work with a unique index that is not a B-tree. */
+#define HAVE_OTHER_UNIQUE_METHODS (PG_VERSION_NUM >= 180000)
 
 /* The server has this setting before it declares it in a header. */
 #if PG_VERSION_NUM < 180000
@@ -129,5 +136,48 @@ compat_btree_skip_array(const BTArrayKeyInfo *array, ScanKey bounds[2], bool *ha
 #endif
 	return array->num_elems < 0;
 }
+
+#if PG_VERSION_NUM >= 160000
+#define COMPAT_CALLER_LOCKS_EXTENSION false
+#define compat_extend_file(rel, fork, strategy) ExtendBufferedRel(BMR_REL(rel), fork, strategy, 0)
+#define compat_filenode(rel) ((rel)->rd_locator.relNumber)
+#define compat_owns_relation(oid) object_ownercheck(RelationRelationId, oid, GetUserId())
+#define compat_expression_pathkey(root, expr, op, rels)                                            \
+	build_expression_pathkey(root, expr, op, rels, false)
+#define compat_fill_reuse_record(record, index, table, horizon)                                    \
+	((record)->locator = (index)->rd_locator, (record)->snapshotConflictHorizon = (horizon),       \
+	 (record)->isCatalogRel = RelationIsAccessibleInLogicalDecoding(table))
+#else
+#define COMPAT_CALLER_LOCKS_EXTENSION true
+#define compat_extend_file(rel, fork, strategy)                                                    \
+	ReadBufferExtended(rel, fork, P_NEW, RBM_NORMAL, strategy)
+#define compat_filenode(rel) ((rel)->rd_node.relNode)
+#define compat_owns_relation(oid) pg_class_ownercheck(oid, GetUserId())
+#define compat_expression_pathkey(root, expr, op, rels)                                            \
+	build_expression_pathkey(root, expr, NULL, op, rels, false)
+#define compat_fill_reuse_record(record, index, table, horizon)                                    \
+	((record)->node = (index)->rd_node, (record)->latestRemovedFullXid = (horizon))
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define compat_array_length(root, array) estimate_array_length(root, array)
+#define compat_restrict_search_path() RestrictSearchPath()
+#define compat_test_for_old_snapshot(snapshot, rel, page) ((void) 0)
+#else
+#define compat_array_length(root, array) estimate_array_length(array)
+#define compat_restrict_search_path() ((void) 0)
+#define compat_test_for_old_snapshot(snapshot, rel, page) TestForOldSnapshot(snapshot, rel, page)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_noreturn pg_noreturn
+#define compat_vacuum_delay_point() vacuum_delay_point(false)
+#define compat_count_index_search(scan)                                                            \
+	((scan)->instrument != NULL ? (void) (scan)->instrument->nsearches++ : (void) 0)
+#else
+#define compat_noreturn pg_attribute_noreturn()
+#define compat_vacuum_delay_point() vacuum_delay_point()
+#define compat_count_index_search(scan) ((void) 0)
+#endif
 
 #endif /* FURROW_COMPAT_H */

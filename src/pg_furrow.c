@@ -6,10 +6,14 @@
 
 #include "compat.h"
 #include "executor/executor.h"
+#include "index/index.h"
 #include "miscadmin.h"
+#include "optimizer/paths.h"
+#include "planner/planner.h"
 #include "prefetch/prefetch.h"
 #include "stats.h"
 #include "storage/ipc.h"
+#include "tcop/utility.h"
 #include "utils/guc.h"
 
 #if HAVE_EXPLAIN_NODE_HOOK
@@ -25,6 +29,8 @@ static bool preloaded;
 static shmem_request_hook_type next_shmem_request;
 static shmem_startup_hook_type next_shmem_startup;
 static ExecutorStart_hook_type next_executor_start;
+static set_rel_pathlist_hook_type next_set_rel_pathlist;
+static ProcessUtility_hook_type next_process_utility;
 
 static void
 furrow_shmem_request(void)
@@ -52,6 +58,28 @@ furrow_executor_start(QueryDesc *query, int eflags)
 
 	if (prefetch_enabled && !(eflags & EXEC_FLAG_EXPLAIN_ONLY))
 		prefetch_prepare_plan(query->planstate);
+}
+
+static void
+furrow_set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *rte)
+{
+	if (rel->indexlist != NIL && rte->rtekind == RTE_RELATION && !rte->inh &&
+		rte->tablesample == NULL && !IS_DUMMY_REL(rel))
+		planner_add_paths(root, rel);
+
+	/* Last, so that whoever weeds out paths sees ours. */
+	if (next_set_rel_pathlist)
+		next_set_rel_pathlist(root, rel, rti, rte);
+}
+
+static void
+furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
+					   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *env,
+					   DestReceiver *dest, QueryCompletion *completion)
+{
+	index_check_statement(statement->utilityStmt);
+	(next_process_utility ? next_process_utility : standard_ProcessUtility)(
+		statement, text, read_only, context, params, env, dest, completion);
 }
 
 #if HAVE_EXPLAIN_NODE_HOOK
@@ -91,6 +119,10 @@ define_settings(void)
 							 "Makes index scans prefetch at full depth from their first row.",
 							 "This is meant for testing.", &prefetch_forced, false, PGC_USERSET,
 							 GUC_NOT_IN_SAMPLE, check_preloaded, NULL, NULL);
+	DefineCustomIntVariable("furrow.index_cache_size",
+							"Sets how much of the indexes' directories a backend may keep.", NULL,
+							&index_cache_kb, INDEX_DEFAULT_CACHE_KB, 0, MAX_KILOBYTES, PGC_USERSET,
+							GUC_UNIT_KB, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("furrow");
 }
 
@@ -99,6 +131,13 @@ _PG_init(void)
 {
 	preloaded = process_shared_preload_libraries_in_progress;
 	define_settings();
+
+	/* The index needs no preload: opening one loads the library, in time for its paths. */
+	index_am_init(planner_estimate_cost);
+	next_set_rel_pathlist = set_rel_pathlist_hook;
+	set_rel_pathlist_hook = furrow_set_rel_pathlist;
+	next_process_utility = ProcessUtility_hook;
+	ProcessUtility_hook = furrow_process_utility;
 	if (!preloaded)
 		return;
 

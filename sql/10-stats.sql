@@ -1,7 +1,4 @@
-\echo Use "CREATE EXTENSION pg_furrow" to load this file. \quit
-
-CREATE SCHEMA furrow;
-GRANT USAGE ON SCHEMA furrow TO PUBLIC;
+-- Server-wide counters.
 
 CREATE FUNCTION furrow.get_stats(
 	OUT scans_helped bigint,

@@ -1,0 +1,4 @@
+\echo Use "CREATE EXTENSION pg_furrow" to load this file. \quit
+
+CREATE SCHEMA furrow;
+GRANT USAGE ON SCHEMA furrow TO PUBLIC;

@@ -1,0 +1,349 @@
+/*
+ * check.c
+ *	  furrow.check_index() and furrow.index_stats().
+ *
+ * Both walk the tree a level at a time, reaching each page by a descent from
+ * the root, which compares it with its parent.  They hold a few page locks at
+ * a time and no more than a query's lock on the table, so they run beside
+ * writes and on standbys.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/index.h"
+#include "funcapi.h"
+#include "index/directory.h"
+#include "index/rows.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/datum.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+PG_FUNCTION_INFO_V1(furrow_check_index);
+PG_FUNCTION_INFO_V1(furrow_index_stats);
+
+typedef struct Survey
+{
+	Relation table;
+	Relation index;
+	IndexState *state;
+	MemoryContext scratch;
+
+	Oid caller;
+	int security_context;
+	int guc_level;
+
+	int depth;
+	int64 leaves;
+	int64 directory_pages;
+	int64 entries;
+	int64 dead_entries;
+	int64 leaf_bytes;
+
+	/* Only for a check against the table. */
+	Snapshot snapshot;
+	RowReader *reader;
+	int64 visible_entries;
+	int64 visible_rows;
+} Survey;
+
+static void
+not_a_furrow_index(Oid oid)
+{
+	char *name = get_rel_name(oid);
+
+	if (name == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_UNDEFINED_TABLE), errmsg("relation %u does not exist", oid)));
+	ereport(ERROR,
+			(errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("\"%s\" is not a furrow index", name)));
+}
+
+/* The index's expressions and comparisons run as its owner, as they do in a build. */
+static void
+begin_survey(Survey *survey, Oid oid)
+{
+	Oid table = IndexGetRelation(oid, true);
+
+	if (!OidIsValid(table))
+		not_a_furrow_index(oid);
+	if (!compat_owns_relation(table))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, get_rel_name(oid));
+
+	*survey = (Survey){.table = table_open(table, AccessShareLock)};
+	survey->index = index_open(oid, AccessShareLock);
+	if (survey->index->rd_index->indrelid != table || !index_is_furrow(survey->index))
+		not_a_furrow_index(oid);
+
+	const char *obstacle = !RELKIND_HAS_STORAGE(survey->index->rd_rel->relkind) ? "is partitioned"
+						   : RELATION_IS_OTHER_TEMP(survey->index) ? "belongs to another session"
+						   : !survey->index->rd_index->indisvalid  ? "is not valid"
+						   : RecoveryInProgress() && !RelationIsPermanent(survey->index)
+							   ? "is unlogged, and this is a standby"
+							   : NULL;
+
+	if (obstacle != NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("cannot examine index \"%s\" because it %s",
+							   RelationGetRelationName(survey->index), obstacle)));
+
+	GetUserIdAndSecContext(&survey->caller, &survey->security_context);
+	SetUserIdAndSecContext(survey->table->rd_rel->relowner,
+						   survey->security_context | SECURITY_RESTRICTED_OPERATION);
+	survey->guc_level = NewGUCNestLevel();
+	compat_restrict_search_path();
+
+	/* The state may be older than damage to the metapage. */
+	page_read_meta(survey->index);
+	survey->state = state_get(survey->index);
+	survey->scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow check", ALLOCSET_DEFAULT_SIZES);
+}
+
+static void
+end_survey(Survey *survey)
+{
+	MemoryContextDelete(survey->scratch);
+	AtEOXact_GUC(false, survey->guc_level);
+	SetUserIdAndSecContext(survey->caller, survey->security_context);
+	index_close(survey->index, AccessShareLock);
+	table_close(survey->table, AccessShareLock);
+}
+
+/* An entry that has its key must hash to where it is. */
+static void
+check_hash(const IndexState *state, const NodeItem *entry, BlockNumber block)
+{
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+
+	if (!entry_has_key(entry->tuple))
+		return;
+	index_deform_tuple(entry->tuple, RelationGetDescr(state->index), values, isnull);
+	if (entry_hash(state, values, isnull) != entry->hash)
+		page_damaged(state->index, block, "an entry's key does not have its hash");
+}
+
+/* Takes a private copy of a page.  A merge can bring back entries that we have counted. */
+static void
+check_node(Survey *survey, const NodePage *node, BlockNumber block, const Position *from)
+{
+	IndexState *state = survey->state;
+	NodeContents contents = node_contents(state, node);
+	Position position;
+
+	for (int i = 0; i < contents.nitems; i++)
+	{
+		const NodeItem *item = &contents.items[i];
+		const NodeItem *before = item - (i > 0);
+
+		position_at(state, &position, item->hash, node->level > 0 ? pivot_key(item) : item->tuple);
+		if (!node_owns(state, node, &position, false))
+			page_damaged(survey->index, block, "a tuple lies outside its page's range");
+		if (i > 0 &&
+			(before->hash != item->hash
+				 ? before->hash > item->hash
+				 : position_compare_key(state, &position,
+										node->level > 0 ? pivot_key(before) : before->tuple) <= 0))
+			page_damaged(survey->index, block, "tuples are out of order");
+		if (node->level > 0)
+			continue;
+
+		if (!ItemPointerIsValid(&item->tuple->t_tid))
+			page_damaged(survey->index, block, "an entry points to no row");
+		check_hash(state, item, block);
+		if (from->hash != item->hash ? from->hash > item->hash
+									 : position_compare_key(state, from, item->tuple) > 0)
+			continue;
+		survey->entries++;
+		survey->dead_entries += item->dead;
+		if (survey->reader != NULL)
+			survey->visible_entries +=
+				rows_fetch(survey->reader, item->tuple->t_tid, survey->snapshot, NULL);
+	}
+
+	*(node->level > 0 ? &survey->directory_pages : &survey->leaves) += 1;
+	if (node->level == 0)
+		survey->leaf_bytes += (int64) (NODE_CAPACITY - node_free_space(node));
+}
+
+static void
+walk_tree(Survey *survey)
+{
+	IndexState *state = survey->state;
+	NodePage *node = palloc(BLCKSZ);
+	NodePage *previous = palloc(BLCKSZ); /* which the position points into */
+	MemoryContext caller = MemoryContextSwitchTo(survey->scratch);
+	BlockNumber block = InvalidBlockNumber;
+
+	for (int level = 0; block != ROOT_BLOCK; level++)
+	{
+		Position position;
+
+		position_at_hash(&position, 0, TIE_BEFORE);
+		do
+		{
+			CHECK_FOR_INTERRUPTS();
+			MemoryContextReset(survey->scratch);
+
+			Buffer buffer = directory_descend(state, &position, false, level, BUFFER_LOCK_SHARE);
+
+			if (node_has_high(buffer_node(buffer)))
+				UnlockReleaseBuffer(directory_lock_right(state, buffer, BUFFER_LOCK_SHARE));
+
+			NodePage *spare = previous;
+
+			previous = node;
+			node = memcpy(spare, buffer_node(buffer), BLCKSZ);
+			block = BufferGetBlockNumber(buffer);
+			UnlockReleaseBuffer(buffer);
+
+			check_node(survey, node, block, &position);
+
+			NodeItem high = node_item(survey->index, node, &node->high);
+
+			position_at(state, &position, high.hash, pivot_key(&high));
+		} while (node_has_high(node));
+		survey->depth = level + 1;
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+/* Either may be compressed where the other is not. */
+static bool
+entries_alike(const IndexState *state, IndexTuple a, IndexTuple b)
+{
+	TupleDesc desc = RelationGetDescr(state->index);
+	bool both_have_keys = entry_has_key(a) && entry_has_key(b);
+
+	for (int i = both_have_keys ? 0 : state->nhashed; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+		bool a_isnull;
+		bool b_isnull;
+		Datum a_value = index_getattr(a, i + 1, desc, &a_isnull);
+		Datum b_value = index_getattr(b, i + 1, desc, &b_isnull);
+
+		if (a_isnull != b_isnull ||
+			(!a_isnull && !datum_image_eq(a_value, b_value, column->attbyval, column->attlen)))
+			return false;
+	}
+	return true;
+}
+
+static void
+find_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool alive, void *arg)
+{
+	Survey *survey = arg;
+	IndexState *state = survey->state;
+	MemoryContext caller = MemoryContextSwitchTo(survey->scratch);
+	NodeItem expected = entry_make(state, values, isnull, tid);
+	Position position;
+
+	position_at(state, &position, expected.hash, expected.tuple);
+
+	Buffer leaf = directory_find_leaf(state, &position, false, BUFFER_LOCK_SHARE);
+	NodePage *node = buffer_node(leaf);
+	int slot = node_count_before(state, node, &position, false);
+
+	/* If it is not that one of the sorted slots, it can only be in the tail. */
+	while (slot < node_nslots(node) &&
+		   position_compare(state, &position, node, &node->slots[slot]) != 0)
+		slot = Max(slot + 1, node->nsorted);
+
+	NodeItem found =
+		slot < node_nslots(node) ? node_item(index, node, &node->slots[slot]) : (NodeItem){0};
+
+	/* A standby's snapshots do not hold back the primary's marks. */
+	if (found.tuple == NULL || (found.dead && !survey->snapshot->takenDuringRecovery) ||
+		!entries_alike(state, found.tuple, expected.tuple))
+		page_damaged(index, BufferGetBlockNumber(leaf),
+					 psprintf("row (%u,%u) has no matching entry", ItemPointerGetBlockNumber(tid),
+							  ItemPointerGetOffsetNumber(tid)));
+	UnlockReleaseBuffer(leaf);
+	survey->visible_rows++;
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(survey->scratch);
+}
+
+/* Every visible row has its entry, and there are no more entries than that for visible rows. */
+static void
+check_against_table(Survey *survey)
+{
+	Relation index = survey->index;
+	IndexInfo *info = BuildIndexInfo(index);
+
+	survey->snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	if (index->rd_index->indcheckxmin &&
+		!TransactionIdPrecedes(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data),
+							   survey->snapshot->xmin))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("index \"%s\" is too new for this transaction's snapshot",
+							   RelationGetRelationName(index))));
+
+	survey->reader = rows_begin(survey->table, index);
+	walk_tree(survey);
+	rows_end(survey->reader);
+
+	/* A concurrent build goes by a snapshot, and never waits for anyone. */
+	info->ii_Concurrent = true;
+	info->ii_Unique = false;
+	info->ii_ExclusionOps = NULL;
+	table_index_build_scan(
+		survey->table, index, info, true, false, find_row, survey,
+		table_beginscan_strat(survey->table, survey->snapshot, 0, NULL, true, true));
+	UnregisterSnapshot(survey->snapshot);
+
+	if (survey->visible_entries != survey->visible_rows)
+		page_damaged(index, InvalidBlockNumber, "it has entries for rows that should have none");
+}
+
+Datum
+furrow_check_index(PG_FUNCTION_ARGS)
+{
+	Survey survey;
+
+	begin_survey(&survey, PG_GETARG_OID(0));
+	if (PG_GETARG_BOOL(1))
+		check_against_table(&survey);
+	else
+		walk_tree(&survey);
+	end_survey(&survey);
+	PG_RETURN_VOID();
+}
+
+Datum
+furrow_index_stats(PG_FUNCTION_ARGS)
+{
+	Survey survey;
+	TupleDesc desc;
+
+	begin_survey(&survey, PG_GETARG_OID(0));
+	walk_tree(&survey);
+
+	int64 pages = RelationGetNumberOfBlocks(survey.index);
+	Datum values[] = {
+		Int32GetDatum(INDEX_FORMAT_VERSION),
+		Int32GetDatum(survey.state->nhashed),
+		BoolGetDatum(survey.state->store_keys),
+		Int32GetDatum(survey.depth),
+		Int64GetDatum(pages),
+		Int64GetDatum(survey.leaves),
+		Int64GetDatum(survey.directory_pages),
+		Int64GetDatum(Max(pages - 1 - survey.leaves - survey.directory_pages, 0)),
+		Int64GetDatum(survey.entries),
+		Int64GetDatum(survey.dead_entries),
+		Float8GetDatum((double) survey.leaf_bytes / ((double) survey.leaves * NODE_CAPACITY)),
+	};
+	bool nulls[lengthof(values)] = {0};
+
+	end_survey(&survey);
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
+		desc->natts != lengthof(values))
+		elog(ERROR, "furrow.index_stats() has the wrong result type");
+	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), values, nulls)));
+}

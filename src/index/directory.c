@@ -1,0 +1,331 @@
+/*
+ * directory.c
+ *	  Finds the page that owns a position, through this backend's copies of the
+ *	  directory where it can.
+ *
+ * The copies are never invalidated.  They give a guess, the leaf confirms it or
+ * not, and a wrong guess refreshes the copies that led to it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "index/directory.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+/*
+ * With the cache full, further pages are read through the buffer pool.  After
+ * this many such reads it is emptied, in case the work has moved elsewhere.
+ */
+#define REFUSALS_BEFORE_FLUSH 100000
+
+#define CACHE_LINE 64
+
+int index_cache_kb = INDEX_DEFAULT_CACHE_KB;
+
+static int64 cached_pages;
+static int refusals;
+
+typedef struct Copy
+{
+	BlockNumber block;
+	char status;
+	NodePage *node;
+} Copy;
+
+#define SH_PREFIX copies
+#define SH_ELEMENT_TYPE Copy
+#define SH_KEY_TYPE BlockNumber
+#define SH_KEY block
+#define SH_HASH_KEY(table, key) murmurhash32(key)
+#define SH_EQUAL(table, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+/* Leaves the memory to the caller.  It is a child of the state's. */
+void
+directory_forget_copies(IndexState *state)
+{
+	cached_pages -= state->ncopies;
+	state->ncopies = 0;
+	state->copies = NULL;
+	state->copies_context = NULL;
+}
+
+static void
+flush_copies(void)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &index_states)
+	{
+		IndexState *state = dlist_container(IndexState, link, iter.cur);
+
+		/* We may be inside a comparison that was called from a search of one of them. */
+		if (state->copies_context != NULL)
+			MemoryContextSetParent(state->copies_context, CurTransactionContext);
+		directory_forget_copies(state);
+	}
+	refusals = 0;
+}
+
+static inline NodePage *
+find_copy(const IndexState *state, BlockNumber block)
+{
+	Copy *copy = state->copies != NULL ? copies_lookup(state->copies, block) : NULL;
+
+	return copy != NULL ? copy->node : NULL;
+}
+
+/* Copies a locked directory page, if there is room. */
+static void
+remember_page(IndexState *state, Buffer buffer)
+{
+	BlockNumber block = BufferGetBlockNumber(buffer);
+	NodePage *copy = find_copy(state, block);
+
+	if (copy == NULL)
+	{
+		bool found;
+
+		if ((cached_pages + 1) * (BLCKSZ / 1024) > index_cache_kb)
+		{
+			if (++refusals >= REFUSALS_BEFORE_FLUSH)
+				flush_copies();
+			return;
+		}
+		if (state->copies_context == NULL)
+			state->copies_context = AllocSetContextCreate(
+				GetMemoryChunkContext(state), "pg_furrow directory", ALLOCSET_SMALL_SIZES);
+		if (state->copies == NULL)
+			state->copies = copies_create(state->copies_context, 4, NULL);
+
+		copy = MemoryContextAlloc(state->copies_context, BLCKSZ);
+		copies_insert(state->copies, block, &found)->node = copy;
+		state->ncopies++;
+		cached_pages++;
+	}
+	memcpy(copy, BufferGetPage(buffer), BLCKSZ);
+}
+
+static inline Buffer
+read_block(IndexState *state, BlockNumber block, BufferAccessStrategy strategy)
+{
+	Relation index = state->index;
+
+	if (unlikely(block >= state->nblocks))
+		state->nblocks = RelationGetNumberOfBlocks(index);
+	if (unlikely(block >= state->nblocks || block == META_BLOCK))
+		page_damaged(index, InvalidBlockNumber, "a link leads to no page");
+	return ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+}
+
+/* Follows a link, and returns a locked node or free page. */
+Buffer
+directory_lock_block(IndexState *state, BlockNumber block, int mode, BufferAccessStrategy strategy)
+{
+	Buffer buffer = read_block(state, block, strategy);
+
+	LockBuffer(buffer, mode);
+	page_check(state->index, buffer);
+	return buffer;
+}
+
+/*
+ * Locks a page while "from", which links to it, is locked.  Nothing can be
+ * stale then, so it must be a node of this level that begins at "low".
+ */
+static Buffer
+lock_linked(IndexState *state, Buffer from, BlockNumber block, int level, const NodeItem *low,
+			int mode)
+{
+	BlockNumber from_block = BufferGetBlockNumber(from);
+
+	if (block == from_block || block == ROOT_BLOCK)
+		page_damaged(state->index, from_block, "a link leads back on itself");
+
+	Buffer buffer = directory_lock_block(state, block, mode, NULL);
+	NodePage *node = buffer_node(buffer);
+
+	if (node->kind == KIND_NODE && node->level == level)
+	{
+		NodeItem its_low = node_item(state->index, node, &node->low);
+
+		if (pivots_equal(low, &its_low))
+			return buffer;
+	}
+	page_damaged(state->index, from_block, "a link leads to the wrong page");
+}
+
+Buffer
+directory_lock_child(IndexState *state, Buffer parent, int slot, int mode)
+{
+	Relation index = state->index;
+	NodePage *above = buffer_node(parent);
+	bool last = slot == above->nsorted - 1;
+	NodeItem low = node_item(index, above, &above->slots[slot]);
+	NodeItem high = node_item(index, above, last ? &above->high : &above->slots[slot + 1]);
+	Buffer buffer = lock_linked(state, parent, pivot_child(&low), above->level - 1, &low, mode);
+	NodePage *node = buffer_node(buffer);
+	NodeItem its_high = node_item(index, node, &node->high);
+	bool bounded = !last || node_has_high(above);
+
+	if (node_has_high(node) != bounded || (bounded && !pivots_equal(&high, &its_high)) ||
+		(!last && node->right != pivot_child(&high)))
+		page_damaged(index, BufferGetBlockNumber(buffer), "a page disagrees with its parent");
+	return buffer;
+}
+
+Buffer
+directory_lock_right(IndexState *state, Buffer left, int mode)
+{
+	NodePage *node = buffer_node(left);
+	NodeItem high = node_item(state->index, node, &node->high);
+
+	return lock_linked(state, left, node->right, node->level, &high, mode);
+}
+
+int
+directory_child_slot(const IndexState *state, const NodePage *node, const Position *position,
+					 bool just_below)
+{
+	return Max(node_count_before(state, node, position, !just_below) - 1, 0);
+}
+
+static Buffer
+lock_root(IndexState *state, int mode)
+{
+	Buffer buffer = directory_lock_block(state, ROOT_BLOCK, mode, NULL);
+	NodePage *root = buffer_node(buffer);
+
+	if (root->kind != KIND_NODE || root->level == 0 || node_has_high(root))
+		page_damaged(state->index, ROOT_BLOCK, "its root is invalid");
+	return buffer;
+}
+
+/*
+ * Goes down from the root, under locks all the way, and returns the page of
+ * the given level in the given mode.  If the root is lower, it returns that.
+ */
+Buffer
+directory_descend(IndexState *state, const Position *position, bool just_below, int level, int mode)
+{
+	Buffer buffer = lock_root(state, BUFFER_LOCK_SHARE);
+
+	if (buffer_node(buffer)->level <= level && mode != BUFFER_LOCK_SHARE)
+	{
+		UnlockReleaseBuffer(buffer);
+		buffer = lock_root(state, mode);
+	}
+
+	while (buffer_node(buffer)->level > level)
+	{
+		NodePage *node = buffer_node(buffer);
+		int slot = directory_child_slot(state, node, position, just_below);
+
+		if (level == 0)
+			remember_page(state, buffer);
+
+		Buffer child = directory_lock_child(state, buffer, slot,
+											node->level - 1 == level ? mode : BUFFER_LOCK_SHARE);
+
+		UnlockReleaseBuffer(buffer);
+		buffer = child;
+	}
+
+	if (!node_owns(state, buffer_node(buffer), position, just_below))
+		page_damaged(state->index, BufferGetBlockNumber(buffer), "its directory is out of order");
+	return buffer;
+}
+
+/* How far into a child's range a hash lies, from 0 to 1. */
+static inline float
+place_in_child(const NodePage *node, int slot, uint32 hash)
+{
+	uint32 low = slot_hash(&node->slots[slot]);
+	uint32 high = slot_hash(slot + 1 < node->nsorted ? &node->slots[slot + 1] : &node->high);
+
+	return hash > low && hash < high ? (float) (hash - low) / (float) (high - low) : 0;
+}
+
+/*
+ * A lookup needs a leaf's header, a slot and a tuple, and each tells where the
+ * next is.  Asking for their likely places at once turns three waits for main
+ * memory into one.
+ */
+static inline void
+warm_leaf(const IndexState *state, const char *page, float place)
+{
+	const char *slot = page + offsetof(NodePage, slots) + (int) (place * (float) state->slot_bytes);
+	const char *tuple = page + BLCKSZ - (int) (place * (float) state->tuple_bytes);
+
+	__builtin_prefetch(page);
+	for (int line = -1; line <= 1; line++)
+		__builtin_prefetch(slot + line * CACHE_LINE);
+	for (int line = -3; line <= 2; line++)
+		__builtin_prefetch(tuple + line * CACHE_LINE);
+}
+
+/* Holds one lock at a time or none, and so may come to a wrong block, or to none. */
+static BlockNumber
+guess_leaf(IndexState *state, const Position *position, bool just_below, float *place)
+{
+	BlockNumber block = ROOT_BLOCK;
+
+	for (int above = PG_UINT8_MAX + 1; above > 1 && block != InvalidBlockNumber;)
+	{
+		Buffer buffer = InvalidBuffer;
+		const NodePage *node = find_copy(state, block);
+
+		if (unlikely(node == NULL))
+		{
+			buffer = directory_lock_block(state, block, BUFFER_LOCK_SHARE, NULL);
+			node = buffer_node(buffer);
+			if (node->level > 0)
+				remember_page(state, buffer);
+		}
+
+		block = InvalidBlockNumber;
+		if (likely(node->level > 0 && node->level < above))
+		{
+			int slot = directory_child_slot(state, node, position, just_below);
+			NodeItem pivot = node_item(state->index, node, &node->slots[slot]);
+
+			block = pivot_child(&pivot);
+			above = node->level;
+			*place = place_in_child(node, slot, position->hash);
+		}
+		if (unlikely(BufferIsValid(buffer)))
+			UnlockReleaseBuffer(buffer);
+	}
+	return block;
+}
+
+/* The caller must hold no buffer lock. */
+Buffer
+directory_find_leaf(IndexState *state, const Position *position, bool just_below, int mode)
+{
+	float place = 0;
+	BlockNumber guess = guess_leaf(state, position, just_below, &place);
+
+	if (likely(guess != InvalidBlockNumber))
+	{
+		Buffer buffer = read_block(state, guess, NULL);
+
+		warm_leaf(state, (char *) buffer_node(buffer), place);
+		LockBuffer(buffer, mode);
+
+		NodePage *node = page_check(state->index, buffer);
+
+		state->slot_bytes = node->nsorted * (int) sizeof(Slot);
+		state->tuple_bytes = BLCKSZ - ((PageHeader) node)->pd_upper;
+		if (likely(node->kind == KIND_NODE && node->level == 0 &&
+				   node_owns(state, node, position, just_below)))
+			return buffer;
+		UnlockReleaseBuffer(buffer);
+	}
+	return directory_descend(state, position, just_below, 0, mode);
+}

@@ -1,0 +1,28 @@
+/*
+ * index.h
+ *	  What the rest of pg_furrow may know about the index.  See README.md.
+ */
+#ifndef FURROW_INDEX_H
+#define FURROW_INDEX_H
+
+#include "access/amapi.h"
+#include "access/stratnum.h"
+#include "hash/hash.h"
+
+/*
+ * Strategies 1 to 5 are B-tree's.  With this added they compare the hash code
+ * of all the hashed columns, and are attached to the first.
+ */
+#define SLICE_STRATEGIES BTMaxStrategyNumber
+
+#define INDEX_DEFAULT_CACHE_KB 16384
+
+extern int index_cache_kb;
+
+extern void index_am_init(amcostestimate_function estimate_cost);
+extern int index_hash_columns(Relation index);
+extern const KeyEncoder *index_encoder(Relation index, int column);
+extern bool index_is_furrow(Relation index);
+extern void index_check_statement(Node *statement);
+
+#endif /* FURROW_INDEX_H */

@@ -1,0 +1,156 @@
+/*
+ * insert.c
+ *	  Adds an entry to its leaf.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "index/am.h"
+#include "index/directory.h"
+#include "index/split.h"
+#include "index/unique.h"
+#include "index/wal.h"
+#include "miscadmin.h"
+#include "storage/predicate.h"
+#include "utils/memutils.h"
+
+/* Where there are sorted columns, a scan has to compare and sort this many entries at most. */
+#define MAX_TAIL 32
+
+/* Asks the table which transaction was the last to delete any of these entries' rows. */
+static TransactionId
+removal_horizon(Relation index, Relation table, Buffer leaf, const NodeContents *contents,
+				int ndead)
+{
+	TM_IndexDeleteOp removal = {
+		.irel = index,
+		.iblknum = BufferGetBlockNumber(leaf),
+		.deltids = palloc(sizeof(TM_IndexDelete) * ndead),
+		.status = palloc(sizeof(TM_IndexStatus) * ndead),
+	};
+
+	for (int i = 0; i < contents->nitems; i++)
+	{
+		if (!contents->items[i].dead)
+			continue;
+
+		int n = removal.ndeltids++;
+
+		removal.deltids[n] = (TM_IndexDelete){.tid = contents->items[i].tuple->t_tid, .id = n};
+		removal.status[n] = (TM_IndexStatus){.idxoffnum = i + 1, .knowndeletable = true};
+	}
+	return table_index_delete_tuples(table, &removal);
+}
+
+static int
+count_dead(const NodePage *node)
+{
+	int ndead = 0;
+
+	for (int i = node_nslots(node) - 1; i >= 0; i--)
+		ndead += node->slots[i].place & SLOT_DEAD;
+	return ndead;
+}
+
+/* Sorts a leaf's tail in, and removes the entries that are marked dead. */
+static void
+tidy_leaf(IndexState *state, Relation table, Buffer leaf)
+{
+	Relation index = state->index;
+	NodeContents contents = node_contents(state, buffer_node(leaf));
+	int ndead = count_dead(buffer_node(leaf));
+	int kept = 0;
+
+	if (ndead > 0 && XLogStandbyInfoActive() && RelationNeedsWAL(index))
+	{
+		TransactionId horizon = removal_horizon(index, table, leaf, &contents, ndead);
+
+		if (TransactionIdIsNormal(horizon))
+			wal_conflict(index, table, horizon);
+	}
+
+	for (int i = 0; i < contents.nitems; i++)
+	{
+		if (!contents.items[i].dead)
+			contents.items[kept++] = contents.items[i];
+	}
+	contents.nitems = kept;
+	wal_rewrite(index, &(PageChange){leaf, &contents, false}, 1);
+}
+
+/* Returns false if the leaf has to be split first. */
+static bool
+add_to_leaf(IndexState *state, Relation table, Buffer leaf, const NodeItem *entry,
+			const Position *position)
+{
+	NodePage *node = buffer_node(leaf);
+
+	CheckForSerializableConflictIn(state->index, NULL, BufferGetBlockNumber(leaf));
+
+	if (node_free_space(node) < item_space(entry)
+			? count_dead(node) > 0
+			: state->nsorted > 0 && node_nslots(node) - node->nsorted >= MAX_TAIL)
+		tidy_leaf(state, table, leaf);
+	if (node_free_space(node) < item_space(entry))
+		return false;
+
+	int nslots = node_nslots(node);
+	bool in_order =
+		nslots == node->nsorted &&
+		(nslots == 0 || position_compare(state, position, node, &node->slots[nslots - 1]) > 0);
+
+	wal_append(state->index, leaf, entry, in_order);
+	return true;
+}
+
+bool
+insert_row(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation table,
+		   IndexUniqueCheck unique_mode, bool unchanged, IndexInfo *info)
+{
+	IndexState *state = state_get(index);
+
+	if (info->ii_AmCache == NULL)
+		info->ii_AmCache =
+			AllocSetContextCreate(info->ii_Context, "pg_furrow insert", ALLOCSET_DEFAULT_SIZES);
+
+	MemoryContext caller = MemoryContextSwitchTo(info->ii_AmCache);
+	Datum flat[INDEX_MAX_KEYS];
+
+	memcpy(flat, values, sizeof(Datum) * IndexRelationGetNumberOfAttributes(index));
+
+	NodeItem entry = entry_make(state, flat, isnull, tid);
+	Position position;
+
+	position_at(state, &position, entry.hash, entry.tuple);
+
+	bool checking = unique_mode != UNIQUE_CHECK_NO && unique_applies(state, isnull);
+	UniqueCheck check = {
+		.state = state,
+		.table = table,
+		.values = flat,
+		.isnull = isnull,
+		.position = &position,
+		.mode = unique_mode,
+	};
+
+	for (;;)
+	{
+		Buffer leaf = checking
+						  ? unique_lock_leaf(&check)
+						  : directory_find_leaf(state, &position, false, BUFFER_LOCK_EXCLUSIVE);
+		bool done = unique_mode == UNIQUE_CHECK_EXISTING ||
+					add_to_leaf(state, table, leaf, &entry, &position);
+
+		UnlockReleaseBuffer(leaf);
+		if (done)
+			break;
+		CHECK_FOR_INTERRUPTS();
+		split_leaf(state, &position, item_space(&entry));
+	}
+
+	if (check.reader != NULL)
+		rows_end(check.reader);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(info->ii_AmCache);
+	return !check.maybe_duplicate;
+}

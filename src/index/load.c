@@ -1,0 +1,187 @@
+/*
+ * load.c
+ *	  Writes a whole index from entries that come in order.
+ *
+ * Each level has one page open.  When that is full it is written, and its
+ * pivot goes to the level above.  The level that never fills is the root.
+ */
+#include "postgres.h"
+
+#include "access/xloginsert.h"
+#include "index/load.h"
+#include "index/split.h"
+#include "utils/memutils.h"
+
+typedef struct Level
+{
+	struct Level *above;
+	BlockNumber block; /* invalid until we know that this is not the root */
+	NodeContents contents;
+	Size used; /* by the low bound and the items */
+	NodeItem items[MAX_SLOTS];
+	PGAlignedBlock tuples; /* those of the low bound and the items */
+	Size tuple_bytes;
+} Level;
+
+struct Loader
+{
+	const IndexState *state;
+	ForkNumber fork;
+	BufferAccessStrategy strategy;
+	Size leaf_target;
+	BlockNumber assigned;
+	BlockNumber extended;
+	MemoryContext scratch;
+	Level *leaves;
+};
+
+static NodeItem
+keep_item(Level *level, const NodeItem *item)
+{
+	Size size = IndexTupleSize(item->tuple);
+	NodeItem copy = {.hash = item->hash,
+					 .tuple = (IndexTuple) (level->tuples.data + level->tuple_bytes)};
+
+	memcpy(copy.tuple, item->tuple, size);
+	level->tuple_bytes += size;
+	return copy;
+}
+
+static void
+open_page(Level *level, BlockNumber block, const NodeItem *low)
+{
+	level->block = block;
+	level->tuple_bytes = 0;
+	level->contents.items = level->items;
+	level->contents.nitems = 0;
+	level->contents.low = keep_item(level, low);
+	level->used = level->tuple_bytes;
+}
+
+static Level *
+new_level(Loader *loader, int number)
+{
+	Level *level = MemoryContextAllocZero(GetMemoryChunkContext(loader), sizeof(Level));
+	NodeItem lowest = pivot_make(0, NULL, InvalidBlockNumber);
+
+	level->contents.level = number;
+	open_page(level, InvalidBlockNumber, &lowest);
+	return level;
+}
+
+/* Returns a block that is yet to be written, locked.  The file grows to have it. */
+static Buffer
+lock_new_block(Loader *loader, BlockNumber block)
+{
+	Relation index = loader->state->index;
+
+	for (; loader->extended <= block; loader->extended++)
+		ReleaseBuffer(split_extend_file(index, loader->fork, loader->strategy));
+	return ReadBufferExtended(index, loader->fork, block, RBM_ZERO_AND_LOCK, loader->strategy);
+}
+
+static void add_item(Loader *loader, Level *level, const NodeItem *item);
+
+/* Writes a level's open page.  Without "high" it is the last of its level. */
+static void
+close_page(Loader *loader, Level *level, const NodeItem *high)
+{
+	NodeContents *contents = &level->contents;
+
+	if (level->block == InvalidBlockNumber)
+		level->block = high == NULL && contents->level > 0 ? ROOT_BLOCK : loader->assigned++;
+	contents->right = high != NULL ? loader->assigned++ : InvalidBlockNumber;
+	contents->high = high != NULL ? *high : pivot_make(PG_UINT32_MAX, NULL, InvalidBlockNumber);
+
+	Buffer buffer = lock_new_block(loader, level->block);
+
+	page_write(BufferGetPage(buffer), contents, NULL);
+	MarkBufferDirty(buffer);
+	UnlockReleaseBuffer(buffer);
+
+	if (level->block != ROOT_BLOCK)
+	{
+		NodeItem link = pivot_make(contents->low.hash, pivot_key(&contents->low), level->block);
+
+		if (level->above == NULL)
+			level->above = new_level(loader, contents->level + 1);
+		add_item(loader, level->above, &link);
+	}
+}
+
+static void
+add_item(Loader *loader, Level *level, const NodeItem *item)
+{
+	NodeContents *contents = &level->contents;
+	bool leaf = contents->level == 0;
+
+	/* Room must be left for the high bound, whatever comes next. */
+	Size bound = leaf || loader->state->nsorted == 0 ? pivot_size_after(loader->state, item)
+													 : MAX_PIVOT_SIZE;
+	Size needed = level->used + item_space(item);
+
+	if (contents->nitems > 0 &&
+		(needed + bound > NODE_CAPACITY || (leaf && needed > loader->leaf_target)))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(loader->scratch);
+		NodeItem high =
+			leaf ? pivot_between(loader->state, &level->items[contents->nitems - 1], item)
+				 : pivot_make(item->hash, pivot_key(item), InvalidBlockNumber);
+
+		close_page(loader, level, &high);
+		open_page(level, contents->right, &high);
+		MemoryContextSwitchTo(caller);
+		if (leaf)
+			MemoryContextReset(loader->scratch);
+	}
+
+	level->items[contents->nitems++] = keep_item(level, item);
+	level->used += item_space(item);
+}
+
+Loader *
+load_begin(const IndexState *state, ForkNumber fork, int fillfactor)
+{
+	Loader *loader = palloc0(sizeof(Loader));
+
+	if (RelationGetNumberOfBlocksInFork(state->index, fork) != 0)
+		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(state->index));
+
+	loader->state = state;
+	loader->fork = fork;
+	loader->strategy = GetAccessStrategy(BAS_BULKWRITE);
+	loader->leaf_target = NODE_CAPACITY * fillfactor / 100;
+	loader->assigned = ROOT_BLOCK + 1;
+	loader->scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow load", ALLOCSET_DEFAULT_SIZES);
+	loader->leaves = new_level(loader, 0);
+	return loader;
+}
+
+void
+load_add(Loader *loader, const NodeItem *entry)
+{
+	add_item(loader, loader->leaves, entry);
+}
+
+void
+load_finish(Loader *loader)
+{
+	const IndexState *state = loader->state;
+
+	for (Level *level = loader->leaves; level != NULL; level = level->above)
+		close_page(loader, level, NULL);
+
+	Buffer meta = lock_new_block(loader, META_BLOCK);
+
+	page_write_meta(BufferGetPage(meta), state->nhashed, state->store_keys);
+	MarkBufferDirty(meta);
+	UnlockReleaseBuffer(meta);
+
+	/* An unlogged index's init fork has to reach standbys and survive a crash. */
+	if (loader->fork == INIT_FORKNUM || RelationNeedsWAL(state->index))
+		log_newpage_range(state->index, loader->fork, 0, loader->assigned, true);
+
+	FreeAccessStrategy(loader->strategy);
+	MemoryContextDelete(loader->scratch);
+}

@@ -1,0 +1,61 @@
+/*
+ * rows.c
+ *	  Gets from the table what an entry does not say.
+ */
+#include "postgres.h"
+
+#include "catalog/index.h"
+#include "executor/executor.h"
+#include "index/rows.h"
+#include "utils/memutils.h"
+
+RowReader *
+rows_begin(Relation table, Relation index)
+{
+	RowReader *reader = palloc0(sizeof(RowReader));
+
+	reader->index = index;
+	reader->fetch = table_index_fetch_begin(table);
+	reader->slot = table_slot_create(table, NULL);
+	return reader;
+}
+
+/* Finds a version of an entry's row that the snapshot sees.  Safe under a leaf's lock. */
+bool
+rows_fetch(RowReader *reader, ItemPointerData tid, Snapshot snapshot, bool *all_dead)
+{
+	bool call_again = false;
+
+	return table_index_fetch_tuple(reader->fetch, &tid, snapshot, reader->slot, &call_again,
+								   all_dead);
+}
+
+/*
+ * Fills in the index's columns for the row just fetched, until the next call.
+ * This runs the index's expressions, so no buffer may be locked.
+ */
+void
+rows_compute_values(RowReader *reader)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(reader));
+
+	if (reader->estate == NULL)
+	{
+		reader->info = BuildIndexInfo(reader->index);
+		reader->estate = CreateExecutorState();
+	}
+	ResetPerTupleExprContext(reader->estate);
+	GetPerTupleExprContext(reader->estate)->ecxt_scantuple = reader->slot;
+	FormIndexDatum(reader->info, reader->slot, reader->estate, reader->values, reader->isnull);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+rows_end(RowReader *reader)
+{
+	ExecDropSingleTupleTableSlot(reader->slot);
+	table_index_fetch_end(reader->fetch);
+	if (reader->estate != NULL)
+		FreeExecutorState(reader->estate);
+	pfree(reader);
+}

@@ -1,0 +1,262 @@
+/*
+ * split.c
+ *	  Grows the index by a page.
+ *
+ * A split changes the parent in the same WAL record.  If the parent has no
+ * room, we let go of everything, split that, and try again.
+ */
+#include "postgres.h"
+
+#include "index/directory.h"
+#include "index/split.h"
+#include "index/wal.h"
+#include "miscadmin.h"
+#include "storage/freespace.h"
+#include "storage/indexfsm.h"
+#include "storage/lmgr.h"
+#include "storage/predicate.h"
+
+/* A new pivot shifts the slots after it, and they all go into the WAL.  This keeps them few. */
+#define MAX_CHILDREN 256
+
+/* Returns a new block, pinned and not locked. */
+Buffer
+split_extend_file(Relation index, ForkNumber fork, BufferAccessStrategy strategy)
+{
+	bool lock = COMPAT_CALLER_LOCKS_EXTENSION && !RELATION_IS_LOCAL(index);
+
+	if (lock)
+		LockRelationForExtension(index, ExclusiveLock);
+	Buffer buffer = compat_extend_file(index, fork, strategy);
+	if (lock)
+		UnlockRelationForExtension(index, ExclusiveLock);
+	return buffer;
+}
+
+/* Pins a page that is probably unused.  This does I/O, so it comes before any lock. */
+static Buffer
+find_spare(IndexState *state)
+{
+	BlockNumber block = GetFreeIndexPage(state->index);
+
+	/* After a crash the map can name a block that was never written. */
+	if (block != InvalidBlockNumber && block < RelationGetNumberOfBlocks(state->index))
+		return ReadBuffer(state->index, block);
+	return split_extend_file(state->index, MAIN_FORKNUM, NULL);
+}
+
+/* Locks the spare page, or drops it if someone else has taken it. */
+static bool
+claim_spare(Buffer *spare)
+{
+	if (ConditionalLockBuffer(*spare))
+	{
+		if (page_is_reusable(*spare))
+			return true;
+		LockBuffer(*spare, BUFFER_LOCK_UNLOCK);
+	}
+	ReleaseBuffer(*spare);
+	*spare = InvalidBuffer;
+	return false;
+}
+
+/* Takes a claimed spare page that is the last of the changes, and uses it up. */
+static void
+write_with_spare(Relation index, const PageChange *changes, int nchanges, Buffer *spare)
+{
+	wal_rewrite(index, changes, nchanges);
+	UnlockReleaseBuffer(*spare);
+	*spare = InvalidBuffer;
+}
+
+static bool
+has_room(const NodePage *node, Size needed)
+{
+	return node_free_space(node) >= needed && (node->level == 0 || node->nsorted < MAX_CHILDREN);
+}
+
+/*
+ * Chooses the first item of the right page.  "arrival" is where the item that
+ * did not fit would go, and "hash" is its hash.
+ */
+static int
+choose_split(const NodeContents *all, int arrival, uint32 hash)
+{
+	const NodeItem *items = all->items;
+	int count = all->nitems;
+	Size total = 0;
+	int middle = 0;
+
+	/*
+	 * When a key that fills most of the page grows at its end, as with a
+	 * status and a time, the left page will get nothing more.
+	 */
+	if (arrival > count / 2 && items[arrival - 1 - count / 2].hash == hash &&
+		(arrival == count || items[arrival].hash != hash))
+		return arrival < count ? arrival : count - Max(count / 10, 1);
+
+	for (int i = 0; i < count; i++)
+		total += item_space(&items[i]);
+	for (Size left = 0; left < total / 2 && middle < count - 1; middle++)
+		left += item_space(&items[middle]);
+
+	/* Between two hashes the pivot is short, and no key gets a second page. */
+	for (int away = 0; all->level == 0 && away < count * 3 / 10; away++)
+	{
+		for (int at = middle - away; at <= middle + away; at += Max(2 * away, 1))
+		{
+			if (at > 0 && at < count && items[at - 1].hash != items[at].hash)
+				return at;
+		}
+	}
+	return middle;
+}
+
+/* Divides a page's contents.  The bound between the halves is right->low. */
+static void
+divide(const IndexState *state, const NodePage *node, const Position *position, NodeContents *left,
+	   NodeContents *right)
+{
+	NodeContents all = node_contents(state, node);
+	int arrival = 0;
+
+	if (all.nitems < 2)
+		page_damaged(state->index, InvalidBlockNumber, "a full page has too few tuples");
+
+	for (int high = all.nitems; arrival < high;)
+	{
+		int middle = (arrival + high) / 2;
+		const NodeItem *item = &all.items[middle];
+
+		if (position->hash != item->hash
+				? position->hash > item->hash
+				: position_compare_key(state, position,
+									   all.level > 0 ? pivot_key(item) : item->tuple) >= 0)
+			arrival = middle + 1;
+		else
+			high = middle;
+	}
+
+	/* A long bound can overfill a half.  One item on the right always fits, as do all but one. */
+	int at = choose_split(&all, arrival, position->hash);
+
+	for (int tries = 0; tries < all.nitems; tries++, at = at % (all.nitems - 1) + 1)
+	{
+		const NodeItem *first = &all.items[at];
+
+		*left = *right = all;
+		left->nitems = at;
+		right->items += at;
+		right->nitems -= at;
+		left->high = right->low =
+			all.level > 0 ? pivot_make(first->hash, pivot_key(first), InvalidBlockNumber)
+						  : pivot_between(state, first - 1, first);
+		if (page_space_needed(left) <= NODE_CAPACITY && page_space_needed(right) <= NODE_CAPACITY)
+			return;
+	}
+	elog(ERROR, "could not split a page of index \"%s\"", RelationGetRelationName(state->index));
+}
+
+/* Moves the root's contents down into a new page, its only child. */
+static void
+deepen(IndexState *state, Buffer root, Buffer *spare)
+{
+	NodeContents child = node_contents(state, buffer_node(root));
+	NodeItem link = pivot_make(0, NULL, BufferGetBlockNumber(*spare));
+	NodeContents above = child;
+
+	above.level++;
+	above.items = &link;
+	above.nitems = 1;
+
+	PageChange changes[] = {{root, &above, false}, {*spare, &child, true}};
+
+	write_with_spare(state->index, changes, lengthof(changes), spare);
+}
+
+/*
+ * Splits a child of a locked parent.  If the parent is too full for that, it
+ * returns the room that it needs, and otherwise 0.
+ */
+static Size
+split_child(IndexState *state, Buffer parent, int slot, Buffer child, const Position *position,
+			Buffer *spare)
+{
+	NodeContents left;
+	NodeContents right;
+
+	divide(state, buffer_node(child), position, &left, &right);
+	left.right = BufferGetBlockNumber(*spare);
+
+	NodeItem pivot = pivot_make(right.low.hash, pivot_key(&right.low), left.right);
+
+	if (!has_room(buffer_node(parent), item_space(&pivot)))
+		return item_space(&pivot);
+
+	NodeContents above = node_contents(state, buffer_node(parent));
+
+	memmove(&above.items[slot + 2], &above.items[slot + 1],
+			sizeof(NodeItem) * (above.nitems++ - slot - 1));
+	above.items[slot + 1] = pivot;
+
+	if (claim_spare(spare))
+	{
+		PageChange changes[] = {
+			{parent, &above, false}, {child, &left, false}, {*spare, &right, true}};
+
+		if (left.level == 0)
+			PredicateLockPageSplit(state->index, BufferGetBlockNumber(child), left.right);
+		write_with_spare(state->index, changes, lengthof(changes), spare);
+	}
+	return 0;
+}
+
+/* Makes one attempt at one change that brings a page of this level nearer to having room. */
+static void
+make_room(IndexState *state, const Position *position, int level, Size needed, Buffer *spare)
+{
+	Buffer parent = directory_descend(state, position, false, level + 1, BUFFER_LOCK_EXCLUSIVE);
+	NodePage *above = buffer_node(parent);
+	Size parent_needs = 0;
+
+	if (above->level == level)
+	{
+		if (!has_room(above, needed) && claim_spare(spare))
+			deepen(state, parent, spare);
+	}
+	else
+	{
+		int slot = directory_child_slot(state, above, position, false);
+		Buffer child = directory_lock_child(state, parent, slot, BUFFER_LOCK_EXCLUSIVE);
+
+		if (!has_room(buffer_node(child), needed))
+			parent_needs = split_child(state, parent, slot, child, position, spare);
+		UnlockReleaseBuffer(child);
+	}
+	UnlockReleaseBuffer(parent);
+
+	if (parent_needs > 0)
+		make_room(state, position, level + 1, parent_needs, spare);
+}
+
+/*
+ * Splits the leaf for a position unless it has "needed" bytes free, or else
+ * does what has to come first.  The caller holds no lock, and tries again.
+ */
+void
+split_leaf(IndexState *state, const Position *position, Size needed)
+{
+	Buffer spare = find_spare(state);
+
+	make_room(state, position, 0, needed, &spare);
+
+	/* Someone else got there first. */
+	if (BufferIsValid(spare))
+	{
+		BlockNumber block = BufferGetBlockNumber(spare);
+
+		ReleaseBuffer(spare);
+		RecordFreeIndexPage(state->index, block);
+		FreeSpaceMapVacuumRange(state->index, block, block + 1);
+	}
+}

@@ -1,0 +1,13 @@
+/*
+ * split.h
+ *	  Grows the index by a page.
+ */
+#ifndef FURROW_INDEX_SPLIT_H
+#define FURROW_INDEX_SPLIT_H
+
+#include "index/entry.h"
+
+extern void split_leaf(IndexState *state, const Position *position, Size needed);
+extern Buffer split_extend_file(Relation index, ForkNumber fork, BufferAccessStrategy strategy);
+
+#endif /* FURROW_INDEX_SPLIT_H */

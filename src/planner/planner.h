@@ -1,0 +1,15 @@
+/*
+ * planner.h
+ *	  Costs for the furrow index, and the paths that only it can offer.
+ */
+#ifndef FURROW_PLANNER_H
+#define FURROW_PLANNER_H
+
+#include "nodes/pathnodes.h"
+
+extern void planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count,
+								  Cost *startup_cost, Cost *total_cost, Selectivity *selectivity,
+								  double *correlation, double *pages);
+extern void planner_add_paths(PlannerInfo *root, RelOptInfo *rel);
+
+#endif /* FURROW_PLANNER_H */

@@ -1,0 +1,321 @@
+/*
+ * slices.c
+ *	  Conditions on hash_code() as index conditions.
+ *
+ * The planner matches a condition only to an index column.  So we show it a
+ * second description of the index, whose first column is the expression
+ * hash_code(hashed columns), with B-tree's integer operators.  It then finds
+ * restrictions, join conditions and OR branches by itself.
+ *
+ * The executor looks a condition's operator up in the real first column's
+ * family.  Each path therefore has those operators replaced by furrow.#<, #<=,
+ * #=, #>= and #>, which are in every furrow family and mean what the originals
+ * mean.  The left operand stays the user's call, so rechecks are exact.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_opfamily.h"
+#include "catalog/pg_type.h"
+#include "index/index.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/restrictinfo.h"
+#include "parser/parse_coerce.h"
+#include "planner/planner.h"
+#include "planner/slices.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/selfuncs.h"
+
+/* The share that we guess for a slice whose two ends are not known yet. */
+#define UNKNOWN_SLICE (1.0 / 64)
+
+typedef struct SliceIndex
+{
+	IndexOptInfo shown;
+	Oid family; /* the real first column's */
+} SliceIndex;
+
+static bool
+is_code_call(Node *node)
+{
+	return node != NULL && IsA(node, FuncExpr) && ((FuncExpr *) node)->funcresulttype == INT4OID &&
+		   hash_is_code_function(((FuncExpr *) node)->funcid);
+}
+
+static bool
+collect_calls(Node *node, void *arg)
+{
+	List **calls = arg;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, RestrictInfo))
+		return collect_calls((Node *) ((RestrictInfo *) node)->clause, arg);
+	if (is_code_call(node))
+		*calls = lappend(*calls, node);
+	return expression_tree_walker(node, collect_calls, arg);
+}
+
+/* The calls of hash_code() in whatever could filter, join or order this table. */
+List *
+slices_find_calls(PlannerInfo *root, RelOptInfo *rel)
+{
+	List *calls = NIL;
+	ListCell *class;
+	ListCell *member;
+
+	collect_calls((Node *) rel->baserestrictinfo, &calls);
+	collect_calls((Node *) rel->joininfo, &calls);
+	foreach(class, root->eq_classes)
+	{
+		foreach(member, lfirst_node(EquivalenceClass, class)->ec_members)
+		{
+			Node *expr = (Node *) lfirst_node(EquivalenceMember, member)->em_expr;
+
+			if (is_code_call(expr))
+				calls = lappend(calls, expr);
+		}
+	}
+	return calls;
+}
+
+/*
+ * A call like "model" on the index's hashed columns, or NULL if that would not
+ * give the codes that the index is ordered by.
+ */
+Expr *
+slices_code_of_index(IndexOptInfo *index, Relation relation, const FuncExpr *model)
+{
+	int nhashed = index_hash_columns(relation);
+	List *arguments = NIL;
+
+	if (list_length(model->args) != nhashed)
+		return NULL;
+
+	for (int i = 0; i < nhashed; i++)
+	{
+		Node *column = (Node *) list_nth_node(TargetEntry, index->indextlist, i)->expr;
+
+		/* This also keeps us from asking about a type that cannot be hashed. */
+		if (exprType(column) != exprType(list_nth(model->args, i)))
+			return NULL;
+
+		KeyEncoder encoder = hash_encoder(exprType(column), exprCollation(column));
+
+		if (!hash_encoders_agree(&encoder, index_encoder(relation, i)))
+			return NULL;
+		arguments = lappend(arguments, column);
+	}
+
+	FuncExpr *call = makeNode(FuncExpr);
+
+	*call = *model;
+	call->args = arguments;
+	return (Expr *) call;
+}
+
+/* Takes "code OP bound" with one of B-tree's integer operators. */
+static Expr *
+with_slice_operator(OpExpr *original, Oid family)
+{
+	int strategy = get_op_opfamily_strategy(original->opno, INTEGER_BTREE_FAM_OID);
+	Node *bound = lsecond(original->args);
+	Oid type = getBaseType(exprType(bound)) == INT8OID ? INT8OID : INT4OID;
+	Oid operator=
+		get_opfamily_member(family, INTERNALOID, type, (int16) (SLICE_STRATEGIES + strategy));
+
+	/* A user's own family need not have them. */
+	if (!OidIsValid(operator))
+		return NULL;
+
+	bound = coerce_to_target_type(NULL, bound, exprType(bound), type, -1, COERCION_IMPLICIT,
+								  COERCE_IMPLICIT_CAST, -1);
+
+	OpExpr *condition = (OpExpr *) make_opclause(operator, BOOLOID, false, linitial(original->args),
+												 (Expr *) bound, InvalidOid, InvalidOid);
+
+	set_opfuncid(condition);
+	return (Expr *) condition;
+}
+
+/* Returns NULL for what has to stay a filter, such as a list of codes. */
+static IndexClause *
+convert_clause(PlannerInfo *root, const IndexClause *original, Oid family)
+{
+	Expr *condition = linitial_node(RestrictInfo, original->indexquals)->clause;
+
+	if (list_length(original->indexquals) != 1 || !IsA(condition, OpExpr))
+		return NULL;
+
+	/* A path that is costed again has been through here. */
+	if (op_in_opfamily(((OpExpr *) condition)->opno, INTEGER_BTREE_FAM_OID))
+		condition = with_slice_operator((OpExpr *) condition, family);
+	if (condition == NULL)
+		return NULL;
+
+	IndexClause *converted = makeNode(IndexClause);
+
+	*converted = *original;
+	converted->indexquals = list_make1(make_simple_restrictinfo(root, condition));
+	return converted;
+}
+
+/* Every path goes through its index's estimator as it is made, those inside bitmap trees too. */
+static void
+convert_and_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
+					 Cost *total_cost, Selectivity *selectivity, double *correlation, double *pages)
+{
+	List *clauses = NIL;
+	ListCell *cell;
+
+	foreach(cell, path->indexclauses)
+	{
+		IndexClause *clause = lfirst_node(IndexClause, cell);
+
+		if (clause->indexcol == 0)
+			clause = convert_clause(root, clause, ((SliceIndex *) path->indexinfo)->family);
+		if (clause != NULL)
+			clauses = lappend(clauses, clause);
+	}
+	path->indexclauses = clauses;
+	planner_estimate_cost(root, path, loop_count, startup_cost, total_cost, selectivity,
+						  correlation, pages);
+}
+
+static void *
+copy_array(const void *array, Size size, Size extra)
+{
+	return memcpy(palloc(size + extra), array, size);
+}
+
+/* The index with "code" in place of its first column. */
+IndexOptInfo *
+slices_make_index(IndexOptInfo *index, Expr *code)
+{
+	SliceIndex *slice = palloc(sizeof(SliceIndex));
+	IndexOptInfo *shown = &slice->shown;
+	int count = index->ncolumns;
+
+	*shown = *index;
+	slice->family = index->opfamily[0];
+
+	shown->opfamily = copy_array(index->opfamily, sizeof(Oid) * index->nkeycolumns, 0);
+	shown->opfamily[0] = INTEGER_BTREE_FAM_OID;
+	shown->opcintype = copy_array(index->opcintype, sizeof(Oid) * index->nkeycolumns, 0);
+	shown->opcintype[0] = INT4OID;
+	shown->indexcollations =
+		copy_array(index->indexcollations, sizeof(Oid) * index->nkeycolumns, 0);
+	shown->indexcollations[0] = InvalidOid;
+	shown->indexprs = lcons(code, list_copy_tail(index->indexprs, index->indexkeys[0] == 0));
+
+	/* The real first column goes on the end, where it still counts for an index-only scan. */
+	shown->ncolumns++;
+	shown->indexkeys = copy_array(index->indexkeys, sizeof(int) * count, sizeof(int));
+	shown->indexkeys[count] = index->indexkeys[0];
+	shown->indexkeys[0] = 0;
+	shown->canreturn = copy_array(index->canreturn, sizeof(bool) * count, sizeof(bool));
+	shown->canreturn[count] = index->canreturn[0];
+
+	shown->unique = false;
+	shown->amcostestimate = (void (*)()) convert_and_estimate;
+	return shown;
+}
+
+/* The share of all codes that pass "code OP bound", or -1 if the bound is not known. */
+static double
+share_of_codes(PlannerInfo *root, int strategy, Node *bound)
+{
+	if (strategy == BTEqualStrategyNumber)
+		return 1.0 / HASH_CODES;
+
+	bound = estimate_expression_value(root, bound);
+	if (!IsA(bound, Const) || ((Const *) bound)->constisnull)
+		return -1;
+
+	Datum value = ((Const *) bound)->constvalue;
+	bool counts_bound =
+		strategy == BTLessEqualStrategyNumber || strategy == BTGreaterStrategyNumber;
+
+	if (!hash_convert(getBaseType(exprType(bound)), INT8OID, &value))
+		return -1;
+
+	double below = ((double) DatumGetInt64(value) + counts_bound) / HASH_CODES;
+
+	CLAMP_PROBABILITY(below);
+	return strategy < BTEqualStrategyNumber ? below : 1 - below;
+}
+
+/* Takes the converted conditions of a path, and any furrow family that has their operators. */
+Selectivity
+slices_selectivity(PlannerInfo *root, List *conditions, Oid family)
+{
+	double from_below = 1;
+	double from_above = 1;
+	ListCell *cell;
+
+	foreach(cell, conditions)
+	{
+		OpExpr *condition = castNode(OpExpr, lfirst_node(RestrictInfo, cell)->clause);
+		int strategy = get_op_opfamily_strategy(condition->opno, family) - SLICE_STRATEGIES;
+		double *side = strategy < BTEqualStrategyNumber ? &from_above : &from_below;
+		double share = share_of_codes(root, strategy, lsecond(condition->args));
+
+		if (strategy == BTEqualStrategyNumber)
+			return share;
+		*side = Min(*side, share);
+	}
+
+	if (from_below < 0 || from_above < 0)
+		return from_below < 1 && from_above < 1 ? UNKNOWN_SLICE : DEFAULT_INEQ_SEL;
+	return Max(from_below + from_above - 1, 1.0 / HASH_CODES);
+}
+
+/*
+ * Codes are spread evenly, which the planner cannot know.  This tells it the
+ * selectivity of each restriction on one, and mends the table's row count.
+ */
+void
+slices_estimate_rows(PlannerInfo *root, RelOptInfo *rel)
+{
+	bool changed = false;
+	ListCell *cell;
+
+	foreach(cell, rel->baserestrictinfo)
+	{
+		RestrictInfo *restriction = lfirst_node(RestrictInfo, cell);
+		OpExpr *condition = (OpExpr *) restriction->clause;
+		int strategy = IsA(condition, OpExpr)
+						   ? get_op_opfamily_strategy(condition->opno, INTEGER_BTREE_FAM_OID)
+						   : 0;
+		double share = -1;
+
+		if (strategy != 0 && is_code_call(linitial(condition->args)))
+			share = share_of_codes(root, strategy, lsecond(condition->args));
+		else if (strategy != 0 && is_code_call(lsecond(condition->args)))
+			share =
+				share_of_codes(root, BTMaxStrategyNumber + 1 - strategy, linitial(condition->args));
+
+		if (share >= 0 && restriction->norm_selec <= 1)
+		{
+			restriction->norm_selec = share;
+			changed = true;
+		}
+	}
+	if (!changed)
+		return;
+
+	double before = rel->rows;
+
+	rel->rows = clamp_row_est(
+		rel->tuples * clauselist_selectivity(root, rel->baserestrictinfo, 0, JOIN_INNER, NULL));
+	foreach(cell, list_concat_copy(rel->pathlist, rel->partial_pathlist))
+	{
+		Path *path = lfirst(cell);
+
+		if (path->param_info == NULL)
+			path->rows = clamp_row_est(path->rows * rel->rows / before);
+	}
+}

@@ -1,0 +1,16 @@
+/*
+ * slices.h
+ *	  Conditions on hash_code() as index conditions.  Private to src/planner.
+ */
+#ifndef FURROW_PLANNER_SLICES_H
+#define FURROW_PLANNER_SLICES_H
+
+#include "nodes/pathnodes.h"
+
+extern List *slices_find_calls(PlannerInfo *root, RelOptInfo *rel);
+extern Expr *slices_code_of_index(IndexOptInfo *index, Relation relation, const FuncExpr *model);
+extern IndexOptInfo *slices_make_index(IndexOptInfo *index, Expr *code);
+extern void slices_estimate_rows(PlannerInfo *root, RelOptInfo *rel);
+extern Selectivity slices_selectivity(PlannerInfo *root, List *conditions, Oid family);
+
+#endif /* FURROW_PLANNER_SLICES_H */
