@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench import prefetch, prefetch_overhead
+from bench import index, prefetch, prefetch_overhead
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
@@ -12,4 +12,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "prefetch-layouts": prefetch.layouts,
     "prefetch-waste": prefetch.waste,
     "prefetch-overhead": prefetch_overhead.run,
+    "index-lookups": index.lookups,
+    "index-writes": index.writes,
+    "index-pages": index.pages,
 }

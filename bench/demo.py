@@ -1,7 +1,8 @@
-"""./dev demo: a few cold scans, before and after, in about a minute."""
+"""./dev demo: a few queries, before and after, in about a minute."""
 
 import contextlib
 
+from bench import index
 from bench import prefetch_cases as cases
 from bench.disk import NoSlowDiskError, local_disk, slow_disk
 from bench.measure import elapsed, off_and_on
@@ -37,6 +38,14 @@ def run(server: Server) -> None:
                 off, on = map(elapsed, off_and_on(bench, case, rounds))
                 name = f"Index scan: {case.name}"
                 rows.append([name, mode, seconds(off), seconds(on), times(ratio(off, on))])
+
+        bench.restart(IO_MODES["buffered"])
+        say("timing lookups")
+        btree, furrow = index.demo_lookups(bench.cluster, ROUNDS * 5)
+        name = "20,000 cached lookups by a long key (B-tree, furrow)"
+        rows.append(
+            [name, "buffered", seconds(btree), seconds(furrow), times(ratio(btree, furrow))]
+        )
 
     title = f"PostgreSQL {server.version} on the {disk.name}: median (lowest-highest)"
     print_table(title, ["Query", "I/O", "Without", "With pg_furrow", "Faster"], rows)
