@@ -12,6 +12,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "prefetch-layouts": prefetch.layouts,
     "prefetch-waste": prefetch.waste,
     "prefetch-overhead": prefetch_overhead.run,
+    "index-builds": index.builds,
     "index-lookups": index.lookups,
     "index-writes": index.writes,
     "index-pages": index.pages,

@@ -104,9 +104,41 @@ def demo_lookups(cluster: Cluster, rounds: int) -> list[list[float]]:
         return _take_turns(rounds, ["btree_aid", "furrow_aid"], run)
 
 
+def builds(server: Server, rounds: int, only: str) -> None:
+    """Text under two collations, since B-tree's sort depends on it and ours does not."""
+    keys = {
+        "int": "{}",
+        "text, collation C": TEXT_KEY,
+        "text, English": f'{TEXT_KEY} COLLATE "en-x-icu"',
+    }
+    variants = [f"{method} (aid)" for method in METHODS] + ["furrow (aid) WITH (store_keys = off)"]
+    rows = []
+    sizes: dict[str, int] = {}
+    with _connected(server, {}) as (_, db):
+
+        def build(definition: str) -> float:
+            # Lets the server reuse its WAL files, as one that has run for a while does.
+            db.execute("CHECKPOINT")
+            elapsed = _timed(db, f"CREATE INDEX built ON t USING {definition}")
+            sizes[definition] = one(db, "SELECT pg_relation_size('built')")
+            db.execute("DROP INDEX built")
+            return elapsed
+
+        for kind in (kind for kind in keys if only in kind):
+            _fill(db, "t", keys[kind])
+            samples = _take_turns(rounds, variants, build)
+            for definition, sample in zip(variants, samples, strict=True):
+                size = sizes[definition]
+                against = [times(ratio(sample, samples[0])), times(size / sizes[variants[0]])]
+                rows.append([kind, definition, seconds(sample), f"{size / 2**20:.0f} MB", *against])
+            db.execute("DROP TABLE t")
+
+    header = ["Key", "Index", "Build", "Size", "Time / B-tree's", "Size / B-tree's"]
+    print_table(f"PostgreSQL {server.version}, {ROWS:,} rows", header, rows)
+
+
 def lookups(server: Server, rounds: int, only: str) -> None:
-    """Builds, sizes and lookups, which share their tables."""
-    builds, rates = [], []
+    rates = []
     with _connected(server, {}) as (cluster, db):
 
         def compare(
@@ -123,24 +155,12 @@ def lookups(server: Server, rounds: int, only: str) -> None:
             if only not in table:
                 continue
             _fill(db, table, key)
-            variants = {f"{table}_{method}": f"{method} (aid)" for method in METHODS}
-            variants[f"{table}_bare"] = "furrow (aid) WITH (store_keys = off)"
-
-            def build(index: str, table: str = table, variants: dict[str, str] = variants) -> float:
-                db.execute(f"DROP INDEX IF EXISTS {index}")
-                return _timed(db, f"CREATE INDEX {index} ON {table} USING {variants[index]}")
-
-            samples = _take_turns(min(rounds, 2), list(variants), build)
-            sizes = [one(db, "SELECT pg_relation_size(%s)", index) for index in variants]
-            for definition, sample, size in zip(variants.values(), samples, sizes, strict=True):
-                against = [times(ratio(sample, samples[0])), times(size / sizes[0])]
-                builds.append(
-                    [kind, definition, seconds(sample), f"{size / 2**20:.0f} MB", *against]
-                )
+            for method in METHODS:
+                db.execute(f"CREATE INDEX {table}_{method} ON {table} USING {method} (aid)")
 
             drawn = key.format("(1 + floor(random() * highest))::int")
             db.execute(LOOKUPS.format(type=kind, key=drawn, table=table))
-            indexes = list(variants)[:3]
+            indexes = [f"{table}_{method}" for method in METHODS]
             for clients in (1, 8, 32):
                 compare(f"{kind}, all rows", table, indexes, ROWS, clients)
                 if kind == "int":
@@ -153,9 +173,6 @@ def lookups(server: Server, rounds: int, only: str) -> None:
                 )
 
     title = f"PostgreSQL {server.version}, {ROWS:,} rows"
-    print_table(
-        title, ["Key", "Index", "Build", "Size", "Time / B-tree's", "Size / B-tree's"], builds
-    )
     header = ["Lookups, clients", "B-tree", "Hash", "furrow", "/ B-tree", "/ hash"]
     print_table(f"{title}, calls of 1,000 lookups a second", header, rates)
 

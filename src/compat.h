@@ -13,10 +13,12 @@
 
 #include "access/genam.h"
 #include "access/nbtree.h"
+#include "access/xloginsert.h"
 #include "common/relpath.h"
 #include "pgstat.h"
 #include "storage/buf_internals.h"
 #include "storage/fd.h"
+#include "storage/lmgr.h"
 #include "storage/smgr.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -137,9 +139,80 @@ compat_btree_skip_array(const BTArrayKeyInfo *array, ScanKey bounds[2], bool *ha
 	return array->num_elems < 0;
 }
 
+/* Returns a new block, pinned and not locked. */
+static inline Buffer
+compat_extend_file(Relation rel)
+{
 #if PG_VERSION_NUM >= 160000
-#define COMPAT_CALLER_LOCKS_EXTENSION false
-#define compat_extend_file(rel, fork, strategy) ExtendBufferedRel(BMR_REL(rel), fork, strategy, 0)
+	return ExtendBufferedRel(BMR_REL(rel), MAIN_FORKNUM, NULL, 0);
+#else
+	LockRelationForExtension(rel, ExclusiveLock);
+	Buffer buffer = ReadBuffer(rel, P_NEW);
+	UnlockRelationForExtension(rel, ExclusiveLock);
+	return buffer;
+#endif
+}
+
+#if PG_VERSION_NUM >= 170000
+#include "storage/bulk_write.h"
+#else
+/* As much of the bulk writer of 17 as a build needs: one page at a time, past the buffer pool. */
+#if PG_VERSION_NUM >= 160000
+typedef PGIOAlignedBlock *BulkWriteBuffer;
+#define compat_alloc_page() palloc_aligned(BLCKSZ, PG_IO_ALIGN_SIZE, MCXT_ALLOC_ZERO)
+#define compat_file_locator(rel) (&(rel)->rd_locator)
+#else
+typedef PGAlignedBlock *BulkWriteBuffer;
+#define compat_alloc_page() palloc0(BLCKSZ)
+#define compat_file_locator(rel) (&(rel)->rd_node)
+#endif
+
+typedef struct BulkWriteState
+{
+	Relation rel;
+	ForkNumber fork;
+	BlockNumber nblocks;
+	BulkWriteBuffer page;
+	BulkWriteBuffer zeros;
+} BulkWriteState;
+
+#define smgr_bulk_get_buf(writer) ((writer)->page)
+
+static inline BulkWriteState *
+smgr_bulk_start_rel(Relation rel, ForkNumber fork)
+{
+	BulkWriteState *writer = palloc(sizeof(BulkWriteState));
+
+	*writer = (BulkWriteState){rel, fork, 0, compat_alloc_page(), compat_alloc_page()};
+	return writer;
+}
+
+static inline void
+smgr_bulk_write(BulkWriteState *writer, BlockNumber block, BulkWriteBuffer page, bool standard)
+{
+	Relation rel = writer->rel;
+
+	if (RelationNeedsWAL(rel) || writer->fork == INIT_FORKNUM)
+		log_newpage(compat_file_locator(rel), writer->fork, block, page->data, standard);
+	PageSetChecksumInplace(page->data, block);
+
+	if (block < writer->nblocks)
+		smgrwrite(RelationGetSmgr(rel), writer->fork, block, page->data, true);
+	for (; writer->nblocks <= block; writer->nblocks++)
+		smgrextend(RelationGetSmgr(rel), writer->fork, writer->nblocks,
+				   (writer->nblocks == block ? page : writer->zeros)->data, true);
+}
+
+/* No checkpoint knows of these writes. */
+static inline void
+smgr_bulk_finish(BulkWriteState *writer)
+{
+	if (!RelationUsesLocalBuffers(writer->rel))
+		smgrimmedsync(RelationGetSmgr(writer->rel), writer->fork);
+}
+#endif
+
+#if PG_VERSION_NUM >= 160000
 #define compat_filenode(rel) ((rel)->rd_locator.relNumber)
 #define compat_owns_relation(oid) object_ownercheck(RelationRelationId, oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \
@@ -148,9 +221,6 @@ compat_btree_skip_array(const BTArrayKeyInfo *array, ScanKey bounds[2], bool *ha
 	((record)->locator = (index)->rd_locator, (record)->snapshotConflictHorizon = (horizon),       \
 	 (record)->isCatalogRel = RelationIsAccessibleInLogicalDecoding(table))
 #else
-#define COMPAT_CALLER_LOCKS_EXTENSION true
-#define compat_extend_file(rel, fork, strategy)                                                    \
-	ReadBufferExtended(rel, fork, P_NEW, RBM_NORMAL, strategy)
 #define compat_filenode(rel) ((rel)->rd_node.relNode)
 #define compat_owns_relation(oid) pg_class_ownercheck(oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \

@@ -72,10 +72,8 @@ build_phase_name(int64 phase)
 			return "initializing";
 		case BUILD_PHASE_SCAN:
 			return "scanning table";
-		case BUILD_PHASE_SORT:
-			return "sorting entries";
 		case BUILD_PHASE_LOAD:
-			return "loading entries";
+			return "sorting and loading entries";
 		default:
 			return NULL;
 	}

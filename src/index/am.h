@@ -10,8 +10,7 @@
 
 /* The phases of a build, after the server's own first. */
 #define BUILD_PHASE_SCAN 2
-#define BUILD_PHASE_SORT 3
-#define BUILD_PHASE_LOAD 4
+#define BUILD_PHASE_LOAD 3
 
 /* build.c */
 extern IndexBuildResult *build_index(Relation table, Relation index, IndexInfo *info);

@@ -1,41 +1,32 @@
 /*
  * build.c
  *	  Sorts a table's entries, checks uniqueness, and hands them to the loader.
- *
- * What is sorted is a plain tuple of the hash, the sorted columns and the TID,
- * with the finished entry as its payload.
  */
 #include "postgres.h"
 
-#include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "commands/progress.h"
 #include "index/am.h"
 #include "index/load.h"
+#include "index/sort.h"
 #include "index/unique.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/tuplesort.h"
 #include "utils/typcache.h"
-
-/* Flipping this makes signed order agree with unsigned. */
-#define SIGN_BIT 0x80000000
-
-/* The first byte of a payload: must the entry's key be unique? */
-#define PAYLOAD_HEADER 1
 
 typedef struct Build
 {
 	IndexState *state;
 	Relation table;
 	bool unique;
-	Tuplesortstate *sort;
-	TupleTableSlot *slot;
+	HashSort *sort;
+	Loader *loader;
 	MemoryContext row_context;
 	int64 entries;
+	int64 loaded;
 
 	/* The entries so far that must be unique and equal the last in hash and sorted columns. */
 	List *peers;
@@ -71,67 +62,14 @@ check_definition(Relation index, const IndexOptions *options)
 }
 
 static void
-begin_sort(Build *build)
-{
-	IndexState *state = build->state;
-	Relation index = state->index;
-	int nkeys = state->nsorted + 2;
-	TupleDesc desc = CreateTemplateTupleDesc(nkeys + 1);
-	AttrNumber columns[INDEX_MAX_KEYS + 2];
-	Oid operators[INDEX_MAX_KEYS + 2];
-	Oid collations[INDEX_MAX_KEYS + 2] = {0};
-	bool nulls_first[INDEX_MAX_KEYS + 2] = {0};
-
-	TupleDescInitEntry(desc, 1, NULL, INT4OID, -1, 0);
-	operators[0] = Int4LessOperator;
-	for (int i = 1; i <= state->nsorted; i++)
-	{
-		int column = state->nhashed + i - 1;
-		Oid type = index->rd_opcintype[column];
-
-		TupleDescCopyEntry(desc, i + 1, RelationGetDescr(index), column + 1);
-		operators[i] =
-			get_opfamily_member(index->rd_opfamily[column], type, type, BTLessStrategyNumber);
-		collations[i] = index->rd_indcollation[column];
-	}
-	TupleDescInitEntry(desc, nkeys, NULL, TIDOID, -1, 0);
-	operators[nkeys - 1] = TIDLessOperator;
-	TupleDescInitEntry(desc, nkeys + 1, NULL, BYTEAOID, -1, 0);
-
-	for (int i = 0; i < nkeys; i++)
-		columns[i] = i + 1;
-	build->sort = tuplesort_begin_heap(desc, nkeys, columns, operators, collations, nulls_first,
-									   maintenance_work_mem, NULL, TUPLESORT_NONE);
-	build->slot = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
-}
-
-static void
 sort_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool alive, void *arg)
 {
 	Build *build = arg;
-	IndexState *state = build->state;
-	TupleTableSlot *slot = build->slot;
 	MemoryContext caller = MemoryContextSwitchTo(build->row_context);
-	NodeItem entry = entry_make(state, values, isnull, tid);
-	Size size = IndexTupleSize(entry.tuple);
-	bytea *payload = palloc(VARHDRSZ + PAYLOAD_HEADER + size);
-	int last = state->nsorted + 2;
+	NodeItem entry = entry_make(build->state, values, isnull, tid);
 
-	SET_VARSIZE(payload, VARHDRSZ + PAYLOAD_HEADER + size);
-	VARDATA(payload)[0] = build->unique && alive && unique_applies(state, isnull);
-	memcpy(VARDATA(payload) + PAYLOAD_HEADER, entry.tuple, size);
-
-	ExecClearTuple(slot);
-	slot->tts_values[0] = Int32GetDatum((int32) (entry.hash ^ SIGN_BIT));
-	slot->tts_values[last - 1] = PointerGetDatum(tid);
-	slot->tts_values[last] = PointerGetDatum(payload);
-	slot->tts_isnull[0] = slot->tts_isnull[last - 1] = slot->tts_isnull[last] = false;
-
-	/* The entry's values are not in TOAST, as the table's may be. */
-	for (int i = 1; i <= state->nsorted; i++)
-		slot->tts_values[i] = index_getattr(entry.tuple, state->nhashed + i,
-											RelationGetDescr(index), &slot->tts_isnull[i]);
-	tuplesort_puttupleslot(build->sort, ExecStoreVirtualTuple(slot));
+	hash_sort_add(build->sort, &entry,
+				  build->unique && alive && unique_applies(build->state, isnull));
 	build->entries++;
 
 	MemoryContextSwitchTo(caller);
@@ -207,33 +145,16 @@ check_unique(Build *build, const NodeItem *entry)
 }
 
 static void
-load_entries(Build *build, int fillfactor)
+load_entry(const SortEntry *sorted, void *arg)
 {
-	Loader *loader = load_begin(build->state, MAIN_FORKNUM, fillfactor);
-	TupleTableSlot *slot =
-		MakeSingleTupleTableSlot(build->slot->tts_tupleDescriptor, &TTSOpsMinimalTuple);
-	PGAlignedBlock aligned;
+	Build *build = arg;
+	NodeItem entry = sort_entry_item(sorted);
 
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, build->entries);
-	for (int64 done = 1; tuplesort_gettupleslot(build->sort, true, false, slot, NULL); done++)
-	{
-		CHECK_FOR_INTERRUPTS();
-		slot_getallattrs(slot);
-
-		bytea *payload = (bytea *) DatumGetPointer(slot->tts_values[build->state->nsorted + 2]);
-		NodeItem entry = {
-			.hash = (uint32) DatumGetInt32(slot->tts_values[0]) ^ SIGN_BIT,
-			.tuple = memcpy(aligned.data, VARDATA_ANY(payload) + PAYLOAD_HEADER,
-							VARSIZE_ANY_EXHDR(payload) - PAYLOAD_HEADER),
-		};
-
-		if (VARDATA_ANY(payload)[0])
-			check_unique(build, &entry);
-		load_add(loader, &entry);
-		pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, done);
-	}
-	load_finish(loader);
-	ExecDropSingleTupleTableSlot(slot);
+	CHECK_FOR_INTERRUPTS();
+	if (sorted->must_be_unique)
+		check_unique(build, &entry);
+	load_add(build->loader, &entry);
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, ++build->loaded);
 }
 
 IndexBuildResult *
@@ -258,18 +179,18 @@ build_index(Relation table, Relation index, IndexInfo *info)
 		.readers = {rows_begin(table, index), rows_begin(table, index)},
 	};
 
-	begin_sort(&build);
+	build.sort = hash_sort_begin(build.state, RelationGetNumberOfBlocks(table));
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, BUILD_PHASE_SCAN);
 	result->heap_tuples =
 		table_index_build_scan(table, index, info, true, true, sort_row, &build, NULL);
 	result->index_tuples = (double) build.entries;
 
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, BUILD_PHASE_SORT);
-	tuplesort_performsort(build.sort);
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_SUBPHASE, BUILD_PHASE_LOAD);
-	load_entries(&build, options.fillfactor);
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, build.entries);
+	build.loader = load_begin(build.state, MAIN_FORKNUM, options.fillfactor);
+	hash_sort_finish(build.sort, load_entry, &build);
+	load_finish(build.loader);
 
-	tuplesort_end(build.sort);
 	rows_end(build.readers[0]);
 	rows_end(build.readers[1]);
 	MemoryContextSwitchTo(caller);

@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "access/xloginsert.h"
 #include "index/load.h"
-#include "index/split.h"
 #include "utils/memutils.h"
 
 typedef struct Level
@@ -26,11 +24,9 @@ typedef struct Level
 struct Loader
 {
 	const IndexState *state;
-	ForkNumber fork;
-	BufferAccessStrategy strategy;
+	BulkWriteState *writer;
 	Size leaf_target;
 	BlockNumber assigned;
-	BlockNumber extended;
 	MemoryContext scratch;
 	Level *leaves;
 };
@@ -69,17 +65,6 @@ new_level(Loader *loader, int number)
 	return level;
 }
 
-/* Returns a block that is yet to be written, locked.  The file grows to have it. */
-static Buffer
-lock_new_block(Loader *loader, BlockNumber block)
-{
-	Relation index = loader->state->index;
-
-	for (; loader->extended <= block; loader->extended++)
-		ReleaseBuffer(split_extend_file(index, loader->fork, loader->strategy));
-	return ReadBufferExtended(index, loader->fork, block, RBM_ZERO_AND_LOCK, loader->strategy);
-}
-
 static void add_item(Loader *loader, Level *level, const NodeItem *item);
 
 /* Writes a level's open page.  Without "high" it is the last of its level. */
@@ -93,11 +78,10 @@ close_page(Loader *loader, Level *level, const NodeItem *high)
 	contents->right = high != NULL ? loader->assigned++ : InvalidBlockNumber;
 	contents->high = high != NULL ? *high : pivot_make(PG_UINT32_MAX, NULL, InvalidBlockNumber);
 
-	Buffer buffer = lock_new_block(loader, level->block);
+	BulkWriteBuffer page = smgr_bulk_get_buf(loader->writer);
 
-	page_write(BufferGetPage(buffer), contents, NULL);
-	MarkBufferDirty(buffer);
-	UnlockReleaseBuffer(buffer);
+	page_write(page->data, contents, NULL);
+	smgr_bulk_write(loader->writer, level->block, page, true);
 
 	if (level->block != ROOT_BLOCK)
 	{
@@ -148,8 +132,7 @@ load_begin(const IndexState *state, ForkNumber fork, int fillfactor)
 		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(state->index));
 
 	loader->state = state;
-	loader->fork = fork;
-	loader->strategy = GetAccessStrategy(BAS_BULKWRITE);
+	loader->writer = smgr_bulk_start_rel(state->index, fork);
 	loader->leaf_target = NODE_CAPACITY * fillfactor / 100;
 	loader->assigned = ROOT_BLOCK + 1;
 	loader->scratch =
@@ -172,16 +155,10 @@ load_finish(Loader *loader)
 	for (Level *level = loader->leaves; level != NULL; level = level->above)
 		close_page(loader, level, NULL);
 
-	Buffer meta = lock_new_block(loader, META_BLOCK);
+	BulkWriteBuffer meta = smgr_bulk_get_buf(loader->writer);
 
-	page_write_meta(BufferGetPage(meta), state->nhashed, state->store_keys);
-	MarkBufferDirty(meta);
-	UnlockReleaseBuffer(meta);
-
-	/* An unlogged index's init fork has to reach standbys and survive a crash. */
-	if (loader->fork == INIT_FORKNUM || RelationNeedsWAL(state->index))
-		log_newpage_range(state->index, loader->fork, 0, loader->assigned, true);
-
-	FreeAccessStrategy(loader->strategy);
+	page_write_meta(meta->data, state->nhashed, state->store_keys);
+	smgr_bulk_write(loader->writer, META_BLOCK, meta, true);
+	smgr_bulk_finish(loader->writer);
 	MemoryContextDelete(loader->scratch);
 }

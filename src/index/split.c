@@ -19,20 +19,6 @@
 /* A new pivot shifts the slots after it, and they all go into the WAL.  This keeps them few. */
 #define MAX_CHILDREN 256
 
-/* Returns a new block, pinned and not locked. */
-Buffer
-split_extend_file(Relation index, ForkNumber fork, BufferAccessStrategy strategy)
-{
-	bool lock = COMPAT_CALLER_LOCKS_EXTENSION && !RELATION_IS_LOCAL(index);
-
-	if (lock)
-		LockRelationForExtension(index, ExclusiveLock);
-	Buffer buffer = compat_extend_file(index, fork, strategy);
-	if (lock)
-		UnlockRelationForExtension(index, ExclusiveLock);
-	return buffer;
-}
-
 /* Pins a page that is probably unused.  This does I/O, so it comes before any lock. */
 static Buffer
 find_spare(IndexState *state)
@@ -42,7 +28,7 @@ find_spare(IndexState *state)
 	/* After a crash the map can name a block that was never written. */
 	if (block != InvalidBlockNumber && block < RelationGetNumberOfBlocks(state->index))
 		return ReadBuffer(state->index, block);
-	return split_extend_file(state->index, MAIN_FORKNUM, NULL);
+	return compat_extend_file(state->index);
 }
 
 /* Locks the spare page, or drops it if someone else has taken it. */

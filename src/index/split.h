@@ -8,6 +8,5 @@
 #include "index/entry.h"
 
 extern void split_leaf(IndexState *state, const Position *position, Size needed);
-extern Buffer split_extend_file(Relation index, ForkNumber fork, BufferAccessStrategy strategy);
 
 #endif /* FURROW_INDEX_SPLIT_H */
