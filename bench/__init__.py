@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench import index, prefetch, prefetch_overhead
+from bench import convoy, index, prefetch, prefetch_overhead
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
@@ -12,6 +12,9 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "prefetch-layouts": prefetch.layouts,
     "prefetch-waste": prefetch.waste,
     "prefetch-overhead": prefetch_overhead.run,
+    "convoy-slow": convoy.slow,
+    "convoy-cached": convoy.cached,
+    "convoy-fractions": convoy.fractions,
     "index-builds": index.builds,
     "index-lookups": index.lookups,
     "index-writes": index.writes,

@@ -30,8 +30,8 @@ def local_disk() -> Iterator[Disk]:
 
 
 @contextlib.contextmanager
-def slow_disk() -> Iterator[Disk]:
-    """A file system on which every read takes 1 ms, as on a cloud volume."""
+def slow_disk(mb_per_second: int = 0) -> Iterator[Disk]:
+    """A file system on which every read takes 1 ms, as on a cloud volume. 0 means no cap."""
     if os.geteuid() != 0 or not all(map(os.path.exists, ("/dev/fuse", "/dev/loop-control"))):
         raise NoSlowDiskError("the 1 ms disk needs root, FUSE and loop devices")
     need_packages("libfuse3-dev", "fuse3", "pkg-config", "e2fsprogs", "mount")
@@ -40,7 +40,7 @@ def slow_disk() -> Iterator[Disk]:
     home.chmod(0o755)
     try:
         try:
-            run([SLOW_DISK, "up", home])
+            run([SLOW_DISK, "up", home, "1000", str(mb_per_second)])
         except DevError as error:
             raise NoSlowDiskError(f"could not make the 1 ms disk: {error}") from error
         yield Disk("1 ms disk", home / "mnt")

@@ -3,9 +3,10 @@
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from bench.measure import take_turns
 from bench.report import print_table, ratio, seconds, times
 from devtools.cluster import Cluster, Connection, Settings, one
 from devtools.host import say
@@ -43,17 +44,6 @@ def _timed(db: Connection, statement: str) -> float:
     start = time.perf_counter()
     db.execute(statement)
     return time.perf_counter() - start
-
-
-def _take_turns(
-    rounds: int, names: Sequence[str], run: Callable[[str], float]
-) -> list[list[float]]:
-    samples: dict[str, list[float]] = {name: [] for name in names}
-    for first in range(rounds):
-        for step in range(len(names)):
-            name = names[(first + step) % len(names)]
-            samples[name].append(run(name))
-    return list(samples.values())
 
 
 def _pgbench(cluster: Cluster, script: str, clients: int, *length: str) -> float:
@@ -101,7 +91,7 @@ def demo_lookups(cluster: Cluster, rounds: int) -> list[list[float]]:
             probe = "SELECT abalance FROM texts WHERE aid = wanted.aid"
             return _timed(db, f"SELECT sum(({probe})) FROM wanted")
 
-        return _take_turns(rounds, ["btree_aid", "furrow_aid"], run)
+        return take_turns(rounds, ["btree_aid", "furrow_aid"], run)
 
 
 def builds(server: Server, rounds: int, only: str) -> None:
@@ -126,7 +116,7 @@ def builds(server: Server, rounds: int, only: str) -> None:
 
         for kind in (kind for kind in keys if only in kind):
             _fill(db, "t", keys[kind])
-            samples = _take_turns(rounds, variants, build)
+            samples = take_turns(rounds, variants, build)
             for definition, sample in zip(variants, samples, strict=True):
                 size = sizes[definition]
                 against = [times(ratio(sample, samples[0])), times(size / sizes[variants[0]])]
@@ -149,7 +139,7 @@ def lookups(server: Server, rounds: int, only: str) -> None:
                 return _pgbench(cluster, f"SELECT lookups({highest})", clients, "--time=1")
 
             say(f"timing {name}, {clients} clients")
-            rates.append(_rates(f"{name}, {clients}", _take_turns(rounds, indexes, run)))
+            rates.append(_rates(f"{name}, {clients}", take_turns(rounds, indexes, run)))
 
         for table, kind, key in (("ints", "int", "{}"), ("texts", "text", TEXT_KEY)):
             if only not in table:
@@ -209,7 +199,7 @@ def writes(server: Server, rounds: int, only: str) -> None:
 
             if only in name:
                 say(f"timing {name}")
-                row = _rates(name, _take_turns(rounds, METHODS, run))
+                row = _rates(name, take_turns(rounds, METHODS, run))
                 run("none")
                 rows.append(
                     [*row, " / ".join(str(wal[method] - wal["none"]) for method in METHODS)]
@@ -229,7 +219,7 @@ def writes(server: Server, rounds: int, only: str) -> None:
                     CREATE INDEX by_aid ON pgbench_accounts USING {method} (aid);
                     SELECT pg_prewarm('by_aid'), pg_prewarm('pgbench_accounts')"""
                 cluster.client("psql", "-X", "-c", swap, method)
-            rows.append([*_rates(read_write, _take_turns(rounds, METHODS, transact)), ""])
+            rows.append([*_rates(read_write, take_turns(rounds, METHODS, transact)), ""])
 
     header = [
         "Rows or transactions a second",

@@ -4,10 +4,14 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from bench.layouts import Table
 from devtools.cluster import INDEX_SCANS_ONLY, Cluster, Connection, Settings, configure, one
 from devtools.host import DevError, say
+
+V = TypeVar("V")
+R = TypeVar("R")
 
 BLOCK_SIZE = 8192
 
@@ -128,19 +132,19 @@ class Bench:
         return run
 
 
-def alternate(rounds: int, *variants: Callable[[], Run]) -> list[list[Run]]:
+def take_turns(rounds: int, variants: Sequence[V], run: Callable[[V], R]) -> list[list[R]]:
     """Runs each variant once a round, each round starting with the next."""
-    runs: list[list[Run]] = [[] for _ in variants]
+    runs: list[list[R]] = [[] for _ in variants]
     for first in range(rounds):
         for step in range(len(variants)):
             turn = (first + step) % len(variants)
-            runs[turn].append(variants[turn]())
+            runs[turn].append(run(variants[turn]))
     return runs
 
 
 def off_and_on(bench: Bench, case: Case, rounds: int) -> list[list[Run]]:
     say(f"timing {case.name}")
-    return alternate(rounds, lambda: bench.run(case, OFF), lambda: bench.run(case, ON))
+    return take_turns(rounds, [OFF, ON], lambda settings: bench.run(case, settings))
 
 
 def elapsed(runs: Sequence[Run]) -> list[float]:

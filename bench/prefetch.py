@@ -8,7 +8,7 @@ from functools import partial
 
 from bench import prefetch_cases as cases
 from bench.disk import Disk, NoSlowDiskError, device_limits, local_disk, slow_disk
-from bench.measure import OFF, ON, Bench, Case, Run, alternate, elapsed, off_and_on
+from bench.measure import OFF, ON, Bench, Case, Run, elapsed, off_and_on, take_turns
 from bench.report import print_table, ratio, seconds, times
 from devtools.cluster import IO_MODES, Cluster, Settings, io_modes
 from devtools.host import say
@@ -98,17 +98,14 @@ def local(server: Server, rounds: int, only: str) -> None:
                     bench.use_whole_pool(case.table)
                 return bench.run(case, settings)
 
-            off, small, large, seq, hot = map(
-                elapsed,
-                alternate(
-                    rounds,
-                    partial(run, "128MB", case, OFF),
-                    partial(run, "128MB", case, ON),
-                    partial(run, "2GB", case, ON),
-                    partial(run, "2GB", sequential, no_index),
-                    partial(run, "2GB", cached, OFF),
-                ),
-            )
+            variants = [
+                partial(run, "128MB", case, OFF),
+                partial(run, "128MB", case, ON),
+                partial(run, "2GB", case, ON),
+                partial(run, "2GB", sequential, no_index),
+                partial(run, "2GB", cached, OFF),
+            ]
+            off, small, large, seq, hot = map(elapsed, take_turns(rounds, variants, lambda v: v()))
             floor = [a + b for a, b in zip(seq, hot, strict=True)]
             rows.append(
                 [

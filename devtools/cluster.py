@@ -63,7 +63,8 @@ class Cluster:
     def __init__(self, server: Server, parent: Path | None = None) -> None:
         self.server = server
         self.settings: Settings = {}
-        self.wrapper: Command = ()
+        self.launcher: Command = ()  # before the change of account
+        self.wrapper: Command = ()  # after it
         self._parent = parent or scratch()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -119,7 +120,7 @@ class Cluster:
         with self.log.open("ab") as log:
             # In a session of its own, Ctrl-C in psql does not reach it.
             self._process = subprocess.Popen(
-                as_server(command),
+                [*self.launcher, *as_server(command)],
                 cwd=self.home,
                 env=self.env(),
                 stdin=subprocess.DEVNULL,

@@ -22,6 +22,7 @@
 #include "storage/smgr.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/wait_event.h"
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
@@ -232,10 +233,12 @@ smgr_bulk_finish(BulkWriteState *writer)
 #if PG_VERSION_NUM >= 170000
 #define compat_array_length(root, array) estimate_array_length(root, array)
 #define compat_restrict_search_path() RestrictSearchPath()
+#define compat_wait_event(name) WaitEventExtensionNew(name)
 #define compat_test_for_old_snapshot(snapshot, rel, page) ((void) 0)
 #else
 #define compat_array_length(root, array) estimate_array_length(array)
 #define compat_restrict_search_path() ((void) 0)
+#define compat_wait_event(name) PG_WAIT_EXTENSION
 #define compat_test_for_old_snapshot(snapshot, rel, page) TestForOldSnapshot(snapshot, rel, page)
 #endif
 

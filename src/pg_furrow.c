@@ -5,11 +5,13 @@
 #include "postgres.h"
 
 #include "compat.h"
+#include "convoy/convoy.h"
 #include "executor/executor.h"
 #include "index/index.h"
 #include "miscadmin.h"
 #include "optimizer/paths.h"
 #include "planner/planner.h"
+#include "plans.h"
 #include "prefetch/prefetch.h"
 #include "stats.h"
 #include "storage/ipc.h"
@@ -38,6 +40,7 @@ furrow_shmem_request(void)
 	if (next_shmem_request)
 		next_shmem_request();
 	stats_shmem_request();
+	convoy_shmem_request();
 }
 
 static void
@@ -46,6 +49,7 @@ furrow_shmem_startup(void)
 	if (next_shmem_startup)
 		next_shmem_startup();
 	stats_shmem_startup();
+	convoy_shmem_startup();
 }
 
 static void
@@ -56,8 +60,8 @@ furrow_executor_start(QueryDesc *query, int eflags)
 	else
 		standard_ExecutorStart(query, eflags);
 
-	if (prefetch_enabled && !(eflags & EXEC_FLAG_EXPLAIN_ONLY))
-		prefetch_prepare_plan(query->planstate);
+	if (!(eflags & EXEC_FLAG_EXPLAIN_ONLY))
+		plans_prepare(query->planstate);
 }
 
 static void
@@ -119,6 +123,14 @@ define_settings(void)
 							 "Makes index scans prefetch at full depth from their first row.",
 							 "This is meant for testing.", &prefetch_forced, false, PGC_USERSET,
 							 GUC_NOT_IN_SAMPLE, check_preloaded, NULL, NULL);
+	DefineCustomBoolVariable("furrow.convoy", "Lets sequential scans of a table share one pass.",
+							 NULL, &convoy_enabled, true, PGC_USERSET, 0, check_preloaded, NULL,
+							 NULL);
+	DefineCustomRealVariable("furrow.convoy_wait_fraction",
+							 "Sets how much of its running time a scan may wait for others.",
+							 "0 turns waiting off.", &convoy_wait_fraction,
+							 CONVOY_DEFAULT_WAIT_FRACTION, 0, CONVOY_MAX_WAIT_FRACTION, PGC_USERSET,
+							 0, NULL, NULL, NULL);
 	DefineCustomIntVariable("furrow.index_cache_size",
 							"Sets how much of the indexes' directories a backend may keep.", NULL,
 							&index_cache_kb, INDEX_DEFAULT_CACHE_KB, 0, MAX_KILOBYTES, PGC_USERSET,
@@ -141,7 +153,7 @@ _PG_init(void)
 	if (!preloaded)
 		return;
 
-	prefetch_init();
+	plans_init();
 
 	next_shmem_request = shmem_request_hook;
 	shmem_request_hook = furrow_shmem_request;

@@ -57,7 +57,7 @@ stats_add(StatsCounter counter, int64 amount)
 		pg_atomic_fetch_add_u64(&shared->counters[counter], amount);
 }
 
-static void
+void
 stats_require_preload(void)
 {
 	if (shared == NULL)

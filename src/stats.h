@@ -14,11 +14,16 @@ typedef enum StatsCounter
 	STATS_BLOCKS_REQUESTED,
 	STATS_BLOCKS_USED,
 	STATS_BLOCKS_WASTED,
+	STATS_CONVOY_JOINS,
+	STATS_CONVOY_BLOCKS_READ,
+	STATS_CONVOY_WAITS,
+	STATS_CONVOY_WAIT_NS,
 	STATS_NCOUNTERS
 } StatsCounter;
 
 extern void stats_shmem_request(void);
 extern void stats_shmem_startup(void);
+extern void stats_require_preload(void);
 extern void stats_add(StatsCounter counter, int64 amount);
 
 #endif /* FURROW_STATS_H */

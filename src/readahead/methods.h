@@ -6,6 +6,7 @@
 #define FURROW_READAHEAD_METHODS_H
 
 #include "readahead/readahead.h"
+#include "storage/buf.h"
 
 typedef struct BlockRange
 {
@@ -19,7 +20,9 @@ extern int64 advice_device_reads(void);
 
 /* pool.c: into PostgreSQL's buffer pool, under direct I/O */
 extern int pool_max_blocks(Relation rel);
-extern void pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges);
+extern BufferAccessStrategy pool_make_ring(int blocks);
+extern int pool_room(Relation rel, int wanted);
+extern void pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, const BlockRange *ranges, int nranges);
 extern void pool_await(const Readahead *owner, BlockNumber block);
 extern void pool_await_all(const Readahead *owner);
 

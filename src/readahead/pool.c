@@ -49,6 +49,19 @@ pool_max_blocks(Relation rel)
 	return Max((int) GetPinLimit() * 2, 2);
 }
 
+BufferAccessStrategy
+pool_make_ring(int blocks)
+{
+	return GetAccessStrategyWithSize(BAS_BULKREAD, blocks * (BLCKSZ / 1024));
+}
+
+/* The blocks that this backend may have in flight. */
+static int
+pool_share(Relation rel)
+{
+	return (int) (RelationUsesLocalBuffers(rel) ? GetLocalPinLimit() / 2 : GetAdditionalPinLimit());
+}
+
 static void
 pool_finish(PoolRead *read)
 {
@@ -61,8 +74,8 @@ pool_finish(PoolRead *read)
 
 		pgaio_submit_staged();
 		pgaio_wref_wait(&operation->io_wref);
-		pgstat_count_io_op_time(temp ? IOOBJECT_TEMP_RELATION : IOOBJECT_RELATION, IOCONTEXT_NORMAL,
-								IOOP_READ, start, 0, 0);
+		pgstat_count_io_op_time(temp ? IOOBJECT_TEMP_RELATION : IOOBJECT_RELATION,
+								IOContextForStrategy(operation->strategy), IOOP_READ, start, 0, 0);
 	}
 
 	reads_in_flight--;
@@ -71,12 +84,35 @@ pool_finish(PoolRead *read)
 	dlist_push_head(&spare, &read->link);
 }
 
+int
+pool_room(Relation rel, int wanted)
+{
+	dlist_mutable_iter iter;
+
+	dlist_foreach_modify(iter, &in_flight)
+	{
+		PoolRead *read = dlist_container(PoolRead, link, iter.cur);
+
+		if (pgaio_wref_check_done(&read->operation.io_wref))
+			pool_finish(read);
+	}
+
+	int share = pool_share(rel);
+	int size = Min(Min(io_combine_limit, share), wanted);
+
+	if (size == 0)
+		return 0;
+
+	int reads = Min(Min(share - blocks_in_flight, wanted) / size, io_max_concurrency - reads_in_flight);
+
+	return Max(reads, 0) * size;
+}
+
 /* Waits until some of "wanted" blocks fit in this backend's share, and returns how many. */
 static int
 pool_make_room(Relation rel, int wanted)
 {
-	int share =
-		(int) (RelationUsesLocalBuffers(rel) ? GetLocalPinLimit() / 2 : GetAdditionalPinLimit());
+	int share = pool_share(rel);
 	int count = Min(Min(wanted, io_combine_limit), Max(share, 1));
 
 	while (reads_in_flight > 0 &&
@@ -87,7 +123,7 @@ pool_make_room(Relation rel, int wanted)
 
 /* Starts one read at "first", and returns how many blocks that has dealt with. */
 static int
-pool_start_one(const Readahead *owner, Relation rel, BlockNumber first, int count)
+pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockNumber first, int count)
 {
 	if (dlist_is_empty(&spare))
 	{
@@ -106,6 +142,7 @@ pool_start_one(const Readahead *owner, Relation rel, BlockNumber first, int coun
 		.smgr = RelationGetSmgr(rel),
 		.persistence = rel->rd_rel->relpersistence,
 		.forknum = MAIN_FORKNUM,
+		.strategy = ring,
 	};
 	if (StartReadBuffers(&read->operation, buffers, first, &accepted, 0))
 	{
@@ -130,14 +167,14 @@ pool_start_one(const Readahead *owner, Relation rel, BlockNumber first, int coun
 }
 
 void
-pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges)
+pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, const BlockRange *ranges, int nranges)
 {
 	/* Nothing below waits without first submitting what is staged. */
 	pgaio_enter_batchmode();
 	for (int i = 0; i < nranges; i++)
 	{
 		for (int done = 0; done < ranges[i].count;)
-			done += pool_start_one(owner, rel, ranges[i].first + done,
+			done += pool_start_one(owner, rel, ring, ranges[i].first + done,
 								   pool_make_room(rel, ranges[i].count - done));
 	}
 	pgaio_exit_batchmode();
@@ -191,8 +228,20 @@ pool_max_blocks(Relation rel)
 	pg_unreachable();
 }
 
+BufferAccessStrategy
+pool_make_ring(int blocks)
+{
+	pg_unreachable();
+}
+
+int
+pool_room(Relation rel, int wanted)
+{
+	pg_unreachable();
+}
+
 void
-pool_start(const Readahead *owner, Relation rel, const BlockRange *ranges, int nranges)
+pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, const BlockRange *ranges, int nranges)
 {
 	pg_unreachable();
 }

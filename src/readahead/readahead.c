@@ -32,6 +32,7 @@ struct Readahead
 {
 	Relation rel;
 	bool into_pool;
+	BufferAccessStrategy ring;
 	int64
 		waits_saved; /* since the last readahead_waits_saved(), unless the kernel had the blocks */
 	int64 process_reads;	  /* advice_device_reads() at that time */
@@ -85,6 +86,7 @@ readahead_begin(Relation rel)
 
 	ra->rel = rel;
 	ra->into_pool = !readahead_kernel_caches();
+	ra->ring = NULL;
 	ra->waits_saved = 0;
 	ra->process_reads = ra->into_pool ? 0 : advice_device_reads();
 	ra->highest = ra->kernel_start = ra->kernel_blocks = 0;
@@ -92,6 +94,21 @@ readahead_begin(Relation rel)
 	for (int i = 0; i < RECENT_BLOCKS; i++)
 		ra->recent[i] = InvalidBlockNumber;
 	return ra;
+}
+
+/* Makes the reads recycle about this many buffers, and leave the rest of the pool alone. */
+void
+readahead_use_ring(Readahead *ra, int blocks)
+{
+	if (ra->into_pool)
+		ra->ring = pool_make_ring(blocks);
+}
+
+/* How many of "wanted" blocks can be started now, in large reads and without waiting. */
+int
+readahead_room(const Readahead *ra, int wanted)
+{
+	return ra->into_pool ? pool_room(ra->rel, wanted) : wanted;
 }
 
 /* Is the block in the buffer pool or on its way?  Neither pins nor counts it. */
@@ -192,9 +209,22 @@ readahead_submit(Readahead *ra)
 	ra->npending = 0;
 
 	if (ra->into_pool)
-		pool_start(ra, ra->rel, ranges, nranges);
+		pool_start(ra, ra->rel, ra->ring, ranges, nranges);
 	else
 		advice_give(ra->rel, ranges, nranges);
+}
+
+/* Starts reading a run of blocks, and returns how many of them come from the device. */
+int
+readahead_range(Readahead *ra, BlockNumber first, int count)
+{
+	int64 before = ra->into_pool ? 0 : advice_device_reads();
+	int requested = 0;
+
+	for (int i = 0; i < count; i++)
+		requested += readahead_request(ra, first + i) != REQUEST_NEEDLESS;
+	readahead_submit(ra);
+	return ra->into_pool ? requested : (int) Min(requested, advice_device_reads() - before);
 }
 
 /* Call this before reading a requested block, so that the wait is timed as I/O. */
@@ -231,5 +261,6 @@ readahead_end(Readahead *ra)
 {
 	if (ra->into_pool)
 		pool_await_all(ra);
+	FreeAccessStrategy(ra->ring);
 	pfree(ra);
 }

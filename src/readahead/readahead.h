@@ -29,6 +29,9 @@ extern bool readahead_kernel_caches(void);
 extern int readahead_max_blocks(Relation rel);
 
 extern Readahead *readahead_begin(Relation rel);
+extern void readahead_use_ring(Readahead *ra, int blocks);
+extern int readahead_room(const Readahead *ra, int wanted);
+extern int readahead_range(Readahead *ra, BlockNumber first, int count);
 extern RequestResult readahead_request(Readahead *ra, BlockNumber block);
 extern void readahead_submit(Readahead *ra);
 extern void readahead_await(Readahead *ra, BlockNumber block);

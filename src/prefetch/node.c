@@ -1,14 +1,11 @@
 /*
- * plan.c
- *	  Finds the index scans in a plan and gives each a tap when it first runs.
+ * node.c
+ *	  Gives the node of an index scan a tap, and shows in EXPLAIN what came of it.
  */
 #include "postgres.h"
 
 #include "compat.h"
 #include "executor/executor.h"
-#include "lib/ilist.h"
-#include "miscadmin.h"
-#include "nodes/nodeFuncs.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/tap.h"
 
@@ -16,63 +13,6 @@
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 #endif
-
-/* A scan and the nearest LIMIT above it.  Nodes do not know their parents. */
-typedef struct LimitedScan
-{
-	dlist_node link;
-	PlanState *scan;
-	LimitState *limit;
-	MemoryContextCallback unlink;
-} LimitedScan;
-
-static dlist_head limited_scans = DLIST_STATIC_INIT(limited_scans);
-
-/* What ExecProcNode holds in a node that has not run, and that nobody has hooked. */
-static ExecProcNodeMtd unstarted;
-
-void
-prefetch_init(void)
-{
-	PlanState node;
-
-	ExecSetExecProcNode(&node, NULL);
-	unstarted = node.ExecProcNode;
-}
-
-static void
-forget_limit(void *arg)
-{
-	dlist_delete(&((LimitedScan *) arg)->link);
-}
-
-static void
-remember_limit(PlanState *scan, LimitState *limit)
-{
-	MemoryContext context = scan->state->es_query_cxt;
-	LimitedScan *entry = MemoryContextAlloc(context, sizeof(LimitedScan));
-
-	entry->scan = scan;
-	entry->limit = limit;
-	entry->unlink = (MemoryContextCallback){.func = forget_limit, .arg = entry};
-	MemoryContextRegisterResetCallback(context, &entry->unlink);
-	dlist_push_head(&limited_scans, &entry->link);
-}
-
-static LimitState *
-find_limit(PlanState *scan)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &limited_scans)
-	{
-		LimitedScan *entry = dlist_container(LimitedScan, link, iter.cur);
-
-		if (entry->scan == scan)
-			return entry->limit;
-	}
-	return NULL;
-}
 
 /*
  * A node makes its scan descriptor in the same call that starts to use it,
@@ -117,9 +57,9 @@ open_index_only_scan(IndexOnlyScanState *node, TapSource *source)
 	source->plan_direction = ((IndexOnlyScan *) node->ss.ps.plan)->indexorderdir;
 }
 
-/* Stands in for a node's first call, and then leaves the node to itself. */
-static TupleTableSlot *
-first_call(PlanState *node)
+/* Call this just before an index scan's or an index-only scan's first row. */
+void
+prefetch_attach(PlanState *node, LimitState *(*find_limit)(PlanState *node))
 {
 	TapSource source = {.node = node, .find_limit = find_limit};
 
@@ -128,34 +68,6 @@ first_call(PlanState *node)
 	else
 		open_index_only_scan((IndexOnlyScanState *) node, &source);
 	tap_attach(&source);
-
-	/* This also puts the node's own function in our place. */
-	return unstarted(node);
-}
-
-static bool
-prepare_node(PlanState *node, void *limit)
-{
-	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
-	{
-		/* A subplan can be reached twice. */
-		if (node->ExecProcNode == unstarted)
-		{
-			node->ExecProcNode = first_call;
-			if (limit != NULL)
-				remember_limit(node, limit);
-		}
-	}
-	else if (IsA(node, LimitState))
-		limit = node;
-
-	return planstate_tree_walker(node, prepare_node, limit);
-}
-
-void
-prefetch_prepare_plan(PlanState *root)
-{
-	prepare_node(root, NULL);
 }
 
 #if HAVE_EXPLAIN_NODE_HOOK

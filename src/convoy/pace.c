@@ -1,0 +1,190 @@
+/*
+ * pace.c
+ *	  Where a scan starts, whom it waits for and how long, as arithmetic.
+ *
+ *		   rear						 front				requested
+ *		-----|-------|--|--------------|--------------------|------->  blocks
+ *			 <---------- span ---------><------ ahead ------>
+ *		<------------------------ window ------------------->
+ *
+ * There is no convoy object.  Each scan looks at the others' reports and
+ * works out who is near it, so groups split and merge by themselves.
+ */
+#include "postgres.h"
+
+#include "convoy/pace.h"
+
+/* 32 MB is about ten milliseconds of the fastest devices, enough to ride out the scheduler. */
+#define MAX_WINDOW (32 * 1024 * 1024 / BLCKSZ)
+
+/* The server gives a ring of buffers no more than this part of the pool. */
+#define POOL_PER_WINDOW 8
+
+/* Saved time beyond this is lost, so that a scan never pauses for long. */
+#define MAX_SAVED_NS (IDLE_MS * NS_PER_MS)
+
+/* Reads arrive in bursts, so a scan may owe this much without being called slow. */
+#define MAX_OWED_NS (MAX_SAVED_NS / 8)
+
+/* A sleeper looks again this soon, since nobody wakes it. */
+#define MAX_SLEEP_MS 10
+
+/* The device's speed is judged over this many blocks. */
+#define SAMPLE_BLOCKS 256
+
+/* Speeds are noisy.  A close follower is given up only if it seems this much too slow. */
+#define SPEED_TOLERANCE 1.5
+
+Window
+pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches)
+{
+	int size = kernel_caches ? MAX_WINDOW : Min(pool_blocks / POOL_PER_WINDOW, MAX_WINDOW);
+
+	/* Any longer, and a scan could be both ahead of another and behind it. */
+	size = (int) Min((BlockNumber) size, nblocks / 2);
+	return (Window){.size = size, .span = size / 2, .ahead = size / 4};
+}
+
+/* The last of the largest convoy.  Starting there finds the most blocks in memory. */
+const Report *
+pace_choose_rear(const Report *others, int count, int32 query, Window window)
+{
+	const Report *best = NULL;
+	int best_size = 0;
+
+	for (const Report *rear = others; rear < others + count; rear++)
+	{
+		int size = 0;
+
+		if (rear->query == query)
+			continue;
+		for (const Report *other = others; other < others + count; other++)
+			size += pace_distance(rear->position, other->position, rear->nblocks) <= window.span;
+		if (best == NULL || size > best_size ||
+			(size == best_size && rear->work_ns < best->work_ns))
+		{
+			best = rear;
+			best_size = size;
+		}
+	}
+	return best;
+}
+
+/* Would holding back let a scan that is "gap" blocks behind share our reads? */
+static bool
+worth_waiting_for(const Report *self, const Report *other, int64 gap, Window window,
+				  double fraction)
+{
+	double slowest_ns = Max(self->work_ns, self->device_ns) / (1 - fraction);
+	int64 in_common = Min(self->remaining, other->remaining - gap);
+
+	if (gap <= window.size)
+		return in_common > window.span && other->work_ns <= slowest_ns * SPEED_TOLERANCE;
+
+	/* It is reading for itself.  Our budget must be enough to let it catch up. */
+	return other->cold && other->work_ns <= slowest_ns && gap < self->nblocks / 2 &&
+		   (double) gap <= (double) in_common * fraction;
+}
+
+Outlook
+pace_outlook(const Report *self, const Report *others, int count, Window window, double fraction)
+{
+	Outlook outlook = {.cold = self->cold};
+	int64 requested = pace_distance(self->position, self->requested, self->nblocks);
+
+	if (requested <= window.size)
+		outlook.requested = (int) requested;
+
+	for (const Report *other = others; other < others + count; other++)
+	{
+		int64 ahead = pace_distance(self->position, other->position, self->nblocks);
+		int64 behind = pace_distance(other->position, self->position, other->nblocks);
+
+		if (ahead <= window.size)
+			outlook.front = Max(outlook.front, (int) ahead);
+		if (Min(ahead, behind) <= window.size)
+		{
+			outlook.cold |= other->cold;
+			requested = pace_distance(self->position, other->requested, self->nblocks);
+			if (requested <= window.size)
+				outlook.requested = Max(outlook.requested, (int) requested);
+		}
+
+		if (other->query == self->query)
+			continue;
+		outlook.company = true;
+		if (behind > window.span && worth_waiting_for(self, other, behind, window, fraction))
+			outlook.wait_ns = Max(outlook.wait_ns, (behind - window.span) * other->work_ns + 1);
+	}
+	return outlook;
+}
+
+/*
+ * While a scan spends most of its time stalled, it goes as fast as the device.
+ * Otherwise the figure fades, until the scan goes fast enough to test it again.
+ */
+static void
+judge_device(Budget *budget, Report *self)
+{
+	if (budget->stalled_ns * 2 >= budget->busy_ns)
+	{
+		int64 sample = Min(budget->busy_ns / budget->blocks, PG_INT32_MAX);
+
+		self->device_ns = self->device_ns == 0 ? sample : (self->device_ns + sample) / 2;
+	}
+	else
+		self->device_ns -= self->device_ns / 64;
+	budget->blocks = 0;
+	budget->busy_ns = budget->stalled_ns = 0;
+}
+
+static void
+earn(Budget *budget, int64 running_ns, double fraction)
+{
+	int64 share = (int64) ((double) running_ns * fraction / (1 - fraction));
+
+	budget->allowed_ns = Min(budget->allowed_ns + share, MAX_SAVED_NS);
+}
+
+/* The last "blocks" took "busy_ns", without waits for others.  "stalled_ns" of it was reading. */
+void
+pace_account(Budget *budget, Report *self, int blocks, int64 busy_ns, int64 stalled_ns,
+			 double fraction)
+{
+	/* A pause, as between a cursor's fetches, says nothing about speed. */
+	busy_ns = Min(busy_ns, MAX_SAVED_NS + stalled_ns);
+
+	int64 work_ns = Min((busy_ns - stalled_ns) / blocks, PG_INT32_MAX);
+	int64 spare_ns = budget->spare_ns + (int64) self->device_ns * blocks - busy_ns;
+
+	self->work_ns = ((int64) self->work_ns * 15 + work_ns) / 16;
+	budget->spare_ns = Max(Min(spare_ns, MAX_SAVED_NS), -MAX_OWED_NS);
+	earn(budget, busy_ns, fraction);
+
+	budget->blocks += blocks;
+	budget->busy_ns += busy_ns;
+	budget->stalled_ns += stalled_ns;
+	if (budget->blocks >= SAMPLE_BLOCKS)
+		judge_device(budget, self);
+}
+
+/* How long to sleep.  0 if there is no need, or no budget. */
+int
+pace_affordable_ms(const Budget *budget, int64 wanted_ns)
+{
+	int64 wanted_ms = (wanted_ns + NS_PER_MS - 1) / NS_PER_MS;
+	int64 saved_ms = (Max(budget->spare_ns, 0) + budget->allowed_ns) / NS_PER_MS;
+
+	return (int) Max(Min(Min(wanted_ms, saved_ms), MAX_SLEEP_MS), 0);
+}
+
+/* Time that a lone scan would have spent on the device is free, and counts as running time. */
+void
+pace_spend(Budget *budget, int64 waited_ns, double fraction)
+{
+	int64 free_ns = Min(waited_ns, Max(budget->spare_ns, 0));
+
+	budget->spare_ns -= free_ns;
+	budget->allowed_ns -= waited_ns - free_ns;
+	earn(budget, free_ns, fraction);
+}

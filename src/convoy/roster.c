@@ -1,0 +1,189 @@
+/*
+ * roster.c
+ *	  The large sequential scans that are running on this server.
+ *
+ * Scans read each other's places without the lock.  What they see may be stale,
+ * or half one scan's and half its successor's, and is only advice.  The view
+ * takes the lock, so that it never shows a scan to the wrong role.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "convoy/convoy.h"
+#include "convoy/roster.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "stats.h"
+#include "storage/ipc.h"
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#include "utils/acl.h"
+
+#define ROSTER_NAME "pg_furrow convoys"
+
+typedef struct Roster
+{
+	LWLock *lock;
+	int used; /* the places from here on are free */
+	Place places[ROSTER_SIZE];
+} Roster;
+
+static Roster *roster;
+
+PG_FUNCTION_INFO_V1(furrow_get_convoys);
+
+void
+convoy_shmem_request(void)
+{
+	RequestAddinShmemSpace(sizeof(Roster));
+	RequestNamedLWLockTranche(ROSTER_NAME, 1);
+}
+
+void
+convoy_shmem_startup(void)
+{
+	bool found;
+
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	roster = ShmemInitStruct(ROSTER_NAME, sizeof(Roster), &found);
+	if (!found)
+	{
+		memset(roster, 0, sizeof(Roster));
+		roster->lock = &GetNamedLWLockTranche(ROSTER_NAME)->lock;
+		for (int i = 0; i < ROSTER_SIZE; i++)
+			pg_atomic_init_u64(&roster->places[i].waited_ns, 0);
+	}
+	LWLockRelease(AddinShmemInitLock);
+}
+
+/* A process can exit without deleting the memory of its queries. */
+static void
+leave_all(int code, Datum arg)
+{
+	for (int i = 0; i < ROSTER_SIZE; i++)
+	{
+		if (roster->places[i].pid == MyProcPid)
+			roster_leave(&roster->places[i]);
+	}
+}
+
+/* Returns NULL if the roster is full. */
+Place *
+roster_enter(Oid table, const Report *report)
+{
+	static bool will_leave;
+	Place *place = NULL;
+
+	if (!will_leave)
+		on_shmem_exit(leave_all, 0);
+	will_leave = true;
+
+	LWLockAcquire(roster->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < ROSTER_SIZE && place == NULL; i++)
+	{
+		if (roster->places[i].pid != 0)
+			continue;
+		place = &roster->places[i];
+		place->report = *report;
+		place->waiting = false;
+		pg_atomic_write_u64(&place->waited_ns, 0);
+		place->pid = MyProcPid;
+		place->database = MyDatabaseId;
+		place->table = table;
+		place->role = GetSessionUserId();
+		roster->used = Max(roster->used, i + 1);
+	}
+	LWLockRelease(roster->lock);
+	return place;
+}
+
+void
+roster_leave(Place *place)
+{
+	LWLockAcquire(roster->lock, LW_EXCLUSIVE);
+	place->pid = 0;
+	place->table = InvalidOid;
+	while (roster->used > 0 && roster->places[roster->used - 1].pid == 0)
+		roster->used--;
+	LWLockRelease(roster->lock);
+}
+
+/* Copies the reports of a table's scans that are not idle, and returns their number. */
+int
+roster_read(Oid table, const Place *except, uint32 now_ms, Report *reports)
+{
+	const volatile Roster *shared = roster;
+	int used = shared->used;
+	int count = 0;
+
+	for (int i = 0; i < used; i++)
+	{
+		const volatile Place *place = &shared->places[i];
+
+		if (place == except || place->table != table || place->database != MyDatabaseId)
+			continue;
+		reports[count] = place->report;
+		if ((int32) (now_ms - reports[count].reported_ms) < IDLE_MS)
+			count++;
+	}
+	return count;
+}
+
+/* The columns of furrow.get_convoys(). */
+enum
+{
+	COLUMN_PID,
+	COLUMN_DATID,
+	COLUMN_LEADER_PID, /* others' scans are hidden from here on */
+	COLUMN_RELID,
+	COLUMN_POSITION,
+	COLUMN_BLOCKS_DONE,
+	COLUMN_BLOCKS_TOTAL,
+	COLUMN_WAITING,
+	COLUMN_WAIT_TIME,
+	NCOLUMNS
+};
+
+Datum
+furrow_get_convoys(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	Roster *copy = palloc(sizeof(Roster));
+
+	stats_require_preload();
+	InitMaterializedSRF(fcinfo, 0);
+	if (result->setDesc->natts != NCOLUMNS)
+		elog(ERROR, "furrow.get_convoys() has the wrong result type");
+
+	LWLockAcquire(roster->lock, LW_SHARED);
+	memcpy(copy, roster, sizeof(Roster));
+	LWLockRelease(roster->lock);
+
+	for (Place *place = copy->places; place < copy->places + copy->used; place++)
+	{
+		if (place->pid == 0)
+			continue;
+
+		const Report *report = &place->report;
+		bool visible = has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS) ||
+					   has_privs_of_role(GetUserId(), place->role);
+		double waited_ms = (double) pg_atomic_read_u64(&place->waited_ns) / NS_PER_MS;
+		bool nulls[NCOLUMNS] = {[COLUMN_LEADER_PID] = report->query == place->pid};
+		Datum values[NCOLUMNS] = {
+			[COLUMN_PID] = Int32GetDatum(place->pid),
+			[COLUMN_DATID] = ObjectIdGetDatum(place->database),
+			[COLUMN_LEADER_PID] = Int32GetDatum(report->query),
+			[COLUMN_RELID] = ObjectIdGetDatum(place->table),
+			[COLUMN_POSITION] = Int64GetDatum(report->position),
+			[COLUMN_BLOCKS_DONE] = Int64GetDatum(report->nblocks - report->remaining),
+			[COLUMN_BLOCKS_TOTAL] = Int64GetDatum(report->nblocks),
+			[COLUMN_WAITING] = BoolGetDatum(place->waiting),
+			[COLUMN_WAIT_TIME] = Float8GetDatum(waited_ms),
+		};
+
+		if (!visible)
+			memset(&nulls[COLUMN_LEADER_PID], true, NCOLUMNS - COLUMN_LEADER_PID);
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+	return (Datum) 0;
+}

@@ -1,0 +1,238 @@
+/*
+ * seqscan.c
+ *	  Makes a sequential scan a member of its table's convoy.
+ *
+ * The node reaches its table through a scan descriptor, by way of the access
+ * method of the relation named there.  We give it a Relay instead, which names
+ * a dummy relation and passes each call on to the heap's descriptor.  A Relay
+ * counts down the rows of each page, so that it sees the page turn, also under
+ * a filter that rejects everything, for five instructions a row.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "compat.h"
+#include "convoy/convoy.h"
+#include "convoy/member.h"
+#include "executor/instrument.h"
+#include "stats.h"
+#include "storage/spin.h"
+
+/* Whoever asks for no more rows than this is in a hurry. */
+#define SMALL_LIMIT 1000
+
+typedef struct Relay
+{
+	TableScanDescData base;
+	int rows_left; /* on the current page */
+	HeapScanDesc heap;
+
+	bool started;
+	uint32 stock_chunk; /* a parallel scan's own size of chunk, while we have cut it */
+	Member member;
+	MemoryContextCallback cleanup;
+	RelationData relation;
+} Relay;
+
+static ParallelBlockTableScanDesc
+parallel_scan(const Relay *relay)
+{
+	return (ParallelBlockTableScanDesc) relay->heap->rs_base.rs_parallel;
+}
+
+/* The blocks from the current one to the scan's end. */
+static BlockNumber
+blocks_remaining(const Relay *relay)
+{
+	HeapScanDesc heap = relay->heap;
+	BlockNumber start =
+		parallel_scan(relay) != NULL ? parallel_scan(relay)->phs_startblock : heap->rs_startblock;
+
+	return heap->rs_nblocks - pace_distance(start, heap->rs_cblock, heap->rs_nblocks);
+}
+
+/*
+ * The workers of a parallel scan take up to 64 MB each, to suit the kernel's
+ * read-ahead.  That would spread them over more than a convoy's window.
+ */
+static void
+fit_chunks(Relay *relay, bool sharing)
+{
+	ParallelBlockTableScanWorker worker = relay->heap->rs_parallelworkerdata;
+
+	if (sharing && worker->phsw_chunk_size > STEP_BLOCKS)
+	{
+		relay->stock_chunk = worker->phsw_chunk_size;
+		worker->phsw_chunk_size = STEP_BLOCKS;
+	}
+	else if (!sharing && relay->stock_chunk > 0)
+	{
+		worker->phsw_chunk_size = relay->stock_chunk;
+		relay->stock_chunk = 0;
+	}
+}
+
+static void
+step_if_due(Relay *relay)
+{
+	Member *member = &relay->member;
+	BlockNumber remaining = blocks_remaining(relay);
+
+	if ((int64) member->report.remaining - remaining < STEP_BLOCKS)
+		return;
+	member_step(member, relay->heap->rs_cblock, remaining);
+	if (parallel_scan(relay) != NULL)
+		fit_chunks(relay, member->outlook.cold);
+}
+
+static pg_noinline bool
+turn_page(Relay *relay, ScanDirection direction, TupleTableSlot *slot)
+{
+	Member *member = &relay->member;
+	HeapScanDesc heap = relay->heap;
+	bool taking_part = convoy_enabled && ScanDirectionIsForward(direction);
+
+	if (taking_part && member->place != NULL && heap->rs_inited)
+		step_if_due(relay);
+
+	int64 reads = pgBufferUsage.shared_blks_read;
+	int64 start = member->outlook.cold ? member_clock_ns() : 0;
+	bool found = heap_getnextslot(&heap->rs_base, direction, slot);
+
+	member->misses += pgBufferUsage.shared_blks_read - reads;
+	if (member->outlook.cold)
+		member->stalled_ns += member_clock_ns() - start;
+
+	if (!found || !taking_part)
+		member_leave(member);
+	else if (!relay->started && (heap->rs_base.rs_flags & SO_ALLOW_SYNC))
+		member_join(member, heap->rs_cblock, blocks_remaining(relay), heap->rs_nblocks);
+	relay->started = true;
+	relay->rows_left =
+		member->place != NULL ? (int) heap->rs_ntuples - (int) heap->rs_cindex - 1 : PG_INT32_MAX;
+	return found;
+}
+
+static bool
+relay_next(TableScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
+{
+	Relay *relay = (Relay *) scan;
+
+	if (unlikely(--relay->rows_left < 0))
+		return turn_page(relay, direction, slot);
+	return heap_getnextslot(&relay->heap->rs_base, direction, slot);
+}
+
+/* The heap starts again where it started before, so the order stays. */
+static void
+relay_rescan(TableScanDesc scan, ScanKey key, bool set_params, bool allow_strategy, bool allow_sync,
+			 bool allow_pagemode)
+{
+	Relay *relay = (Relay *) scan;
+
+	member_leave(&relay->member);
+	heap_rescan(&relay->heap->rs_base, key, set_params, allow_strategy, allow_sync, allow_pagemode);
+	relay->started = false;
+	relay->rows_left = 0;
+	relay->stock_chunk = 0;
+}
+
+static void
+relay_end(TableScanDesc scan)
+{
+	Relay *relay = (Relay *) scan;
+
+	member_leave(&relay->member);
+	heap_endscan(&relay->heap->rs_base);
+}
+
+static void
+relay_cleanup(void *member)
+{
+	member_leave(member);
+}
+
+static const TableAmRoutine relay_am = {
+	.type = T_TableAmRoutine,
+	.scan_getnextslot = relay_next,
+	.scan_rescan = relay_rescan,
+	.scan_end = relay_end,
+};
+
+/* Stock has left the start open, or set it to wherever some scan last was. */
+static void
+move_start(Relay *relay)
+{
+	ParallelBlockTableScanDesc parallel = parallel_scan(relay);
+	BlockNumber start = member_choose_start(&relay->member, relay->heap->rs_nblocks);
+	bool moved = start != InvalidBlockNumber;
+
+	if (moved && parallel != NULL)
+	{
+		SpinLockAcquire(&parallel->phs_mutex);
+		moved = parallel->phs_startblock == InvalidBlockNumber;
+		if (moved)
+			parallel->phs_startblock = start;
+		SpinLockRelease(&parallel->phs_mutex);
+	}
+	else if (moved)
+		relay->heap->rs_startblock = start;
+	stats_add(STATS_CONVOY_JOINS, moved);
+}
+
+static bool
+is_small(const LimitState *limit)
+{
+	return limit != NULL && !limit->noCount && limit->count <= SMALL_LIMIT &&
+		   limit->offset <= SMALL_LIMIT - limit->count;
+}
+
+static bool
+only_reads(const PlannedStmt *statement)
+{
+	return statement->commandType == CMD_SELECT && !statement->hasModifyingCTE &&
+		   statement->rowMarks == NIL;
+}
+
+/* Call this just before the node's first row. */
+void
+convoy_attach(SeqScanState *node, LimitState *(*find_limit)(PlanState *node))
+{
+	EState *estate = node->ss.ps.state;
+	Relation table = node->ss.ss_currentRelation;
+	const uint32 needed = SO_ALLOW_SYNC | SO_ALLOW_PAGEMODE;
+
+	if (table->rd_tableam != GetHeapamTableAmRoutine())
+		return;
+
+	/* The node would do this next.  A parallel scan has it already. */
+	if (node->ss.ss_currentScanDesc == NULL)
+		node->ss.ss_currentScanDesc = table_beginscan(table, estate->es_snapshot, 0, NULL);
+
+	HeapScanDesc heap = (HeapScanDesc) node->ss.ss_currentScanDesc;
+
+	if (heap->rs_base.rs_rd != table || (heap->rs_base.rs_flags & needed) != needed ||
+		heap->rs_inited)
+		return;
+
+	Relay *relay = MemoryContextAllocZero(estate->es_query_cxt, sizeof(Relay));
+	bool hurried = is_small(find_limit(&node->ss.ps));
+
+	relay->relation.rd_tableam = &relay_am;
+	relay->relation.rd_id = RelationGetRelid(table);
+	relay->base = heap->rs_base;
+	relay->base.rs_rd = &relay->relation;
+	relay->heap = heap;
+	relay->member = (Member){
+		.table = table,
+		.context = estate->es_query_cxt,
+		.may_wait = !hurried && only_reads(estate->es_plannedstmt),
+		.may_read_ahead = !hurried && readahead_possible(table),
+	};
+	relay->cleanup = (MemoryContextCallback){.func = relay_cleanup, .arg = &relay->member};
+	MemoryContextRegisterResetCallback(estate->es_query_cxt, &relay->cleanup);
+
+	move_start(relay);
+	node->ss.ss_currentScanDesc = &relay->base;
+}

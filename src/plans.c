@@ -1,0 +1,128 @@
+/*
+ * plans.c
+ *	  Finds the scans in a plan, and hands each to prefetch or convoy when it first runs.
+ */
+#include "postgres.h"
+
+#include "convoy/convoy.h"
+#include "executor/executor.h"
+#include "lib/ilist.h"
+#include "nodes/nodeFuncs.h"
+#include "plans.h"
+#include "prefetch/prefetch.h"
+
+/* A scan and the nearest LIMIT that can end it early.  Nodes do not know their parents. */
+typedef struct LimitedScan
+{
+	dlist_node link;
+	PlanState *scan;
+	LimitState *limit;
+	MemoryContextCallback unlink;
+} LimitedScan;
+
+static dlist_head limited_scans = DLIST_STATIC_INIT(limited_scans);
+
+/* What ExecProcNode holds in a node that has not run, and that nobody has hooked. */
+static ExecProcNodeMtd unstarted;
+
+void
+plans_init(void)
+{
+	PlanState node;
+
+	ExecSetExecProcNode(&node, NULL);
+	unstarted = node.ExecProcNode;
+}
+
+static void
+forget_limit(void *arg)
+{
+	dlist_delete(&((LimitedScan *) arg)->link);
+}
+
+static void
+remember_limit(PlanState *scan, LimitState *limit)
+{
+	MemoryContext context = scan->state->es_query_cxt;
+	LimitedScan *entry = MemoryContextAlloc(context, sizeof(LimitedScan));
+
+	entry->scan = scan;
+	entry->limit = limit;
+	entry->unlink = (MemoryContextCallback){.func = forget_limit, .arg = entry};
+	MemoryContextRegisterResetCallback(context, &entry->unlink);
+	dlist_push_head(&limited_scans, &entry->link);
+}
+
+static LimitState *
+find_limit(PlanState *scan)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &limited_scans)
+	{
+		LimitedScan *entry = dlist_container(LimitedScan, link, iter.cur);
+
+		if (entry->scan == scan)
+			return entry->limit;
+	}
+	return NULL;
+}
+
+/* Stands in for a node's first call, and then leaves the node to itself. */
+static TupleTableSlot *
+first_call(PlanState *node)
+{
+	if (IsA(node, SeqScanState))
+		convoy_attach((SeqScanState *) node, find_limit);
+	else
+		prefetch_attach(node, find_limit);
+
+	/* This also puts the node's own function in our place. */
+	return unstarted(node);
+}
+
+static bool
+is_wanted(const PlanState *node)
+{
+	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
+		return prefetch_enabled;
+	return IsA(node, SeqScanState) && convoy_enabled;
+}
+
+/* Does the node take all its input before it gives a row? */
+static bool
+is_blocking(const PlanState *node)
+{
+	if (IsA(node, AggState))
+		return ((Agg *) node->plan)->aggstrategy == AGG_PLAIN ||
+			   ((Agg *) node->plan)->aggstrategy == AGG_HASHED;
+	return IsA(node, SortState) || IsA(node, HashState);
+}
+
+static bool
+prepare_node(PlanState *node, void *limit)
+{
+	if (is_wanted(node))
+	{
+		/* A subplan can be reached twice. */
+		if (node->ExecProcNode == unstarted)
+		{
+			node->ExecProcNode = first_call;
+			if (limit != NULL)
+				remember_limit(node, limit);
+		}
+	}
+	else if (IsA(node, LimitState))
+		limit = node;
+	else if (limit != NULL && is_blocking(node))
+		limit = NULL;
+
+	return planstate_tree_walker(node, prepare_node, limit);
+}
+
+void
+plans_prepare(PlanState *root)
+{
+	if (prefetch_enabled || convoy_enabled)
+		prepare_node(root, NULL);
+}
