@@ -229,7 +229,7 @@ def slow(server: Server, rounds: int, only: str) -> None:
 def fractions(server: Server, rounds: int, only: str) -> None:
     """What the default of furrow.convoy_wait_fraction rests on."""
     variants: dict[str, Settings] = {STOCK: VARIANTS[STOCK]}
-    variants |= {f"fraction {f}": {"furrow.convoy_wait_fraction": f} for f in ("0", "0.03", "0.1", "0.3")}
+    variants |= {f"fraction {f}": {"furrow.convoy_wait_fraction": f} for f in ("0", "0.05", "0.1", "0.2", "0.4")}
     rows = []
     with slow_disk(MB_PER_SECOND) as disk, with_tables(server, disk) as cluster:
         cluster.settings = {**POOL, **IO_MODES[DIRECT]}

@@ -300,7 +300,7 @@ def test_same_rows_under_writes_growth_cancels_and_kills(cold, db, mode):
                 rows = f"ctid BETWEEN '({page},0)' AND '({page + 3},0)'"
                 writer.execute(
                     f"""UPDATE churn SET version = version + 1 WHERE {rows} AND id % 2 = 0;
-                        INSERT INTO churn SELECT -id, 0, filler FROM churn WHERE {rows};
+                        INSERT INTO churn SELECT id + {ROWS}, 0, filler FROM churn WHERE {rows};
                         DELETE FROM churn WHERE {rows} AND id % 5 = 0"""
                 )
                 cold.drop_from_kernel_cache(writer, ["churn"])

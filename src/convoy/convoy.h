@@ -7,7 +7,7 @@
 
 #include "nodes/execnodes.h"
 
-#define CONVOY_DEFAULT_WAIT_FRACTION 0.1
+#define CONVOY_DEFAULT_WAIT_FRACTION 0.2
 #define CONVOY_MAX_WAIT_FRACTION 0.9
 
 extern bool convoy_enabled;

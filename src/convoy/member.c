@@ -48,8 +48,7 @@ member_choose_start(Member *member, BlockNumber nblocks)
 	Report others[ROSTER_SIZE];
 	int count = roster_read(RelationGetRelid(member->table), NULL, milliseconds(member_clock_ns()),
 							others);
-	const Report *rear = pace_choose_rear(others, count, query_leader(),
-										  pace_window(nblocks, NBuffers, readahead_kernel_caches()));
+	const Report *rear = pace_choose_rear(others, count, query_leader(), pace_window(nblocks, NBuffers, false));
 
 	if (rear == NULL || rear->position >= nblocks)
 		return InvalidBlockNumber;
@@ -260,7 +259,9 @@ member_step(Member *member, BlockNumber position, BlockNumber remaining)
 
 	if (member->outlook.cold)
 	{
-		read_ahead(member);
+		/* One backend's share of the pool is better spent on its own stream. */
+		if (member->outlook.neighbours || readahead_kernel_caches())
+			read_ahead(member);
 		member->stalled_ns = member_clock_ns() - now;
 		wait_for_followers(member);
 	}

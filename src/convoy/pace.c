@@ -32,6 +32,9 @@
 /* The device's speed is judged over this many blocks. */
 #define SAMPLE_BLOCKS 256
 
+/* More than a simple query spends on a block. */
+#define USUAL_WORK_NS 50000
+
 /* Speeds are noisy.  A close follower is given up only if it seems this much too slow. */
 #define SPEED_TOLERANCE 1.5
 
@@ -104,6 +107,7 @@ pace_outlook(const Report *self, const Report *others, int count, Window window,
 			outlook.front = Max(outlook.front, (int) ahead);
 		if (Min(ahead, behind) <= window.size)
 		{
+			outlook.neighbours = true;
 			outlook.cold |= other->cold;
 			requested = pace_distance(self->position, other->requested, self->nblocks);
 			if (requested <= window.size)
@@ -151,10 +155,9 @@ void
 pace_account(Budget *budget, Report *self, int blocks, int64 busy_ns, int64 stalled_ns,
 			 double fraction)
 {
-	/* A pause, as between a cursor's fetches, says nothing about speed. */
-	busy_ns = Min(busy_ns, MAX_SAVED_NS + stalled_ns);
-
-	int64 work_ns = Min((busy_ns - stalled_ns) / blocks, PG_INT32_MAX);
+	/* One pause, for the scheduler or between a cursor's fetches, does not make a scan slow. */
+	int64 credible_ns = Min((int64) self->work_ns * 4 + USUAL_WORK_NS, PG_INT32_MAX);
+	int64 work_ns = Min((busy_ns - stalled_ns) / blocks, credible_ns);
 	int64 spare_ns = budget->spare_ns + (int64) self->device_ns * blocks - busy_ns;
 
 	self->work_ns = ((int64) self->work_ns * 15 + work_ns) / 16;

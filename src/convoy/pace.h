@@ -41,7 +41,8 @@ typedef struct Window
 typedef struct Outlook
 {
 	bool company;  /* another query is scanning too */
-	bool cold;	   /* one that is close by is reading from the device */
+	bool neighbours; /* another scan is close by */
+	bool cold;	   /* it, or a neighbour, is reading from the device */
 	int front;	   /* how far ahead the first of its convoy is */
 	int requested; /* how far ahead the convoy has read */
 	int64 wait_ns; /* how long those behind need to close up */
