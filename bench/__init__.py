@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench import convoy, index, prefetch, prefetch_overhead
+from bench import convoy, index, overhead, prefetch
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
@@ -11,7 +11,6 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "prefetch-local": prefetch.local,
     "prefetch-layouts": prefetch.layouts,
     "prefetch-waste": prefetch.waste,
-    "prefetch-overhead": prefetch_overhead.run,
     "convoy-slow": convoy.slow,
     "convoy-cached": convoy.cached,
     "convoy-fractions": convoy.fractions,
@@ -19,4 +18,5 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "index-lookups": index.lookups,
     "index-writes": index.writes,
     "index-pages": index.pages,
+    "overhead": overhead.run,
 }

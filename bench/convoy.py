@@ -240,13 +240,13 @@ def fractions(server: Server, rounds: int, only: str) -> None:
 
 def cached(server: Server, rounds: int, only: str) -> None:
     """Tables in the pool or the kernel's cache, among them Jeff Davis's experiment of 2005."""
-    crowd = Case("8 clients", [Client()] * 8, 2)
+    many = Case("8 clients", [Client()] * 8, 1)
     plan = [
         ("kernel", "4000kB", SOURCE, VARIANTS, rounds),
-        ("kernel", "32MB", Case("1 client", [Client()], 5), TWO, rounds * 5),
-        ("kernel", "32MB", crowd, TWO, rounds * 5),
-        ("pool", "512MB", Case("1 client", [Client()], 5), TWO, rounds * 5),
-        ("pool", "512MB", crowd, TWO, rounds * 5),
+        ("kernel", "32MB", ALONE, TWO, rounds * 10),
+        ("kernel", "32MB", many, TWO, rounds * 10),
+        ("pool", "512MB", ALONE, TWO, rounds * 10),
+        ("pool", "512MB", many, TWO, rounds * 10),
     ]
     rows = []
     with local_disk() as disk, with_tables(server, disk) as cluster:

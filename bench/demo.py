@@ -2,7 +2,7 @@
 
 import contextlib
 
-from bench import index
+from bench import convoy, index
 from bench import prefetch_cases as cases
 from bench.disk import NoSlowDiskError, local_disk, slow_disk
 from bench.measure import elapsed, off_and_on

@@ -8,6 +8,8 @@
  */
 #include "postgres.h"
 
+#include <unistd.h>
+
 #include "access/xact.h"
 #include "compat.h"
 #include "convoy/convoy.h"
@@ -98,20 +100,33 @@ publish(Member *member, int64 now_ns)
 	member->place->report = member->report;
 }
 
+/* Is a block that is not in the pool worth sharing, even if the kernel has it? */
+static bool
+shares_through_pool(const Member *member)
+{
+	static int processors;
+
+	if (processors == 0)
+		processors = (int) sysconf(_SC_NPROCESSORS_ONLN);
+	return !readahead_kernel_caches() || pace_is_crowd(member->outlook.company, processors);
+}
+
 static void
 look_around(Member *member)
 {
 	Report others[ROSTER_SIZE];
 	int count = roster_read(RelationGetRelid(member->table), member->place,
 							member->report.reported_ms, others);
+	Window window = member->window;
 
-	member->outlook =
-		pace_outlook(&member->report, others, count, member->window, convoy_wait_fraction);
-	member->outlook.cold &= member->outlook.company;
+	if (shares_through_pool(member))
+		window.span = pace_window(member->report.nblocks, NBuffers, false).span;
+	member->outlook = pace_outlook(&member->report, others, count, window, convoy_wait_fraction);
+	member->outlook.cold &= member->outlook.company > 0;
 }
 
 static void
-went_to_device(Member *member)
+note_reading(Member *member)
 {
 	member->cold_until = (int64) member->report.remaining - member->window.size;
 	member->probe_interval = STEP_BLOCKS;
@@ -150,7 +165,7 @@ request(Member *member, int offset, int count)
 
 		stats_add(STATS_CONVOY_BLOCKS_READ, read);
 		if (read > 0)
-			went_to_device(member);
+			note_reading(member);
 	}
 }
 
@@ -248,8 +263,8 @@ member_step(Member *member, BlockNumber position, BlockNumber remaining)
 	member->stalled_ns = member->misses = 0;
 	report->position = position;
 	report->remaining = remaining;
-	if (missed && !readahead_kernel_caches())
-		went_to_device(member);
+	if (missed && shares_through_pool(member))
+		note_reading(member);
 	publish(member, now);
 
 	if (!member->outlook.cold && remaining > member->next_look)
@@ -265,6 +280,6 @@ member_step(Member *member, BlockNumber position, BlockNumber remaining)
 		member->stalled_ns = member_clock_ns() - now;
 		wait_for_followers(member);
 	}
-	else if (missed && member->outlook.company)
+	else if (missed && member->outlook.company > 0)
 		probe_kernel(member);
 }

@@ -38,6 +38,16 @@
 /* Speeds are noisy.  A close follower is given up only if it seems this much too slow. */
 #define SPEED_TOLERANCE 1.5
 
+/*
+ * With this many scans for each processor, one that waits leaves none idle.
+ * Then it pays to share even the copying of blocks from the kernel's cache.
+ */
+bool
+pace_is_crowd(int company, int processors)
+{
+	return company >= 8 * Max(processors, 2);
+}
+
 Window
 pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches)
 {
@@ -116,7 +126,7 @@ pace_outlook(const Report *self, const Report *others, int count, Window window,
 
 		if (other->query == self->query)
 			continue;
-		outlook.company = true;
+		outlook.company++;
 		if (behind > window.span && worth_waiting_for(self, other, behind, window, fraction))
 			outlook.wait_ns = Max(outlook.wait_ns, (behind - window.span) * other->work_ns + 1);
 	}

@@ -26,7 +26,7 @@ typedef struct Report
 	uint32 work_ns;	  /* for each block, apart from reading it and waiting */
 	uint32 device_ns; /* for each block, when the device set the pace; 0 if it has not */
 	int32 query;	  /* the process that leads its query */
-	bool cold;		  /* it has lately had to go to the device */
+	bool cold;		  /* it has lately made reads that are worth sharing */
 } Report;
 
 /* The stretch of a table that stays in memory as a convoy passes, in blocks. */
@@ -40,9 +40,9 @@ typedef struct Window
 /* What one scan makes of the others on its table. */
 typedef struct Outlook
 {
-	bool company;  /* another query is scanning too */
+	int company;  /* the scans of other queries */
 	bool neighbours; /* another scan is close by */
-	bool cold;	   /* it, or a neighbour, is reading from the device */
+	bool cold;	   /* it has company, and it or a neighbour is cold */
 	int front;	   /* how far ahead the first of its convoy is */
 	int requested; /* how far ahead the convoy has read */
 	int64 wait_ns; /* how long those behind need to close up */
@@ -60,6 +60,7 @@ typedef struct Budget
 	int64 stalled_ns;
 } Budget;
 
+extern bool pace_is_crowd(int company, int processors);
 extern Window pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches);
 extern const Report *pace_choose_rear(const Report *others, int count, int32 query, Window window);
 extern Outlook pace_outlook(const Report *self, const Report *others, int count, Window window,

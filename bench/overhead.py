@@ -33,6 +33,9 @@ WORKLOADS = [
         """SELECT sum(abalance) FROM generate_series(1, 10000) i,
            LATERAL (SELECT abalance FROM pgbench_accounts WHERE aid = i * 7 OFFSET 0) a""",
     ),
+    Workload("sequential scan of 1 row", 2000, "SELECT bbalance FROM pgbench_branches"),
+    Workload("sequential scan, counting", 2, "SELECT count(bid) FROM pgbench_accounts"),
+    Workload("sequential scan, filtering", 2, "SELECT aid FROM pgbench_accounts WHERE bid < 0"),
 ]
 
 
@@ -77,7 +80,9 @@ def run(server: Server, rounds: int, only: str) -> None:
         for library in ("", "pg_furrow"):
             say(f"counting instructions {'with' if library else 'without'} the library")
             logging = {"log_connections": "on", "log_line_prefix": "[%p] "}
-            cluster.start({"shared_preload_libraries": library, **logging, **INDEX_SCANS_ONLY})
+            # The table fits in this pool, and is large enough for convoys.
+            ours = {"shared_preload_libraries": library, "shared_buffers": "32MB"}
+            cluster.start({**ours, **logging, **INDEX_SCANS_ONLY})
             with cluster.connect() as connection:
                 for relation in ("pgbench_accounts", "pgbench_accounts_pkey"):
                     one(connection, "SELECT pg_prewarm(%s)", relation)
