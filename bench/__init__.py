@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
-from bench import convoy, index, overhead, prefetch
+from bench import convoy, index, joins, overhead, prefetch
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
 BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "prefetch-slow": prefetch.slow,
+    "prefetch-cold-index": prefetch.cold_index,
+    "prefetch-joins": joins.run,
     "prefetch-local": prefetch.local,
     "prefetch-layouts": prefetch.layouts,
     "prefetch-waste": prefetch.waste,

@@ -15,20 +15,25 @@ class Table:
     order: str = "i"  # of the rows in the heap
     fillfactor: int = 100
     after: tuple[str, ...] = ()
+    method: str = "btree"
+    unique: bool = False
+    grown: bool = False  # the index takes the rows one by one, so its leaves are scattered
 
     @property
     def index(self) -> str:
         return f"{self.name}_aid"
 
     def create(self, connection: Connection) -> None:
+        kind = "UNIQUE" if self.unique else ""
+        index = f"CREATE {kind} INDEX {self.index} ON {self.name} USING {self.method} (aid)"
+        fill = f"""INSERT INTO {self.name}
+                   SELECT {self.key}, i % 10, 0, '' FROM generate_series(1, {self.rows}) i
+                   ORDER BY {self.order}"""
         for statement in (
             "SELECT setseed(0.5)",
             f"""CREATE TABLE {self.name} (aid int, bid int, abalance int, filler char(84))
                 WITH (fillfactor = {self.fillfactor})""",
-            f"""INSERT INTO {self.name}
-                SELECT {self.key}, i % 10, 0, '' FROM generate_series(1, {self.rows}) i
-                ORDER BY {self.order}""",
-            f"CREATE INDEX {self.index} ON {self.name} (aid)",
+            *((index, fill) if self.grown else (fill, index)),
             f"VACUUM (FREEZE, ANALYZE) {self.name}",
             *self.after,
         ):
@@ -52,6 +57,9 @@ def partly_visible(every: int) -> Table:
 
 
 SCATTERED = Table("scattered", 1_000_000, order="random()")
+GROWN = Table("grown", 1_000_000, order="random()", grown=True)
+GROWN_FURROW = Table("grown_furrow", 1_000_000, method="furrow", grown=True)
+LARGE = Table("large", 4_000_000, unique=True)
 
 # 200 series, sampled in turn, so that a series has at most one row on a page.
 SERIES = Table("series", 600_000, key="i % 200 * 10000 + i / 200")

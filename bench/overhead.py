@@ -20,6 +20,7 @@ class Workload:
 
 
 RANGE = "FROM pgbench_accounts WHERE aid BETWEEN 1000 AND"
+KEYS = "ARRAY(SELECT i * 7919 % 100000 FROM generate_series(1, 2000) i)"
 WORKLOADS = [
     Workload("pgbench -S", 2000, protocol="simple"),
     Workload("pgbench -S -M prepared", 2000),
@@ -33,6 +34,9 @@ WORKLOADS = [
         """SELECT sum(abalance) FROM generate_series(1, 10000) i,
            LATERAL (SELECT abalance FROM pgbench_accounts WHERE aid = i * 7 OFFSET 0) a""",
     ),
+    Workload("2,000 keys in = ANY", 4, f"SELECT sum(abalance) FROM pgbench_accounts WHERE aid = ANY ({KEYS})"),
+    Workload("join of 2,000 rows", 4, f"SELECT sum(abalance) FROM unnest({KEYS}) i JOIN pgbench_accounts ON aid = i"),
+    Workload("join of 2 rows", 1000, "SELECT abalance FROM unnest(ARRAY[5, 70000]) i JOIN pgbench_accounts ON aid = i"),
     Workload("sequential scan of 1 row", 2000, "SELECT bbalance FROM pgbench_branches"),
     Workload("sequential scan, counting", 2, "SELECT count(bid) FROM pgbench_accounts"),
     Workload("sequential scan, filtering", 2, "SELECT aid FROM pgbench_accounts WHERE bid < 0"),

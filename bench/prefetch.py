@@ -64,6 +64,11 @@ def slow(server: Server, rounds: int, only: str) -> None:
     _compare(server, slow_disk, plan, rounds, only)
 
 
+def cold_index(server: Server, rounds: int, only: str) -> None:
+    """Joins, lists of keys, index-only and parallel scans, with the index as cold as the table."""
+    _compare(server, slow_disk, dict.fromkeys((DIRECT, "buffered"), cases.COLD_INDEX), rounds, only)
+
+
 def layouts(server: Server, rounds: int, only: str) -> None:
     """Layouts and queries on which prefetching could do harm."""
     plan = {"buffered": cases.LAYOUTS + cases.IN_KERNEL_CACHE, DIRECT: cases.LAYOUTS}

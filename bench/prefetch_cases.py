@@ -1,6 +1,8 @@
 """The queries that the prefetch benchmarks and the demo time."""
 
-from bench.layouts import CHURNED, SCATTERED, SERIES, Table, accounts, nearly_sorted, partly_visible
+import random
+
+from bench.layouts import CHURNED, GROWN, GROWN_FURROW, LARGE, SCATTERED, SERIES, Table, accounts, nearly_sorted, partly_visible
 from bench.measure import Case
 from devtools.cluster import Settings
 
@@ -101,6 +103,38 @@ LAYOUTS = [
         before="SELECT pg_prewarm('{t}', first_block => 500)",
     ),
     scan("churned status index", CHURNED, "WHERE aid = 1"),
+]
+
+def _keys(table: Table) -> str:
+    return f"'{{{{{','.join(map(str, random.Random(1).sample(range(1, table.rows), 2000)))}}}}}'::int[]"
+
+
+def _join(table: Table) -> str:
+    return f"SELECT abalance FROM unnest({_keys(table)}) wanted JOIN {{t}} ON aid = wanted"
+
+
+PARALLEL: Settings = {
+    "max_parallel_workers_per_gather": 2,
+    "parallel_setup_cost": 0,
+    "min_parallel_index_scan_size": 0,
+    "min_parallel_table_scan_size": 0,
+}
+JOIN = Case("2,000 rows joined to 4M by their key", LARGE, _join(LARGE), index_warm=False)
+
+COLD_INDEX = [
+    JOIN,
+    *(
+        Case(name, table, query, settings, index_warm=False)
+        for name, table, query, settings in [
+            ("the same join, LIMIT 1", LARGE, f"{JOIN.query} LIMIT 1", {}),
+            ("2,000 keys in = ANY", LARGE, f"SELECT abalance FROM {{t}} WHERE aid = ANY ({_keys(LARGE)})", {}),
+            ("index-only range of 500,000", GROWN, "SELECT count(*) FROM {t} WHERE aid <= 500000", {}),
+            ("parallel scan of 6,000 scattered rows", SCATTERED, "SELECT sum(abalance) FROM {t} WHERE aid <= 6000", PARALLEL),
+            ("furrow: 2,000 rows joined to 1M", GROWN_FURROW, _join(GROWN_FURROW), {}),
+            ("furrow: 2,000 keys in = ANY", GROWN_FURROW, f"SELECT abalance FROM {{t}} WHERE aid = ANY ({_keys(GROWN_FURROW)})", {}),
+            ("furrow: index-only slice of 500,000", GROWN_FURROW, "SELECT count(*) FROM {t} WHERE furrow.hash_code(aid) < 32768", {}),
+        ]
+    ),
 ]
 
 # What most scans on a buffered server are: misses in the pool that the kernel has.

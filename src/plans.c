@@ -84,7 +84,7 @@ first_call(PlanState *node)
 static bool
 is_wanted(const PlanState *node)
 {
-	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
+	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState) || IsA(node, NestLoopState))
 		return prefetch_enabled;
 	return IsA(node, SeqScanState) && convoy_enabled;
 }

@@ -11,7 +11,7 @@ SCHEMA = [
                (random() * 3000)::int8 AS c, (random() * 20)::int AS d, (random() * 200)::int AS e,
                (random() * 3000)::int AS f, (random() * 60)::int AS h,
                to_hex((random() * 60000)::int) AS word, point(random() * 100, random() * 100) AS p,
-               repeat('x', 300) AS filler
+               i * 7919 % 900 AS g, i % 1009 AS k, repeat('x', 300) AS filler
         FROM generate_series(1, {ROWS}) i""",
     "UPDATE mixed SET d = nullif(d, 13), e = nullif(e, 77) WHERE d = 13 OR e = 77",
     "CREATE INDEX ON mixed (id)",
@@ -21,6 +21,7 @@ SCHEMA = [
     "CREATE INDEX ON mixed USING hash (h)",
     "CREATE INDEX ON mixed USING gist (p)",
     "CREATE INDEX ON mixed USING spgist (upper(word))",
+    "CREATE INDEX ON mixed USING furrow (g, k)",
     "VACUUM (ANALYZE) mixed",
 ]
 
@@ -88,10 +89,60 @@ def other_query(rng):
     return f"{SELECT} WHERE {where}"
 
 
+def furrow_query(rng):
+    code = rng.randint(0, 60000)
+    where = rng.choice(
+        [
+            f"furrow.hash_code(g) BETWEEN {code} AND {code + rng.choice([500, 9000])}",
+            f"g IN ({', '.join(str(rng.randint(0, 900)) for _ in range(40))})",
+        ]
+    )
+    columns = rng.choice(["g, k", "id"])
+    order = f"furrow.hash_code(g) {rng.choice(['ASC', 'DESC'])}"
+    return f"SELECT {columns} FROM mixed WHERE {where} AND k > {code % 500} ORDER BY {order}"
+
+
+def join_query(rng):
+    """Nested loops over each kind of outer side. Both runs have one plan, and so one order."""
+    low = rng.randint(0, ROWS)
+    step = rng.choice([1, 53, 7919])
+    outer = rng.choice(
+        [
+            f"(SELECT * FROM unnest(ARRAY(SELECT nullif(i * {step} % {ROWS}, 53) "
+            "FROM generate_series(1, 300) i)) x)",
+            f"(SELECT f AS x FROM mixed WHERE id BETWEEN {low} AND {low + 400})",
+            f"(SELECT c AS x FROM mixed WHERE id > {low} AND h = {low % 60} AND d < 12)",
+            f"(SELECT f AS x FROM mixed WHERE k = {low % 1009})",
+            f"(SELECT c AS x FROM mixed WHERE a = {low % 20} AND b < 30)",
+            f"(SELECT c + 1 AS x FROM mixed WHERE id BETWEEN {low} AND {low + 200})",
+            f"(SELECT f AS x FROM mixed WHERE id BETWEEN {low} AND {low + 400} ORDER BY word, id)",
+        ]
+    )
+    match = rng.choice(["m.id = x", "m.id = x AND m.h < 9", "m.g = x AND m.k < 99", "m.a = 3 AND m.b = x"])
+    query = rng.choice(
+        [
+            f"SELECT x, m.id FROM {outer} o JOIN mixed m ON {match}",
+            f"SELECT x, m.word FROM {outer} o LEFT JOIN mixed m ON {match}",
+            f"SELECT x FROM {outer} o WHERE EXISTS (SELECT FROM mixed m WHERE {match})",
+            f"SELECT x FROM {outer} o WHERE NOT EXISTS (SELECT FROM mixed m WHERE {match})",
+            f"""SELECT x, m.id, n.word FROM {outer} o JOIN mixed m ON {match}
+                JOIN mixed n ON n.id = m.f""",
+        ]
+    )
+    if rng.random() < 0.3:
+        limited = f"{query} {'AND' if 'EXISTS' in query else 'WHERE'} x >= again"
+        query = f"SELECT s.* FROM generate_series(1, 3) again, LATERAL ({limited} LIMIT 20 * again) s"
+    settings = ["enable_hashjoin = off", "enable_mergejoin = off", "join_collapse_limit = 1"]
+    settings += ["synchronize_seqscans = off", f"enable_memoize = {rng.choice(['on', 'off'])}"]
+    return "".join(f"SET LOCAL {setting}; " for setting in settings) + query
+
+
 def script(rng):
     """Returns statements, and whether concurrent writes leave the order of their rows alone."""
     low = rng.randint(0, ROWS)
     kind = rng.choice(["btree"] * 4 + ["limit", "cursor", "only", "loop", "merge", "near", "other"])
+    if rng.random() < 0.4:
+        return join_query(rng) if rng.random() < 0.75 else furrow_query(rng), True
     if kind == "other":
         return other_query(rng), False
     if kind == "cursor":

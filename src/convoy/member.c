@@ -48,7 +48,7 @@ BlockNumber
 member_choose_start(Member *member, BlockNumber nblocks)
 {
 	Report others[ROSTER_SIZE];
-	int count = roster_read(RelationGetRelid(member->table), NULL, milliseconds(member_clock_ns()),
+	int count = roster_read(RelationGetRelid(member->table), NULL, milliseconds(clock_ns()),
 							others);
 	const Report *rear = pace_choose_rear(others, count, query_leader(), pace_window(nblocks, NBuffers, false));
 
@@ -61,7 +61,7 @@ member_choose_start(Member *member, BlockNumber nblocks)
 void
 member_join(Member *member, BlockNumber position, BlockNumber remaining, BlockNumber nblocks)
 {
-	member->stepped_at_ns = member_clock_ns();
+	member->stepped_at_ns = clock_ns();
 	member->report = (Report){
 		.nblocks = nblocks,
 		.position = position,
@@ -155,7 +155,7 @@ request(Member *member, int offset, int count)
 {
 	const Report *report = &member->report;
 
-	for (int64 end = Min(offset + count, report->remaining); offset < end; offset += count)
+	for (int64 end = Min((int64) offset + count, report->remaining); offset < end; offset += count)
 	{
 		BlockNumber first = ((int64) report->position + offset) % report->nblocks;
 
@@ -222,7 +222,7 @@ wait_for_followers(Member *member)
 
 	for (int ms; (ms = time_to_wait_ms(member)) > 0;)
 	{
-		int64 start = member_clock_ns();
+		int64 start = clock_ns();
 
 		member->place->waiting = true;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms,
@@ -231,7 +231,7 @@ wait_for_followers(Member *member)
 		member->place->waiting = false;
 		CHECK_FOR_INTERRUPTS();
 
-		int64 now = member_clock_ns();
+		int64 now = clock_ns();
 
 		pace_spend(&member->budget, now - start, convoy_wait_fraction);
 		waited_ns += now - start;
@@ -253,7 +253,7 @@ void
 member_step(Member *member, BlockNumber position, BlockNumber remaining)
 {
 	Report *report = &member->report;
-	int64 now = member_clock_ns();
+	int64 now = clock_ns();
 	bool missed = member->misses > 0;
 
 	Assert(remaining < report->remaining);
@@ -277,7 +277,7 @@ member_step(Member *member, BlockNumber position, BlockNumber remaining)
 		/* One backend's share of the pool is better spent on its own stream. */
 		if (member->outlook.neighbours || readahead_kernel_caches())
 			read_ahead(member);
-		member->stalled_ns = member_clock_ns() - now;
+		member->stalled_ns = clock_ns() - now;
 		wait_for_followers(member);
 	}
 	else if (missed && member->outlook.company > 0)

@@ -5,8 +5,8 @@
 #ifndef FURROW_CONVOY_MEMBER_H
 #define FURROW_CONVOY_MEMBER_H
 
+#include "clock.h"
 #include "convoy/roster.h"
-#include "portability/instr_time.h"
 #include "readahead/readahead.h"
 
 typedef struct Member
@@ -40,15 +40,5 @@ extern void member_join(Member *member, BlockNumber position, BlockNumber remain
 						BlockNumber nblocks);
 extern void member_step(Member *member, BlockNumber position, BlockNumber remaining);
 extern void member_leave(Member *member);
-
-/* The same in all processes. */
-static inline int64
-member_clock_ns(void)
-{
-	instr_time now;
-
-	INSTR_TIME_SET_CURRENT(now);
-	return (int64) INSTR_TIME_GET_MICROSEC(now) * 1000;
-}
 
 #endif /* FURROW_CONVOY_MEMBER_H */

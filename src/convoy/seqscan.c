@@ -97,12 +97,12 @@ turn_page(Relay *relay, ScanDirection direction, TupleTableSlot *slot)
 		step_if_due(relay);
 
 	int64 reads = pgBufferUsage.shared_blks_read;
-	int64 start = member->outlook.cold ? member_clock_ns() : 0;
+	int64 start = member->outlook.cold ? clock_ns() : 0;
 	bool found = heap_getnextslot(&heap->rs_base, direction, slot);
 
 	member->misses += pgBufferUsage.shared_blks_read - reads;
 	if (member->outlook.cold)
-		member->stalled_ns += member_clock_ns() - start;
+		member->stalled_ns += clock_ns() - start;
 
 	if (!found || !taking_part)
 		member_leave(member);

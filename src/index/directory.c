@@ -111,14 +111,20 @@ remember_page(IndexState *state, Buffer buffer)
 	memcpy(copy, BufferGetPage(buffer), BLCKSZ);
 }
 
+static inline bool
+is_in_file(IndexState *state, BlockNumber block)
+{
+	if (unlikely(block >= state->nblocks))
+		state->nblocks = RelationGetNumberOfBlocks(state->index);
+	return block < state->nblocks;
+}
+
 static inline Buffer
 read_block(IndexState *state, BlockNumber block, BufferAccessStrategy strategy)
 {
 	Relation index = state->index;
 
-	if (unlikely(block >= state->nblocks))
-		state->nblocks = RelationGetNumberOfBlocks(index);
-	if (unlikely(block >= state->nblocks || block == META_BLOCK))
+	if (unlikely(!is_in_file(state, block) || block == META_BLOCK))
 		page_damaged(index, InvalidBlockNumber, "a link leads to no page");
 	return ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
 }
@@ -269,9 +275,13 @@ warm_leaf(const IndexState *state, const char *page, float place)
 		__builtin_prefetch(tuple + line * CACHE_LINE);
 }
 
-/* Holds one lock at a time or none, and so may come to a wrong block, or to none. */
-static BlockNumber
-guess_leaf(IndexState *state, const Position *position, bool just_below, float *place)
+/*
+ * Holds one lock at a time or none, and so may come to a wrong block, or to
+ * none.  "parent", if given, receives a copy of the page that named the block.
+ */
+static pg_attribute_always_inline BlockNumber
+guess_leaf(IndexState *state, const Position *position, bool just_below, float *place,
+		   PGAlignedBlock *parent, int *parent_slot)
 {
 	BlockNumber block = ROOT_BLOCK;
 
@@ -297,6 +307,11 @@ guess_leaf(IndexState *state, const Position *position, bool just_below, float *
 			block = pivot_child(&pivot);
 			above = node->level;
 			*place = place_in_child(node, slot, position->hash);
+			if (parent != NULL && above == 1)
+			{
+				memcpy(parent->data, node, BLCKSZ);
+				*parent_slot = slot;
+			}
 		}
 		if (unlikely(BufferIsValid(buffer)))
 			UnlockReleaseBuffer(buffer);
@@ -304,12 +319,23 @@ guess_leaf(IndexState *state, const Position *position, bool just_below, float *
 	return block;
 }
 
+/* Names a leaf without reading it.  It is a block of the file, but may be the wrong one. */
+BlockNumber
+directory_guess_leaf(IndexState *state, const Position *position, bool just_below,
+					 PGAlignedBlock *parent, int *slot)
+{
+	float place;
+	BlockNumber guess = guess_leaf(state, position, just_below, &place, parent, slot);
+
+	return guess != InvalidBlockNumber && is_in_file(state, guess) ? guess : InvalidBlockNumber;
+}
+
 /* The caller must hold no buffer lock. */
 Buffer
 directory_find_leaf(IndexState *state, const Position *position, bool just_below, int mode)
 {
 	float place = 0;
-	BlockNumber guess = guess_leaf(state, position, just_below, &place);
+	BlockNumber guess = guess_leaf(state, position, just_below, &place, NULL, NULL);
 
 	if (likely(guess != InvalidBlockNumber))
 	{

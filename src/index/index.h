@@ -25,4 +25,15 @@ extern const KeyEncoder *index_encoder(Relation index, int column);
 extern bool index_is_furrow(Relation index);
 extern void index_check_statement(Node *statement);
 
+/* forecast.c */
+typedef struct IndexForecast IndexForecast;
+
+extern IndexForecast *index_forecast_begin(IndexScanDesc scan);
+extern void index_forecast_follow(IndexForecast *forecast, IndexScanDesc scan, bool forward);
+extern bool index_forecast_aim(IndexForecast *forecast, ScanKey keys, int nkeys);
+extern BlockNumber index_forecast_step(IndexForecast *forecast);
+extern ItemPointer index_forecast_rows(IndexForecast *forecast, int *count);
+extern BlockNumber index_forecast_leaf(IndexForecast *forecast, bool afresh);
+extern BlockNumber index_scan_leaf(IndexScanDesc scan);
+
 #endif /* FURROW_INDEX_H */

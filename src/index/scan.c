@@ -10,63 +10,14 @@
 
 #include "access/visibilitymap.h"
 #include "index/am.h"
-#include "index/conditions.h"
 #include "index/directory.h"
-#include "index/rows.h"
+#include "index/scan.h"
 #include "index/wal.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "storage/predicate.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-
-/* A lookup allocates no more than this at first. */
-#define FEW_MATCHES 4
-#define FEW_TUPLE_BYTES 256
-
-typedef struct Match
-{
-	ItemPointerData tid;
-	uint16 slot;
-	uint16 copy; /* its offset in "tuples", for an index-only scan */
-	bool recheck;
-	bool unproven; /* on a standby: its page was not all-visible while we had the lock */
-	bool killed;
-} Match;
-
-/* One end of what has been read of the current range. */
-typedef struct Edge
-{
-	bool more; /* the range goes on beyond it; if not, the rest means nothing */
-	uint32 hash;
-	IndexTuple key;
-} Edge;
-
-typedef struct FurrowScan
-{
-	IndexState *state;
-	bool prepared;
-	bool keep_pin;
-	int range; /* -1 before the first leaf and after the last */
-	Edge lower;
-	Edge upper;
-
-	BlockNumber leaf;
-	Buffer pin;
-	uint32 rewrites; /* the leaf's, when we read it */
-	bool any_killed;
-	int current;
-	int nmatches;
-	Match *matches;
-	char *tuples;
-	int tuple_bytes;
-
-	RowReader *reader;
-	Buffer map;
-	Conditions conditions;
-	Match few_matches[FEW_MATCHES];
-	uint64 few_tuples[FEW_TUPLE_BYTES / sizeof(uint64)];
-} FurrowScan;
 
 IndexScanDesc
 scan_begin(Relation index, int nkeys, int norderbys)
@@ -118,15 +69,6 @@ leave_leaf(FurrowScan *fs)
 	fs->tuple_bytes = 0;
 }
 
-static inline void
-clear_edge(Edge *edge)
-{
-	if (edge->key != NULL)
-		pfree(edge->key);
-	edge->key = NULL;
-	edge->more = false;
-}
-
 void
 scan_rescan(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int norderbys)
 {
@@ -145,8 +87,8 @@ scan_end(IndexScanDesc scan)
 	FurrowScan *fs = scan->opaque;
 
 	leave_leaf(fs);
-	clear_edge(&fs->lower);
-	clear_edge(&fs->upper);
+	scan_clear_edge(&fs->lower);
+	scan_clear_edge(&fs->upper);
 	if (fs->reader != NULL)
 		rows_end(fs->reader);
 	if (BufferIsValid(fs->map))
@@ -268,8 +210,8 @@ collect_matches(IndexScanDesc scan, const NodePage *node, const Position *from, 
 		sort_matches(fs->matches, fs->nmatches, &(SlotOrder){state, node});
 }
 
-static void
-set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *bound)
+void
+scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *bound)
 {
 	NodeItem pivot = node_item(fs->state->index, node, bound);
 	IndexTuple key = pivot_key(&pivot);
@@ -293,7 +235,7 @@ read_leaf(IndexScanDesc scan, bool forward, bool resume)
 	const Position *to = &fs->conditions.stop;
 	Position edge;
 
-	clear_edge(behind);
+	scan_clear_edge(behind);
 	if (resume)
 	{
 		*behind = *ahead;
@@ -301,7 +243,7 @@ read_leaf(IndexScanDesc scan, bool forward, bool resume)
 		position_at(state, &edge, behind->hash, behind->key);
 		*(forward ? &from : &to) = &edge;
 	}
-	clear_edge(ahead);
+	scan_clear_edge(ahead);
 
 	Buffer buffer =
 		directory_find_leaf(state, forward ? from : to, resume && !forward, BUFFER_LOCK_SHARE);
@@ -315,7 +257,7 @@ read_leaf(IndexScanDesc scan, bool forward, bool resume)
 
 	if (forward ? node_has_high(node) && position_compare(state, to, node, &node->high) > 0
 				: position_compare(state, from, node, &node->low) < 0)
-		set_edge(fs, ahead, node, forward ? &node->high : &node->low);
+		scan_set_edge(fs, ahead, node, forward ? &node->high : &node->low);
 
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 	if (fs->keep_pin && fs->nmatches > 0)
@@ -324,7 +266,32 @@ read_leaf(IndexScanDesc scan, bool forward, bool resume)
 		ReleaseBuffer(buffer);
 }
 
-/* Moves to the next leaf that has matches.  After the last, a scan starts over from either end. */
+/* Returns false after the last leaf.  The scan then starts over from either end. */
+bool
+scan_next_leaf(IndexScanDesc scan, bool forward)
+{
+	FurrowScan *fs = scan->opaque;
+	bool resume = fs->range >= 0 && (forward ? fs->upper.more : fs->lower.more);
+
+	leave_leaf(fs);
+	CHECK_FOR_INTERRUPTS();
+	if (!resume)
+	{
+		if (fs->range < 0 && !forward)
+			fs->range = fs->conditions.nranges;
+		fs->range += forward ? 1 : -1;
+		if (fs->range < 0 || fs->range >= fs->conditions.nranges)
+		{
+			fs->range = -1;
+			return false;
+		}
+		conditions_choose_range(&fs->conditions, fs->range);
+	}
+	read_leaf(scan, forward, resume);
+	return true;
+}
+
+/* Moves to the next leaf that has matches. */
 static bool
 next_matches(IndexScanDesc scan, bool forward)
 {
@@ -341,23 +308,8 @@ next_matches(IndexScanDesc scan, bool forward)
 
 	do
 	{
-		bool resume = fs->range >= 0 && (forward ? fs->upper.more : fs->lower.more);
-
-		leave_leaf(fs);
-		CHECK_FOR_INTERRUPTS();
-		if (!resume)
-		{
-			if (fs->range < 0 && !forward)
-				fs->range = fs->conditions.nranges;
-			fs->range += forward ? 1 : -1;
-			if (fs->range < 0 || fs->range >= fs->conditions.nranges)
-			{
-				fs->range = -1;
-				return false;
-			}
-			conditions_choose_range(&fs->conditions, fs->range);
-		}
-		read_leaf(scan, forward, resume);
+		if (!scan_next_leaf(scan, forward))
+			return false;
 	} while (fs->nmatches == 0);
 
 	fs->current = forward ? 0 : fs->nmatches - 1;

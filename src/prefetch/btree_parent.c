@@ -30,22 +30,34 @@ is_right_of_page(Relation index, BTScanInsert key, Page page)
 	return !P_RIGHTMOST(BTPageGetOpaque(page)) && is_right_of(index, key, page, P_HIKEY);
 }
 
+/* The first item from "low" on that the key is not to the right of.  It may be past the last. */
+static OffsetNumber
+first_not_left(Relation index, BTScanInsert key, Page page, int low)
+{
+	for (int high = PageGetMaxOffsetNumber(page) + 1; low < high;)
+	{
+		int middle = low + (high - low) / 2;
+
+		if (is_right_of(index, key, page, middle))
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
 /* The downlink to follow for a key.  The first one has no lower bound. */
 static OffsetNumber
 child_for(Relation index, BTScanInsert key, Page page)
 {
-	int low = P_FIRSTDATAKEY(BTPageGetOpaque(page));
+	return first_not_left(index, key, page, P_FIRSTDATAKEY(BTPageGetOpaque(page)) + 1) - 1;
+}
 
-	for (int high = PageGetMaxOffsetNumber(page); low < high;)
-	{
-		int middle = high - (high - low) / 2;
-
-		if (is_right_of(index, key, page, middle))
-			low = middle;
-		else
-			high = middle - 1;
-	}
-	return low;
+/* Where a key's entries begin on a leaf. */
+OffsetNumber
+btree_first_at(Relation index, BTScanInsert key, Page leaf)
+{
+	return first_not_left(index, key, leaf, P_FIRSTDATAKEY(BTPageGetOpaque(leaf)));
 }
 
 /* Copies and releases a locked page.  Returns false if it is not a live parent of leaves. */
@@ -90,6 +102,17 @@ descend(BtreeParent *parent, BTScanInsert key)
 		buffer = _bt_getbuf(index, next, BT_READ);
 	}
 	return false;
+}
+
+/* Names a key's leaf.  Returns InvalidBlockNumber if the index has no other page. */
+BlockNumber
+btree_parent_leaf_for(BtreeParent *parent, BTScanInsert key)
+{
+	Page page = parent->page.data;
+
+	if (!descend(parent, key))
+		return InvalidBlockNumber;
+	return BTreeTupleGetDownLink(item_at(page, child_for(parent->index, key, page)));
 }
 
 /* Starts after "leaf", whose edge is given.  At the end of a parent this can fail. */

@@ -15,6 +15,8 @@ typedef struct BtreeParent
 	PGAlignedBlock page; /* a private copy */
 } BtreeParent;
 
+extern OffsetNumber btree_first_at(Relation index, BTScanInsert key, Page leaf);
+extern BlockNumber btree_parent_leaf_for(BtreeParent *parent, BTScanInsert key);
 extern void btree_parent_find(BtreeParent *parent, BlockNumber leaf, IndexTuple edge);
 extern BlockNumber btree_parent_next(BtreeParent *parent, const BtreeKeys *keys);
 

@@ -20,7 +20,7 @@ typedef struct Leaf
 struct Leaves
 {
 	Readahead *readahead;
-	LookaheadCounts *counts;
+	PrefetchCounts *counts;
 	bool following; /* the scout has missed a leaf, and kept to our forecast since */
 	int capacity;
 	int count;
@@ -28,7 +28,7 @@ struct Leaves
 };
 
 Leaves *
-leaves_begin(Relation index, int capacity, LookaheadCounts *counts)
+leaves_begin(Relation index, int capacity, PrefetchCounts *counts)
 {
 	Leaves *leaves = palloc0(offsetof(Leaves, ahead) + sizeof(Leaf) * capacity);
 
@@ -105,6 +105,12 @@ leaves_request(Leaves *leaves, Scout *scout, bool missed, int window, int room)
 
 	/* The index is cached from here on, as far as we can see. */
 	leaves->following = requested > 0;
+}
+
+int64
+leaves_waits_saved(Leaves *leaves)
+{
+	return readahead_waits_saved(leaves->readahead);
 }
 
 void

@@ -9,9 +9,10 @@
 
 typedef struct Leaves Leaves;
 
-extern Leaves *leaves_begin(Relation index, int capacity, LookaheadCounts *counts);
+extern Leaves *leaves_begin(Relation index, int capacity, PrefetchCounts *counts);
 extern bool leaves_arrive(Leaves *leaves, BlockNumber leaf);
 extern void leaves_request(Leaves *leaves, Scout *scout, bool missed, int window, int room);
+extern int64 leaves_waits_saved(Leaves *leaves);
 extern void leaves_discard(Leaves *leaves);
 extern void leaves_end(Leaves *leaves);
 

@@ -15,15 +15,14 @@
 #include "postgres.h"
 
 #include "access/visibilitymap.h"
-#include "catalog/pg_am.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "prefetch/fuse.h"
 #include "prefetch/leaves.h"
 #include "prefetch/lookahead.h"
 #include "prefetch/prefetch.h"
+#include "prefetch/stalls.h"
 #include "readahead/readahead.h"
-#include "stats.h"
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -70,9 +69,7 @@ struct Lookahead
 	bool adrift;	/* the last visit was a stray, and we let it pass */
 	bool lost;		/* and it had to be read */
 
-	LookaheadCounts counts;
-	LookaheadCounts at_run_start;
-	LookaheadCounts published;
+	Tally tally;
 	MemoryContextCallback cleanup;
 };
 
@@ -85,7 +82,7 @@ queued_visits(const Lookahead *la)
 static inline int
 requests_ahead(const Lookahead *la)
 {
-	return (int) (la->counts.requested - la->counts.used - la->counts.wasted);
+	return counts_ahead(&la->tally.counts);
 }
 
 /* Table and index pages that were read for nothing if the scan ends now. */
@@ -96,21 +93,11 @@ reads_ahead(const Lookahead *la)
 }
 
 static void
-publish_counts(Lookahead *la)
-{
-	stats_add(STATS_SCANS_HELPED, la->counts.runs - la->published.runs);
-	stats_add(STATS_BLOCKS_REQUESTED, la->counts.requested - la->published.requested);
-	stats_add(STATS_BLOCKS_USED, la->counts.used - la->published.used);
-	stats_add(STATS_BLOCKS_WASTED, la->counts.wasted - la->published.wasted);
-	la->published = la->counts;
-}
-
-static void
 discard_queue(Lookahead *la)
 {
 	if (la->leaves != NULL)
 		leaves_discard(la->leaves);
-	la->counts.wasted += requests_ahead(la);
+	la->tally.counts.wasted += requests_ahead(la);
 	la->head = la->tail;
 	la->here = la->front;
 	la->next_found = la->scout->nfound;
@@ -123,8 +110,7 @@ cleanup(void *arg)
 {
 	Lookahead *la = arg;
 
-	la->counts.wasted += requests_ahead(la);
-	publish_counts(la);
+	tally_end_run(&la->tally);
 	readahead_end(la->readahead);
 	if (la->leaves != NULL)
 		leaves_end(la->leaves);
@@ -137,11 +123,11 @@ cleanup(void *arg)
 Lookahead *
 lookahead_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys, Policy *policy)
 {
-	bool btree = scan->indexRelation->rd_rel->relam == BTREE_AM_OID;
+	bool native = scout_is_native(scan);
 
 	if (prefetch_depth == 0 || !readahead_possible(scan->heapRelation))
 		return NULL;
-	if (!btree && !scout_replay_possible(scan))
+	if (!native && !scout_replay_possible(scan))
 		return NULL;
 
 	/* The checks leak a little, and the caller's context is the query's. */
@@ -160,13 +146,13 @@ lookahead_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys, Policy *poli
 
 	la->scan = scan;
 	la->policy = policy;
-	la->scout = btree ? scout_btree_begin(scan) : scout_replay_begin(scan, keys, orderbys);
+	la->scout = native ? scout_begin_native(scan) : scout_replay_begin(scan, keys, orderbys);
 	la->readahead = readahead_begin(scan->heapRelation);
 	la->depth = Min(prefetch_depth, readahead_max_blocks(scan->heapRelation));
 	la->mask = pg_nextpower2_32(la->depth * VISITS_PER_READ) - 1;
 	la->queue = palloc(sizeof(Visit) * (la->mask + 1));
 	if (la->scout->methods->foresee_leaf != NULL && readahead_possible(scan->indexRelation))
-		la->leaves = leaves_begin(scan->indexRelation, la->depth, &la->counts);
+		la->leaves = leaves_begin(scan->indexRelation, la->depth, &la->tally.counts);
 	la->cleanup = (MemoryContextCallback){.func = cleanup, .arg = la};
 	MemoryContextRegisterResetCallback(context, &la->cleanup);
 
@@ -179,7 +165,7 @@ static void
 move_scout(Lookahead *la, const ScanPlace *place, int max_pages)
 {
 	int64 pages = pages_touched();
-	int64 reads = pgBufferUsage.shared_blks_read + pgBufferUsage.local_blks_read;
+	int64 reads = pages_read();
 
 	CHECK_FOR_INTERRUPTS();
 	if (place != NULL)
@@ -189,7 +175,7 @@ move_scout(Lookahead *la, const ScanPlace *place, int max_pages)
 
 	la->next_found = 0;
 	la->front.pages += pages_touched() - pages;
-	la->front.reads += pgBufferUsage.shared_blks_read + pgBufferUsage.local_blks_read - reads;
+	la->front.reads += pages_read() - reads;
 }
 
 static void
@@ -260,11 +246,11 @@ take_visit(Lookahead *la, ItemPointerData tid)
 	}
 
 	for (; skipped > 0; skipped--)
-		la->counts.wasted += la->queue[la->head++ & la->mask].requested;
+		la->tally.counts.wasted += la->queue[la->head++ & la->mask].requested;
 
 	const Visit *visit = &la->queue[la->head++ & la->mask];
 
-	la->counts.used += visit->requested;
+	la->tally.counts.used += visit->requested;
 	la->policy->useful += visit->requested;
 	advance_here(la, visit->mileage);
 	return visit;
@@ -290,7 +276,7 @@ queue_visit(Lookahead *la, ItemPointer tid)
 
 	policy_spend(la->policy, costs[result]);
 	visit->requested = result != REQUEST_NEEDLESS;
-	la->counts.requested += visit->requested;
+	la->tally.counts.requested += visit->requested;
 }
 
 /* Queues visits until one of the limits is reached. */
@@ -335,8 +321,6 @@ fill_queue(Lookahead *la, int window, uint32 max_visits, int64 fetch_limit)
 	if (BufferIsValid(map))
 		ReleaseBuffer(map);
 	readahead_submit(la->readahead);
-	if (la->counts.requested > la->at_run_start.requested)
-		la->counts.runs = la->at_run_start.runs + 1;
 }
 
 /* Is there a balance to go on with, after counting what has been read since we last asked? */
@@ -381,7 +365,7 @@ lookahead_visit(Lookahead *la, const ScanPlace *place, int64 fetch_limit)
 		!(la->scout->done && la->next_found == la->scout->nfound) && can_pay(la))
 	{
 		fill_queue(la, window, max_visits, fetch_limit);
-		publish_counts(la);
+		tally_publish(&la->tally);
 	}
 
 	if (requested)
@@ -418,10 +402,10 @@ lookahead_end_run(Lookahead *la)
 {
 	discard_queue(la);
 	lookahead_forget_keys(la);
-	policy_end_run(la->policy, la->counts.used - la->at_run_start.used,
-				   la->counts.wasted - la->at_run_start.wasted);
-	la->at_run_start = la->counts;
-	publish_counts(la);
+
+	PrefetchCounts run = tally_end_run(&la->tally);
+
+	policy_end_run(la->policy, run.used, run.wasted);
 }
 
 void
@@ -431,12 +415,8 @@ lookahead_end(Lookahead *la)
 	MemoryContextDelete(GetMemoryChunkContext(la));
 }
 
-/* As they will stand if the scan goes no further. */
-LookaheadCounts
-lookahead_counts(const Lookahead *la)
+void
+lookahead_count(const Lookahead *la, PrefetchCounts *sum)
 {
-	LookaheadCounts counts = la->counts;
-
-	counts.wasted += requests_ahead(la);
-	return counts;
+	counts_add(sum, &la->tally);
 }

@@ -5,18 +5,11 @@
 #ifndef FURROW_PREFETCH_LOOKAHEAD_H
 #define FURROW_PREFETCH_LOOKAHEAD_H
 
+#include "prefetch/counts.h"
 #include "prefetch/policy.h"
 #include "prefetch/scout.h"
 
 typedef struct Lookahead Lookahead;
-
-typedef struct LookaheadCounts
-{
-	int64 runs; /* in which a block was requested */
-	int64 requested;
-	int64 used;
-	int64 wasted;
-} LookaheadCounts;
 
 extern Lookahead *lookahead_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys,
 								  Policy *policy);
@@ -26,6 +19,6 @@ extern bool lookahead_is_spent(Lookahead *la);
 extern void lookahead_forget_keys(Lookahead *la);
 extern void lookahead_end_run(Lookahead *la);
 extern void lookahead_end(Lookahead *la);
-extern LookaheadCounts lookahead_counts(const Lookahead *la);
+extern void lookahead_count(const Lookahead *la, PrefetchCounts *sum);
 
 #endif /* FURROW_PREFETCH_LOOKAHEAD_H */

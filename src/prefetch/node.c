@@ -1,12 +1,14 @@
 /*
  * node.c
- *	  Gives the node of an index scan a tap, and shows in EXPLAIN what came of it.
+ *	  Gives an index scan a tap and a nested loop a feeder, and shows in EXPLAIN what came of it.
  */
 #include "postgres.h"
 
 #include "compat.h"
 #include "executor/executor.h"
+#include "prefetch/join.h"
 #include "prefetch/prefetch.h"
+#include "prefetch/probe.h"
 #include "prefetch/tap.h"
 
 #if HAVE_EXPLAIN_NODE_HOOK
@@ -57,12 +59,17 @@ open_index_only_scan(IndexOnlyScanState *node, TapSource *source)
 	source->plan_direction = ((IndexOnlyScan *) node->ss.ps.plan)->indexorderdir;
 }
 
-/* Call this just before an index scan's or an index-only scan's first row. */
+/* Call this just before the first row of an index scan, an index-only scan or a nested loop. */
 void
 prefetch_attach(PlanState *node, LimitState *(*find_limit)(PlanState *node))
 {
 	TapSource source = {.node = node, .find_limit = find_limit};
 
+	if (IsA(node, NestLoopState))
+	{
+		join_attach((NestLoopState *) node, find_limit);
+		return;
+	}
 	if (IsA(node, IndexScanState))
 		open_index_scan((IndexScanState *) node, &source);
 	else
@@ -74,18 +81,13 @@ prefetch_attach(PlanState *node, LimitState *(*find_limit)(PlanState *node))
 void
 prefetch_explain(PlanState *node, ExplainState *es)
 {
-	const Lookahead *lookahead = NULL;
+	PrefetchCounts counts = {0};
 
-	if (IsA(node, IndexScanState))
-		lookahead = tap_lookahead(((IndexScanState *) node)->iss_ScanDesc);
-	else if (IsA(node, IndexOnlyScanState))
-		lookahead = tap_lookahead(((IndexOnlyScanState *) node)->ioss_ScanDesc);
-	if (!es->analyze || lookahead == NULL)
-		return;
-
-	LookaheadCounts counts = lookahead_counts(lookahead);
-
-	if (counts.requested == 0)
+	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
+		tap_count(probe_scan_of(node), &counts);
+	else if (IsA(node, NestLoopState))
+		join_count((NestLoopState *) node, &counts);
+	if (!es->analyze || counts.requested == 0)
 		return;
 
 	if (es->format == EXPLAIN_FORMAT_TEXT)

@@ -159,6 +159,25 @@ policy_leaf_window(const Policy *policy, int depth, int page_reads_ahead)
 }
 
 /*
+ * How many outer rows of a join may be held, if "rows" probes have needed "reads"
+ * reads.  Half of them have yet to ask for their table blocks.
+ */
+int
+policy_rows_ahead(const Policy *policy, int depth, int64 rows, int64 reads)
+{
+	int64 window = policy_window(policy, depth);
+
+	return (int) Min(Max(window * rows / (reads + 1), window / 2), window * MAX_ROWS_PER_READ);
+}
+
+/* How long a join may look for outer rows that it may never need: half of the waits to be saved. */
+int64
+policy_time_ahead(const Policy *policy, int depth)
+{
+	return policy_window(policy, depth) * Max(policy->stall_ns, MIN_STALL_NS) / 2;
+}
+
+/*
  * How many more fetches a scan under a LIMIT is likely to make, given that it
  * is making fetch number "fetches" and the LIMIT has had "rows_out" of
  * "rows_wanted" rows.  This is exact where each fetch gives a row.

@@ -14,9 +14,14 @@
 #define COST_REQUEST 1500	 /* asking for a block that the kernel turns out to have */
 #define COST_LONE_READ 8000	 /* reading by itself a block that would have come with others */
 #define COST_REPOSITION 1000 /* sending the scout to where the scan is */
+#define COST_WATCHED_LEAF 4000 /* following an index-only scan through a leaf */
+#define COST_PROBE 1500 /* one descent for a coming probe of a join */
 
 /* No device answers faster than this, and a copy from the kernel's cache is seldom slower. */
 #define MIN_STALL_NS 15000
+
+/* Outer rows of a join that may be held for each block of depth. */
+#define MAX_ROWS_PER_READ 8
 
 typedef struct Policy
 {
@@ -43,6 +48,8 @@ extern void policy_end_run(Policy *policy, int64 used, int64 wasted);
 extern int policy_window(const Policy *policy, int depth);
 extern int policy_page_limit(const Policy *policy, int depth);
 extern int policy_leaf_window(const Policy *policy, int depth, int page_reads_ahead);
+extern int policy_rows_ahead(const Policy *policy, int depth, int64 rows, int64 reads);
+extern int64 policy_time_ahead(const Policy *policy, int depth);
 extern int64 policy_fetch_limit(int64 fetches, int64 rows_out, int64 rows_wanted);
 extern bool policy_buy_replay(Policy *policy, int64 entries);
 

@@ -9,8 +9,11 @@
 #define FURROW_PREFETCH_SCOUT_H
 
 #include "access/genam.h"
+#include "access/nbtree.h"
 #include "access/relscan.h"
 #include "access/sdir.h"
+#include "catalog/pg_am.h"
+#include "index/index.h"
 
 /* Where the scan is. */
 typedef struct ScanPlace
@@ -29,6 +32,9 @@ typedef struct ScoutMethods
 
 	/* Goes to just after "place", and may find entries.  Sets "done" if it cannot. */
 	void (*seek)(Scout *scout, const ScanPlace *place);
+
+	/* Goes to the scan's leaf and no further, so as to foresee the next.  NULL if it cannot. */
+	void (*settle)(Scout *scout, const ScanPlace *place);
 
 	/* Goes a little further, and gives up rather than pass more than about "max_pages". */
 	void (*step)(Scout *scout, int max_pages);
@@ -60,11 +66,37 @@ struct Scout
 extern Scout *scout_btree_begin(IndexScanDesc scan);
 extern bool scout_btree_has_mark(IndexScanDesc scan);
 
+/* scout_furrow.c */
+extern Scout *scout_furrow_begin(IndexScanDesc scan);
+
 /* scout_replay.c */
 extern bool scout_replay_possible(IndexScanDesc scan);
 extern Scout *scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys);
 
 /* trust.c */
 extern bool scout_can_trust(IndexScanDesc scan);
+
+/* A native scout knows the index's pages.  It starts anywhere at no cost, and foresees leaves. */
+static inline bool
+scout_is_native(IndexScanDesc scan)
+{
+	return scan->indexRelation->rd_rel->relam == BTREE_AM_OID || index_is_furrow(scan->indexRelation);
+}
+
+static inline Scout *
+scout_begin_native(IndexScanDesc scan)
+{
+	return scan->indexRelation->rd_rel->relam == BTREE_AM_OID ? scout_btree_begin(scan)
+															  : scout_furrow_begin(scan);
+}
+
+/* The leaf of the current entry, in an index that has a native scout. */
+static inline BlockNumber
+scout_scan_leaf(IndexScanDesc scan)
+{
+	return scan->indexRelation->rd_rel->relam == BTREE_AM_OID
+			   ? ((BTScanOpaque) scan->opaque)->currPos.currPage
+			   : index_scan_leaf(scan);
+}
 
 #endif /* FURROW_PREFETCH_SCOUT_H */

@@ -215,6 +215,15 @@ btree_step(Scout *base, int max_pages)
 	MemoryContextSwitchTo(caller);
 }
 
+/* The first step after a seek reads the scan's own leaf again, and finds its edge. */
+static void
+btree_settle(Scout *base, const ScanPlace *place)
+{
+	btree_seek(base, place);
+	if (!base->done)
+		btree_step(base, 1);
+}
+
 static BlockNumber
 btree_foresee_leaf(Scout *base, bool afresh)
 {
@@ -248,6 +257,7 @@ scout_btree_begin(IndexScanDesc scan)
 	static const ScoutMethods methods = {
 		.seek_distance = btree_seek_distance,
 		.seek = btree_seek,
+		.settle = btree_settle,
 		.step = btree_step,
 		.foresee_leaf = btree_foresee_leaf,
 		.forget_keys = btree_forget_keys,

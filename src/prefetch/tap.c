@@ -20,15 +20,15 @@
  */
 #include "postgres.h"
 
-#include <sys/resource.h>
-
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "catalog/pg_am.h"
 #include "common/int.h"
 #include "compat.h"
-#include "executor/instrument.h"
+#include "index/index.h"
+#include "prefetch/leaf_watch.h"
 #include "prefetch/prefetch.h"
+#include "prefetch/stalls.h"
 #include "prefetch/tap.h"
 #include "readahead/readahead.h"
 #include "utils/memutils.h"
@@ -65,6 +65,7 @@ typedef struct Tap
 	Policy policy;
 	Lookahead *lookahead; /* made at the first waking */
 	LimitState *limit;
+	LeafWatch leaves; /* for an index-only scan */
 } Tap;
 
 static bool tap_fetch(IndexFetchTableData *fetch, ItemPointer tid, Snapshot snapshot,
@@ -126,6 +127,52 @@ go_dormant(Tap *tap, int64 reads_to_ignore)
 	tap->wake_at = prefetch_forced ? 0 : *tap->reads + 1 + reads_to_ignore;
 }
 
+static amgettuple_function furrow_next_entry;
+
+static inline bool
+next_entry(IndexScanDesc scan, ScanDirection direction, amgettuple_function next)
+{
+	Tap *tap = (Tap *) scan->xs_heapfetch;
+
+	if (scan->xs_want_itup && tap != NULL && tap->base.rel == &tap_relation &&
+		unlikely(*tap->reads >= tap->leaves.wake_at))
+		return leaf_watch_next(&tap->leaves, scan, direction, next);
+	return next(scan, direction);
+}
+
+static bool
+next_btree_entry(IndexScanDesc scan, ScanDirection direction)
+{
+	return next_entry(scan, direction, btgettuple);
+}
+
+static bool
+next_furrow_entry(IndexScanDesc scan, ScanDirection direction)
+{
+	return next_entry(scan, direction, furrow_next_entry);
+}
+
+/*
+ * Only the index method sees the entries whose pages are all-visible.  Each open
+ * index has its own table of methods in this backend, so we change that, for
+ * good.  Other scans of the index just pass through.
+ */
+static void
+watch_leaves(Tap *tap)
+{
+	Relation index = tap->source.scan->indexRelation;
+	IndexAmRoutine *methods = index->rd_indam;
+
+	leaf_watch_init(&tap->leaves, tap->reads);
+	if (methods->amgettuple == btgettuple)
+		methods->amgettuple = next_btree_entry;
+	else if (methods->amgettuple != next_furrow_entry && index_is_furrow(index))
+	{
+		furrow_next_entry = methods->amgettuple;
+		methods->amgettuple = next_furrow_entry;
+	}
+}
+
 void
 tap_attach(const TapSource *source)
 {
@@ -148,21 +195,31 @@ tap_attach(const TapSource *source)
 	tap->lookahead = NULL;
 
 	/* A replay must know how far the scan has come, and its fetches do not tell. */
-	tap->counts_entries = scan->xs_want_itup && scan->indexRelation->rd_rel->relam != BTREE_AM_OID;
+	tap->counts_entries = scan->xs_want_itup && !scout_is_native(scan);
 
 	policy_init(&tap->policy);
 	start_run(tap);
 	go_dormant(tap, 0);
+	tap->leaves.run = NULL;
+	tap->leaves.watching = false;
+	tap->leaves.wake_at = PG_INT64_MAX;
+	if (scan->xs_want_itup && !tap->counts_entries)
+		watch_leaves(tap);
 	scan->xs_heapfetch = &tap->base;
 }
 
-/* NULL unless the scan has a tap that has woken. */
-const Lookahead *
-tap_lookahead(IndexScanDesc scan)
+/* Adds what has been done for a scan, which may be NULL or have no tap. */
+void
+tap_count(IndexScanDesc scan, PrefetchCounts *sum)
 {
 	if (scan == NULL || scan->xs_heapfetch == NULL || scan->xs_heapfetch->rel != &tap_relation)
-		return NULL;
-	return ((Tap *) scan->xs_heapfetch)->lookahead;
+		return;
+
+	const Tap *tap = (Tap *) scan->xs_heapfetch;
+
+	if (tap->lookahead != NULL)
+		lookahead_count(tap->lookahead, sum);
+	leaf_watch_count(&tap->leaves, sum);
 }
 
 static void
@@ -197,12 +254,22 @@ wake(Tap *tap)
 	}
 }
 
+/* How many fetches are likely to follow the one numbered "fetches".  "limit" may be NULL. */
+int64
+scan_fetch_limit(const LimitState *limit, int64 fetches)
+{
+	int64 rows_wanted;
+
+	if (limit == NULL || limit->noCount || !ScanDirectionIsForward(limit->ps.state->es_direction) ||
+		pg_add_s64_overflow(limit->offset, limit->count, &rows_wanted))
+		return PG_INT32_MAX;
+	return policy_fetch_limit(fetches, limit->position, rows_wanted);
+}
+
 /* Returns true if the look-ahead had foreseen the visit. */
 static bool
 announce_visit(Tap *tap, ItemPointer tid)
 {
-	const LimitState *limit = tap->limit;
-	int64 fetch_limit = PG_INT32_MAX;
 	ScanPlace place = {
 		.tid = *tid,
 		.entries = tap->fetches,
@@ -215,47 +282,7 @@ announce_visit(Tap *tap, ItemPointer tid)
 	if (tap->counts_entries)
 		place.entries = Max(place.entries, index_entries_returned(tap) - tap->entries_at_start);
 
-	int64 rows_wanted;
-
-	if (limit != NULL && !limit->noCount && ScanDirectionIsForward(limit->ps.state->es_direction) &&
-		!pg_add_s64_overflow(limit->offset, limit->count, &rows_wanted))
-		fetch_limit = policy_fetch_limit(tap->fetches, limit->position, rows_wanted);
-
-	return lookahead_visit(tap->lookahead, &place, fetch_limit);
-}
-
-/*
- * Has this process slept or been to a device since the last call?  If not, a
- * slow read was slow because it lost the processor or took a page fault.
- */
-static bool
-has_waited(void)
-{
-	static long waits;
-	long before = waits;
-	struct rusage usage;
-
-	if (getrusage(RUSAGE_SELF, &usage) != 0)
-		return true;
-	waits = usage.ru_nvcsw + usage.ru_inblock;
-	return waits != before;
-}
-
-/* A visit that began at "start" has had to read its block. */
-static void
-judge_read(Tap *tap, int64 blocks_on, instr_time start)
-{
-	instr_time elapsed;
-
-	INSTR_TIME_SET_CURRENT(elapsed);
-	INSTR_TIME_SUBTRACT(elapsed, start);
-
-	int64 ns = (int64) INSTR_TIME_GET_MICROSEC(elapsed) * 1000;
-
-	if (!readahead_kernel_caches() || (ns >= MIN_STALL_NS && has_waited()))
-		policy_stalled(&tap->policy, Max(ns, MIN_STALL_NS));
-	else
-		policy_quick_read(&tap->policy, blocks_on);
+	return lookahead_visit(tap->lookahead, &place, scan_fetch_limit(tap->limit, tap->fetches));
 }
 
 static pg_noinline bool
@@ -290,11 +317,7 @@ fetch_and_listen(Tap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *s
 											   all_dead);
 
 	int64 reads = *tap->reads;
-	instr_time start = {0};
-
-	if (!left_to_kernel)
-		INSTR_TIME_SET_CURRENT(start);
-
+	int64 start_ns = left_to_kernel ? 0 : clock_ns();
 	bool found =
 		tap->heap_am->index_fetch_tuple(tap->heap_fetch, tid, snapshot, slot, call_again, all_dead);
 
@@ -305,7 +328,7 @@ fetch_and_listen(Tap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *s
 		if (left_to_kernel)
 			policy_spend(&tap->policy, COST_REQUEST);
 		else
-			judge_read(tap, blocks_on, start);
+			stalls_judge(&tap->policy, blocks_on, start_ns);
 		if (tap->state == TAP_AWAKE)
 			lookahead_missed(tap->lookahead);
 	}
@@ -337,6 +360,8 @@ tap_reset(IndexFetchTableData *fetch)
 	Tap *tap = (Tap *) fetch;
 
 	tap->heap_am->index_fetch_reset(tap->heap_fetch);
+	if (unlikely(tap->leaves.watching || tap->leaves.run != NULL))
+		leaf_watch_reset(&tap->leaves);
 
 	if (tap->state == TAP_DORMANT && tap->lookahead == NULL)
 		start_run(tap);

@@ -20,6 +20,7 @@ typedef struct TapSource
 } TapSource;
 
 extern void tap_attach(const TapSource *source);
-extern const Lookahead *tap_lookahead(IndexScanDesc scan);
+extern void tap_count(IndexScanDesc scan, PrefetchCounts *sum);
+extern int64 scan_fetch_limit(const LimitState *limit, int64 fetches);
 
 #endif /* FURROW_PREFETCH_TAP_H */

@@ -1,0 +1,190 @@
+/*
+ * forecast.c
+ *	  Tells which leaves and rows a scan will come to, for reading ahead.
+ *
+ * A forecast is a second scan that can start where another is.  It is not
+ * counted, takes no predicate lock, marks nothing, and keeps no pin.  Leaves
+ * further on are named from the directory alone.
+ */
+#include "postgres.h"
+
+#include "index/am.h"
+#include "index/directory.h"
+#include "index/scan.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+struct IndexForecast
+{
+	IndexScanDesc scan;
+	FurrowScan *fs;
+	bool forward;
+	ItemPointerData rows[MAX_SLOTS];
+	int nrows;
+
+	/* How far leaves have been named. */
+	int range;
+	Edge edge;
+	BlockNumber named;
+};
+
+/* Everything that it has is in the current memory context. */
+IndexForecast *
+index_forecast_begin(IndexScanDesc scan)
+{
+	IndexForecast *forecast = palloc0(sizeof(IndexForecast));
+
+	forecast->scan = scan_begin(scan->indexRelation, scan->numberOfKeys, 0);
+	forecast->scan->heapRelation = scan->heapRelation;
+	forecast->scan->xs_snapshot = SnapshotAny;
+	forecast->fs = forecast->scan->opaque;
+	return forecast;
+}
+
+static void
+copy_edge(IndexForecast *forecast, Edge *to, const Edge *from)
+{
+	scan_clear_edge(to);
+	*to = *from;
+	if (from->key != NULL)
+		to->key = memcpy(MemoryContextAlloc(GetMemoryChunkContext(forecast), IndexTupleSize(from->key)),
+						 from->key, IndexTupleSize(from->key));
+}
+
+/* Notes a scan's matches in the forecast's direction, from the one numbered "first". */
+static void
+note_rows(IndexForecast *forecast, const FurrowScan *fs, int first)
+{
+	forecast->nrows = 0;
+	for (int i = first; i >= 0 && i < fs->nmatches; i += forecast->forward ? 1 : -1)
+		forecast->rows[forecast->nrows++] = fs->matches[i].tid;
+}
+
+/* Goes to where a scan is.  Its conditions are borrowed, and last until it is rescanned. */
+void
+index_forecast_follow(IndexForecast *forecast, IndexScanDesc scan, bool forward)
+{
+	const FurrowScan *real = scan->opaque;
+	FurrowScan *fs = forecast->fs;
+
+	forecast->forward = forward;
+	fs->conditions = real->conditions;
+	fs->conditions.context = NULL;
+	fs->range = real->range;
+	fs->leaf = real->leaf;
+	copy_edge(forecast, &fs->lower, &real->lower);
+	copy_edge(forecast, &fs->upper, &real->upper);
+	note_rows(forecast, real, real->current + (forward ? 1 : -1));
+}
+
+/* Goes to before the first match of some keys.  Returns false if there can be none. */
+bool
+index_forecast_aim(IndexForecast *forecast, ScanKey keys, int nkeys)
+{
+	FurrowScan *fs = forecast->fs;
+
+	forecast->forward = true;
+	forecast->scan->numberOfKeys = nkeys;
+	scan_rescan(forecast->scan, keys, nkeys, NULL, 0);
+	conditions_prepare(&fs->conditions, fs->state, forecast->scan);
+	fs->leaf = InvalidBlockNumber;
+	return fs->conditions.nranges > 0;
+}
+
+/* Reads the next leaf and returns its number, or InvalidBlockNumber at the end. */
+BlockNumber
+index_forecast_step(IndexForecast *forecast)
+{
+	FurrowScan *fs = forecast->fs;
+	bool found = scan_next_leaf(forecast->scan, forecast->forward);
+
+	note_rows(forecast, fs, forecast->forward ? 0 : fs->nmatches - 1);
+	return found ? fs->leaf : InvalidBlockNumber;
+}
+
+/* The rows still to come from the forecast's leaf. */
+ItemPointer
+index_forecast_rows(IndexForecast *forecast, int *count)
+{
+	*count = forecast->nrows;
+	return forecast->rows;
+}
+
+/* The leaf beyond the edge or, without one, the next range's first. */
+static BlockNumber
+name_next_leaf(IndexForecast *forecast)
+{
+	FurrowScan *fs = forecast->fs;
+	const Conditions *conditions = &fs->conditions;
+	bool forward = forecast->forward;
+	bool resume = forecast->edge.more;
+
+	if (!resume)
+		forecast->range += forward ? 1 : -1;
+	if (forecast->range < 0 || forecast->range >= conditions->nranges)
+		return InvalidBlockNumber;
+
+	Position near = forward ? conditions->start : conditions->stop;
+	Position far = forward ? conditions->stop : conditions->start;
+	PGAlignedBlock parent;
+	int slot;
+
+	if (conditions->hashes != NULL)
+		near.hash = far.hash = conditions->hashes[forecast->range];
+	if (resume)
+		position_at(fs->state, &near, forecast->edge.hash, forecast->edge.key);
+
+	BlockNumber leaf = directory_guess_leaf(fs->state, &near, resume && !forward, &parent, &slot);
+	const NodePage *node = (const NodePage *) parent.data;
+
+	if (leaf == InvalidBlockNumber)
+		return InvalidBlockNumber;
+
+	bool last = slot + 1 == node->nsorted;
+	const Slot *bound = !forward ? &node->slots[slot] : last ? &node->high : &node->slots[slot + 1];
+	int sign = forward ? 1 : -1;
+	bool bounded = !forward || !last || node_has_high(node);
+
+	/* A stale copy may not lead onward. */
+	if (bounded && resume && sign * position_compare(fs->state, &near, node, bound) >= 0)
+		return InvalidBlockNumber;
+
+	scan_clear_edge(&forecast->edge);
+	if (bounded && sign * position_compare(fs->state, &far, node, bound) > 0)
+		scan_set_edge(fs, &forecast->edge, node, bound);
+	return leaf;
+}
+
+/*
+ * Names one more leaf that the scan will read, or InvalidBlockNumber.  With
+ * "afresh", the one after the forecast's own.
+ */
+BlockNumber
+index_forecast_leaf(IndexForecast *forecast, bool afresh)
+{
+	const FurrowScan *fs = forecast->fs;
+	BlockNumber before = afresh ? fs->leaf : forecast->named;
+
+	if (afresh)
+	{
+		forecast->range = fs->range;
+		copy_edge(forecast, &forecast->edge, forecast->forward ? &fs->upper : &fs->lower);
+		forecast->edge.more &= fs->range >= 0;
+	}
+
+	/* Neighbouring keys can share a leaf. */
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		forecast->named = name_next_leaf(forecast);
+	} while (forecast->named == before && before != InvalidBlockNumber);
+	return forecast->named;
+}
+
+/* The leaf of a scan's current entry. */
+BlockNumber
+index_scan_leaf(IndexScanDesc scan)
+{
+	return ((const FurrowScan *) scan->opaque)->leaf;
+}

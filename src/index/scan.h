@@ -1,0 +1,71 @@
+/*
+ * scan.h
+ *	  The state of a scan, which a forecast has too.
+ */
+#ifndef FURROW_INDEX_SCAN_H
+#define FURROW_INDEX_SCAN_H
+
+#include "index/conditions.h"
+#include "index/rows.h"
+
+/* A lookup allocates no more than this at first. */
+#define FEW_MATCHES 4
+#define FEW_TUPLE_BYTES 256
+
+typedef struct Match
+{
+	ItemPointerData tid;
+	uint16 slot;
+	uint16 copy; /* its offset in "tuples", for an index-only scan */
+	bool recheck;
+	bool unproven; /* on a standby: its page was not all-visible while we had the lock */
+	bool killed;
+} Match;
+
+/* One end of what has been read of the current range. */
+typedef struct Edge
+{
+	bool more; /* the range goes on beyond it; if not, the rest means nothing */
+	uint32 hash;
+	IndexTuple key;
+} Edge;
+
+typedef struct FurrowScan
+{
+	IndexState *state;
+	bool prepared;
+	bool keep_pin;
+	int range; /* -1 before the first leaf and after the last */
+	Edge lower;
+	Edge upper;
+
+	BlockNumber leaf;
+	Buffer pin;
+	uint32 rewrites; /* the leaf's, when we read it */
+	bool any_killed;
+	int current;
+	int nmatches;
+	Match *matches;
+	char *tuples;
+	int tuple_bytes;
+
+	RowReader *reader;
+	Buffer map;
+	Conditions conditions;
+	Match few_matches[FEW_MATCHES];
+	uint64 few_tuples[FEW_TUPLE_BYTES / sizeof(uint64)];
+} FurrowScan;
+
+extern bool scan_next_leaf(IndexScanDesc scan, bool forward);
+extern void scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *bound);
+
+static inline void
+scan_clear_edge(Edge *edge)
+{
+	if (edge->key != NULL)
+		pfree(edge->key);
+	edge->key = NULL;
+	edge->more = false;
+}
+
+#endif /* FURROW_INDEX_SCAN_H */

@@ -1,0 +1,177 @@
+"""Nested loops read ahead for their coming probes, where nobody could notice."""
+
+import psycopg
+import pytest
+from tables import FORCED, cold_connection, observe, off_and_on, plan_of, run_cold
+
+from devtools.cluster import INDEX_SCANS_ONLY, one
+
+LOOPS = {"enable_hashjoin": "off", "enable_mergejoin": "off", "join_collapse_limit": 1}
+PLAIN = {**LOOPS, "enable_memoize": "off"}
+KEYS = "unnest(ARRAY(SELECT i * 7919 % 60000 FROM generate_series(1, 400) i)) x"
+JOIN = f"SELECT x, seq FROM {KEYS} JOIN items ON id = x"
+MATCH = "SELECT FROM items WHERE id = x AND kind < 50"
+PARALLEL = {"max_parallel_workers_per_gather": 2, "parallel_setup_cost": 0, "cpu_tuple_cost": 10}
+
+# name: (what the plan must contain, statements, settings)
+JOINS = {
+    "inner": ("Function Scan", JOIN, {}),
+    "left": ("Left Join", f"SELECT x, seq FROM {KEYS} LEFT JOIN items ON id = x AND kind < 50", {}),
+    "semi": ("Semi Join", f"SELECT x FROM {KEYS} WHERE EXISTS ({MATCH})", {}),
+    "anti": ("Anti Join", f"SELECT x FROM {KEYS} WHERE NOT EXISTS ({MATCH})", {}),
+    "cross-type": ("Function Scan", JOIN.replace("7919", "7919::int8"), {}),
+    "IN": ("HashAggregate", f"SELECT seq FROM items WHERE id IN (SELECT x FROM {KEYS})", {}),
+    "Memoize": (
+        "Memoize",
+        """SELECT b.seq FROM part_0 a JOIN items b ON b.id = a.shelf AND b.kind <> a.shelf + 1
+           JOIN unvacuumed c ON c.id = b.seq WHERE a.id < 2000""",
+        {"enable_memoize": "on"},
+    ),
+    "sequential scan": (
+        "Seq Scan on part_0",
+        "SELECT a.*, b.name FROM part_0 a JOIN items b ON b.id = a.seq WHERE a.kind = 7",
+        {"enable_seqscan": "on"},
+    ),
+    "parallel": (
+        "Parallel Seq Scan on part_0",
+        "SELECT sum(b.seq) FROM part_0 a JOIN items b ON b.id = a.seq WHERE a.kind < 4",
+        {"enable_seqscan": "on", **PARALLEL},
+    ),
+    "index scan": (
+        "using items_seq",
+        "SELECT b.name FROM items a JOIN unvacuumed b USING (id) WHERE a.seq < 400",
+        {},
+    ),
+    "sort": (
+        "Sort",
+        f"SELECT seq FROM (SELECT x + 1 AS y FROM {KEYS} ORDER BY -x, 1) s JOIN items ON id = y",
+        {},
+    ),
+    "two in a row": (
+        "using unvacuumed_id",
+        f"SELECT u.name FROM {KEYS} JOIN items a ON a.id = x JOIN unvacuumed u ON u.id = a.seq",
+        {},
+    ),
+    "index-only": ("Index Only", f"SELECT shelf FROM {KEYS} JOIN items ON id = x", {}),
+    "for update": ("LockRows", f"{JOIN} FOR UPDATE OF items", {}),
+    "update": ("Update", f"UPDATE part_0 SET kind = 0 FROM {KEYS} WHERE id = x RETURNING seq", {}),
+    "cursor": ("Function Scan", f"DECLARE c CURSOR FOR {JOIN}; FETCH 90 c; FETCH 9 c; FETCH ALL c", {}),
+}
+
+
+def on_join(connection, query):
+    """What EXPLAIN ANALYZE says of the topmost nested loop."""
+    [node] = one(connection, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
+    node = node["Plan"]
+    while node["Node Type"] != "Nested Loop":
+        node = node["Plans"][-1]
+    return node
+
+
+@pytest.mark.parametrize("join", JOINS)
+def test_join_is_helped(cluster, mode, join):
+    wanted, script, settings = JOINS[join]
+    settings = {**PLAIN, **settings}
+    _, on = off_and_on(cluster, script, settings)
+    assert on.stats.used > 60
+    assert on.stats.wasted == 0
+    with cluster.connect({**INDEX_SCANS_ONLY, **settings}) as connection:
+        plan = plan_of(connection, script.split(";")[0])
+    assert "Nested Loop" in plan
+    assert wanted in plan
+
+
+@pytest.mark.parametrize("rows", [1, 4, 30, 200])
+def test_limit_reads_nothing_extra(cluster, mode, rows):
+    off, on = off_and_on(cluster, f"{JOIN} LIMIT {rows}", PLAIN)
+    assert (on.table_reads, on.index_reads) == (off.table_reads, off.index_reads)
+    assert on.stats.wasted == 0
+    assert (on.stats.used > 0) == (rows > 4)
+
+
+def test_abandoned_join_wastes_no_more_than_it_used(cluster, mode):
+    _, on = off_and_on(cluster, f"DECLARE c CURSOR FOR {JOIN}; FETCH 40 c; CLOSE c", PLAIN)
+    assert 0 < on.stats.wasted <= 2 * 40
+
+
+@pytest.mark.parametrize("below", ["", "JOIN part_0 p ON p.id = a.id"])
+def test_search_for_the_next_outer_row_is_cut_short(cluster, mode, below):
+    """All the rows that pass the filter are on the first pages."""
+    settings = {**PLAIN, "enable_seqscan": "on", "synchronize_seqscans": "off"}
+    query = f"""SELECT b.name FROM unvacuumed a {below} JOIN items b ON b.id = a.id
+                WHERE a.seq < 60"""
+    scanned = "SELECT pg_stat_get_xact_tuples_returned('unvacuumed'::regclass)"
+    with cold_connection(cluster, settings) as connection, connection.transaction():
+        assert "Seq Scan on unvacuumed" in plan_of(connection, query)
+        connection.execute(f"DECLARE c CURSOR FOR {query}")
+        connection.execute("SET furrow.debug_force_prefetch = on")
+        rows = connection.execute("FETCH 20 c").fetchall()
+        assert 59 <= one(connection, scanned) < 40000
+        rows += connection.execute("FETCH ALL c").fetchall()
+        assert one(connection, scanned) == 60000
+        connection.execute("SET furrow.prefetch = off")
+        assert rows == connection.execute(query).fetchall()
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        f"(SELECT x FROM {KEYS} WHERE 1 / (x - 30 * 7919 % 60000) < 2)",
+        f"(SELECT x + 1 / (x - 30 * 7919 % 60000) * 0 AS x FROM {KEYS} OFFSET 0)",
+        f"(SELECT x FROM {KEYS} WHERE x <> 30 * 7919 % 60000 OR (SELECT 1 / (random() * 0)) > 0)",
+        """(SELECT id AS x FROM unvacuumed WHERE id < 400
+            AND (id < 30 OR name::int > 0))""",
+    ],
+    ids=["filter", "column", "subquery", "cast"],
+)
+def test_error_that_stopping_spares_is_not_raised(cluster, outer):
+    query = f"SELECT seq FROM {outer} o JOIN items ON id = x"
+    with cold_connection(cluster, {**PLAIN, **FORCED}) as connection:
+        assert len(observe(connection, f"DECLARE c CURSOR FOR {query}; FETCH 25 c").rows) == 26
+        with pytest.raises(psycopg.DataError):
+            connection.execute(query)
+
+
+def test_users_function_is_not_called_early(cluster):
+    script = f"""
+        CREATE TEMP SEQUENCE calls;
+        CREATE FUNCTION pg_temp.counted(int) RETURNS boolean IMMUTABLE LEAKPROOF LANGUAGE plpgsql
+            AS 'BEGIN RETURN nextval(''calls'') > 0; END';
+        DECLARE c CURSOR FOR SELECT seq FROM {KEYS} JOIN items ON id = x WHERE pg_temp.counted(x);
+        MOVE 50 c; SELECT currval('calls')"""
+    assert run_cold(cluster, script, {**PLAIN, **FORCED}).rows[-1] == (50,)
+
+
+def test_rows_are_not_locked_early(cluster):
+    query = "SELECT a.id FROM part_0 a JOIN items b ON b.id = a.seq WHERE a.id < 900 FOR UPDATE OF a"
+    free = "SELECT count(*) FROM (SELECT FROM part_0 WHERE id < 900 FOR UPDATE SKIP LOCKED) s"
+    with cold_connection(cluster, {**PLAIN, **FORCED}) as connection, cluster.connect() as other:
+        before = one(other, free)
+        with connection.transaction(force_rollback=True):
+            connection.execute(f"DECLARE c CURSOR FOR {query}; MOVE 30 c")
+            assert one(other, free) == before - 30
+
+
+def test_serializable_join_is_left_alone(cluster):
+    settings = {**PLAIN, **FORCED, "default_transaction_isolation": "serializable"}
+    assert run_cold(cluster, JOIN, settings).stats.requested == 0
+
+
+def test_rescan_drops_the_rows_taken_early(cluster, mode):
+    query = f"""SELECT (SELECT array_agg(seq) FROM ({JOIN} WHERE x > n * 5000 AND kind < n * 9
+                LIMIT 15) s) FROM generate_series(1, 9) n"""
+    _, on = off_and_on(cluster, query, {**PLAIN, **FORCED})
+    assert on.stats.scans > 3
+
+
+def test_explain_counts_the_same_rows(cluster):
+    query = "SELECT b.name FROM part_0 a JOIN items b ON b.id = a.seq WHERE a.kind = 7"
+    settings = {**PLAIN, **FORCED, "enable_seqscan": "on"}
+    nodes = []
+    for prefetch in ("off", "on"):
+        with cold_connection(cluster, {**settings, "furrow.prefetch": prefetch}) as connection:
+            nodes.append(on_join(connection, query))
+    off, on = ([node["Plans"][0][n] for n in ("Actual Rows", "Rows Removed by Filter")] for node in nodes)
+    assert on == off
+    if cluster.server.major >= 18:
+        assert nodes[1]["Prefetch Blocks Used"] > 100
