@@ -11,7 +11,7 @@
 #include "plans.h"
 #include "prefetch/prefetch.h"
 
-/* A scan and the nearest LIMIT that can end it early.  Nodes do not know their parents. */
+/* A scan, or another LIMIT, and the nearest LIMIT that can end it early.  Nodes do not know their parents. */
 typedef struct LimitedScan
 {
 	dlist_node link;
@@ -113,7 +113,11 @@ prepare_node(PlanState *node, void *limit)
 		}
 	}
 	else if (IsA(node, LimitState))
+	{
+		if (limit != NULL)
+			remember_limit(node, limit);
 		limit = node;
+	}
 	else if (limit != NULL && is_blocking(node))
 		limit = NULL;
 

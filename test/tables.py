@@ -63,9 +63,9 @@ def stats(connection):
     return Stats(*connection.execute(f"SELECT {columns} FROM furrow.stats").fetchone())
 
 
-def cold_connection(cluster, settings=None):
-    """A connection to a server that has no table in any cache."""
-    with_tables = "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' AND oid >= 16384"
+def cold_connection(cluster, settings=None, kinds="r"):
+    """A connection to a server that has no relation of these kinds in any cache."""
+    with_tables = f"SELECT oid::regclass::text FROM pg_class WHERE relkind ~ '[{kinds}]' AND oid >= 16384"
     cluster.start()
     connection = cluster.connect({**INDEX_SCANS_ONLY, **(settings or {})})
     cluster.drop_from_kernel_cache(
@@ -95,15 +95,15 @@ def observe(connection, script):
     return Outcome(rows, stats(connection), *reads)
 
 
-def run_cold(cluster, script, settings=None):
-    with cold_connection(cluster, settings) as connection:
+def run_cold(cluster, script, settings=None, kinds="r"):
+    with cold_connection(cluster, settings, kinds) as connection:
         return observe(connection, script)
 
 
-def off_and_on(cluster, script, settings=None):
+def off_and_on(cluster, script, settings=None, kinds="r"):
     """Runs a script cold, without prefetch and with it. The rows must be the same."""
-    off = run_cold(cluster, script, {**(settings or {}), **OFF})
-    on = run_cold(cluster, script, settings)
+    off = run_cold(cluster, script, {**(settings or {}), **OFF}, kinds)
+    on = run_cold(cluster, script, settings, kinds)
     assert on.rows == off.rows
     assert off.stats == Stats(0, 0, 0, 0)
     assert on.stats.requested == on.stats.used + on.stats.wasted

@@ -163,10 +163,12 @@ def test_waiting_stays_within_its_fraction(cold, db):
         (f"WITH gone AS (DELETE FROM parts WHERE false) SELECT count(*) FROM big WHERE {FAST}", {}),
         (f"CREATE TEMP TABLE changed (i int); SELECT count(*) FROM big WHERE {FAST}", {}),
         (f"SELECT id FROM big WHERE {NO_ROW} LIMIT 5", {}),
+        (f"SELECT * FROM (SELECT id FROM big WHERE {NO_ROW} LIMIT 99999) s LIMIT 5", {}),
+        (f"SELECT id FROM big WHERE {NO_ROW} LIMIT 1000", {**PARALLEL, "parallel_tuple_cost": 0}),
         (f"SELECT count(*) FROM big WHERE {FAST}", NEVER_WAITS),
         (f"SELECT count(*) FROM big WHERE {FAST}", {"furrow.convoy": "off"}),
     ],
-    ids=["locks", "deletes", "deletes in WITH", "has written", "LIMIT", "fraction 0", "off"],
+    ids=["locks", "deletes", "deletes in WITH", "has written", "LIMIT", "two limits", "parallel LIMIT", "fraction 0", "off"],
 )
 def test_scan_that_never_waits(cold, db, script, settings):
     configure(db, {**PATIENT, **settings})

@@ -93,14 +93,21 @@ def test_concurrent_build_reports_progress_and_misses_no_write(fresh):
 
 
 def test_build_without_wal_survives_a_crash(server):
+    """Recovery goes by the pages' positions in the WAL, which such a build must leave at zero."""
     with Cluster(server) as cluster:
         with cluster.create({"wal_level": "minimal", "max_wal_senders": 0}).connect() as db:
+            db.execute("SET wal_skip_threshold = 0")
             work.create(db, 5000)
+            db.execute("CREATE TABLE later AS SELECT generate_series(1, 100000) i")
+            db.execute("CREATE INDEX later_i ON later USING furrow (i)")
+            db.execute("CHECKPOINT")
+            db.execute("INSERT INTO later SELECT generate_series(-1000, 0)")
         cluster.stop(signal.SIGQUIT)
         cluster.start()
         with cluster.connect() as db:
             work.check_all(db)
             assert one(db, "SELECT count(*) FROM t") == 5000
+            one(db, "SELECT furrow.check_index('later_i')")
 
 
 def test_dump_and_restore(fresh):

@@ -6,6 +6,7 @@ import struct
 import psycopg
 import pytest
 from index_work import BY_INDEX
+from tables import wait_until
 
 from devtools.cluster import Cluster, one
 
@@ -32,11 +33,11 @@ def victim(server):
         assert "terminated by signal" not in cluster.log.read_text()
 
 
-def damaged(cluster, change):
+def damaged(cluster, change, columns="i"):
     with cluster.connect() as connection:
         connection.execute("DROP INDEX IF EXISTS d_i; DELETE FROM d")
         connection.execute("INSERT INTO d SELECT generate_series(1, 3000)")
-        connection.execute("CREATE INDEX d_i ON d USING furrow (i)")
+        connection.execute(f"CREATE INDEX d_i ON d USING furrow ({columns})")
         path = cluster.data / one(connection, "SELECT pg_relation_filepath('d_i')")
     cluster.stop()
     content = bytearray(path.read_bytes())
@@ -81,6 +82,7 @@ QUIET_DAMAGE = {
     "right link to itself": put("I", LEAF, RIGHT, LEAF),
     "key": in_tuple("i", LEAF, 8, -5),
     "row": in_tuple("H", LEAF, 4, 290),
+    "row beyond the table": in_tuple("I", LEAF, 0, 0xFFFFFFFF),
     "order": put("H", LEAF, SLOTS + 60, 0),
 }
 
@@ -93,6 +95,58 @@ def test_damage_is_reported(victim, kind):
                 connection.execute(statement)
             assert "REINDEX" in caught.value.diag.message_hint
         connection.execute("REINDEX INDEX d_i; SELECT furrow.check_index('d_i')")
+
+
+@pytest.mark.parametrize(
+    ("columns", "block", "offset"),
+    [("md5(i::text)", LEAF, 8), ("(i % 1), md5(i::text)", ROOT, 24)],
+    ids=["entry", "pivot"],
+)
+@pytest.mark.parametrize("header", [0xFC, 0x01], ids=["too long", "in TOAST"])
+def test_damaged_length_of_a_column(victim, columns, block, offset, header):
+    def change(content):
+        [place] = struct.unpack_from("H", content, block * PAGE + SLOTS + 6 + 4)
+        content[block * PAGE + place + offset] = header
+
+    with (
+        damaged(victim, change, columns) as connection,
+        pytest.raises(psycopg.errors.IndexCorrupted, match="column"),
+    ):
+        connection.execute("SELECT furrow.check_index('d_i')")
+
+
+def test_entries_for_rows_that_vacuum_has_removed(victim):
+    before = bytearray()
+    with damaged(victim, before.extend) as connection:
+        connection.execute("DELETE FROM d WHERE i % 2 = 0")
+        connection.execute("VACUUM d")
+        path = victim.data / one(connection, "SELECT pg_relation_filepath('d_i')")
+    victim.stop()
+    path.write_bytes(before)
+    victim.start()
+    with victim.connect() as connection, pytest.raises(psycopg.errors.IndexCorrupted, match="no row"):
+        connection.execute("SELECT furrow.check_index('d_i')")
+
+
+def test_new_index_is_no_cause_for_alarm(fresh):
+    with fresh.connect() as db, fresh.connect() as old, Cluster(fresh.server) as standby:
+        db.execute("CREATE TABLE t AS SELECT generate_series(1, 100) i")
+        with standby.follow(fresh, {"hot_standby_feedback": "on"}).connect() as reader:
+            reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+            wait_until(lambda: one(db, "SELECT max(backend_xmin::text) FROM pg_stat_replication"))
+            db.execute("DELETE FROM t WHERE i = 5")
+            db.execute("CREATE INDEX CONCURRENTLY t_i ON t USING furrow (i)")
+            db.execute("CREATE TABLE u AS SELECT 1 AS i")
+            with standby.connect() as watcher:
+                wait_until(lambda: one(watcher, "SELECT to_regclass('u')"))
+            with pytest.raises(psycopg.errors.SerializationFailure, match="too new"):
+                reader.execute("SELECT furrow.check_index('t_i')")
+
+        old.execute("BEGIN; SELECT pg_current_xact_id()")
+        db.execute("UPDATE u SET i = 2")
+        db.execute("CREATE INDEX u_i ON u USING furrow (i)")
+        assert one(db, "SELECT indcheckxmin FROM pg_index WHERE indexrelid = 'u_i'::regclass")
+        db.execute("SELECT furrow.check_index('u_i')")
 
 
 def test_unknown_format_version(victim):

@@ -2,9 +2,9 @@
 
 import psycopg
 import pytest
-from tables import FORCED, cold_connection, observe, off_and_on, plan_of, run_cold
+from tables import FORCED, OFF, cold_connection, observe, off_and_on, plan_of, run_cold
 
-from devtools.cluster import INDEX_SCANS_ONLY, one
+from devtools.cluster import INDEX_SCANS_ONLY, configure, one
 
 LOOPS = {"enable_hashjoin": "off", "enable_mergejoin": "off", "join_collapse_limit": 1}
 PLAIN = {**LOOPS, "enable_memoize": "off"}
@@ -39,7 +39,7 @@ JOINS = {
     ),
     "index scan": (
         "using items_seq",
-        "SELECT b.name FROM items a JOIN unvacuumed b USING (id) WHERE a.seq < 400",
+        "SELECT b.name FROM items a JOIN unvacuumed b ON b.id = a.seq WHERE a.seq < 400",
         {},
     ),
     "sort": (
@@ -72,7 +72,7 @@ def on_join(connection, query):
 def test_join_is_helped(cluster, mode, join):
     wanted, script, settings = JOINS[join]
     settings = {**PLAIN, **settings}
-    _, on = off_and_on(cluster, script, settings)
+    _, on = off_and_on(cluster, script, settings, kinds="ri")
     assert on.stats.used > 60
     assert on.stats.wasted == 0
     with cluster.connect({**INDEX_SCANS_ONLY, **settings}) as connection:
@@ -95,22 +95,23 @@ def test_abandoned_join_wastes_no_more_than_it_used(cluster, mode):
 
 
 @pytest.mark.parametrize("below", ["", "JOIN part_0 p ON p.id = a.id"])
-def test_search_for_the_next_outer_row_is_cut_short(cluster, mode, below):
+def test_search_for_the_next_outer_row_is_cut_short(cluster, below):
     """All the rows that pass the filter are on the first pages."""
     settings = {**PLAIN, "enable_seqscan": "on", "synchronize_seqscans": "off"}
     query = f"""SELECT b.name FROM unvacuumed a {below} JOIN items b ON b.id = a.id
                 WHERE a.seq < 60"""
     scanned = "SELECT pg_stat_get_xact_tuples_returned('unvacuumed'::regclass)"
-    with cold_connection(cluster, settings) as connection, connection.transaction():
+    with cold_connection(cluster, {**settings, **OFF}) as connection, connection.transaction():
         assert "Seq Scan on unvacuumed" in plan_of(connection, query)
+        expected = connection.execute(query).fetchall()
+
+        # With all cached there is no stall to save, and the search gets 60 microseconds.
+        configure(connection, {"furrow.prefetch": "on", "furrow.prefetch_depth": 8, **FORCED})
         connection.execute(f"DECLARE c CURSOR FOR {query}")
-        connection.execute("SET furrow.debug_force_prefetch = on")
-        rows = connection.execute("FETCH 20 c").fetchall()
-        assert 59 <= one(connection, scanned) < 40000
-        rows += connection.execute("FETCH ALL c").fetchall()
-        assert one(connection, scanned) == 60000
-        connection.execute("SET furrow.prefetch = off")
-        assert rows == connection.execute(query).fetchall()
+        rows = connection.execute(f"FETCH {len(expected)} c").fetchall()
+        assert 60000 + 60 < one(connection, scanned) < 2 * 60000
+        assert (rows, connection.execute("FETCH ALL c").fetchall()) == (expected, [])
+        assert one(connection, scanned) == 2 * 60000
 
 
 @pytest.mark.parametrize(
@@ -158,10 +159,10 @@ def test_serializable_join_is_left_alone(cluster):
 
 
 def test_rescan_drops_the_rows_taken_early(cluster, mode):
-    query = f"""SELECT (SELECT array_agg(seq) FROM ({JOIN} WHERE x > n * 5000 AND kind < n * 9
-                LIMIT 15) s) FROM generate_series(1, 9) n"""
+    query = f"""SELECT (SELECT array_agg(seq) FROM ({JOIN} WHERE x > n AND kind < n / 500
+                LIMIT 15) s) FROM generate_series(5000, 45000, 5000) n"""
     _, on = off_and_on(cluster, query, {**PLAIN, **FORCED})
-    assert on.stats.scans > 3
+    assert on.stats.wasted > 0
 
 
 def test_explain_counts_the_same_rows(cluster):

@@ -49,7 +49,7 @@ def grown(shared, mode):
 @pytest.mark.parametrize("name", QUERIES)
 def test_leaves_are_read_ahead_within_the_scans_bounds(grown, name):
     settings = {"enable_hashjoin": "off", "enable_mergejoin": "off"}
-    off, on = off_and_on(grown, QUERIES[name], settings)
+    off, on = off_and_on(grown, QUERIES[name], settings, kinds="ri")
     assert off.index_reads > 100
     assert on.stats.used - off.table_reads > off.index_reads / 2
     assert on.stats.wasted <= 1
@@ -62,7 +62,7 @@ def test_leaves_are_read_ahead_within_the_scans_bounds(grown, name):
 @pytest.mark.parametrize("table", ["by_tree", "by_furrow"])
 def test_short_or_abandoned_scan_wastes_little(grown, table):
     query = f"SELECT id FROM {table} ORDER BY {'id' if table == 'by_tree' else 'furrow.hash_code(id)'}"
-    _, on = off_and_on(grown, f"{query} LIMIT 500")
+    _, on = off_and_on(grown, f"{query} LIMIT 500", kinds="ri")
     assert on.stats.requested == 0
-    off, on = off_and_on(grown, f"DECLARE c SCROLL CURSOR FOR {query}; MOVE 9000 c; FETCH BACKWARD 3 c")
+    off, on = off_and_on(grown, f"DECLARE c SCROLL CURSOR FOR {query}; MOVE 9000 c; FETCH BACKWARD 3 c", kinds="ri")
     assert 0 < on.stats.wasted <= off.index_reads

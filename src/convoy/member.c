@@ -70,6 +70,7 @@ member_join(Member *member, BlockNumber position, BlockNumber remaining, BlockNu
 		.reported_ms = milliseconds(member->stepped_at_ns),
 		.device_ns = member->report.device_ns,
 		.query = query_leader(),
+		.hurried = !member->may_wait,
 	};
 	member->window = pace_window(nblocks, NBuffers, readahead_kernel_caches());
 	member->outlook = (Outlook){0};
@@ -208,7 +209,7 @@ probe_kernel(Member *member)
 static int
 time_to_wait_ms(const Member *member)
 {
-	if (!member->may_wait || !member->outlook.cold || convoy_wait_fraction == 0 ||
+	if (!member->outlook.cold || convoy_wait_fraction == 0 ||
 		member->report.nblocks - member->report.remaining < BLOCKS_BEFORE_WAITING ||
 		TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		return 0;

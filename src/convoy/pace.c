@@ -103,6 +103,7 @@ Outlook
 pace_outlook(const Report *self, const Report *others, int count, Window window, double fraction)
 {
 	Outlook outlook = {.cold = self->cold};
+	bool hurried = self->hurried;
 	int64 requested = pace_distance(self->position, self->requested, self->nblocks);
 
 	if (requested <= window.size)
@@ -124,12 +125,16 @@ pace_outlook(const Report *self, const Report *others, int count, Window window,
 				outlook.requested = Max(outlook.requested, (int) requested);
 		}
 
+		/* Of a parallel scan's processes, only the leader knows of a LIMIT. */
+		hurried |= other->query == self->query && other->hurried;
 		if (other->query == self->query)
 			continue;
 		outlook.company++;
 		if (behind > window.span && worth_waiting_for(self, other, behind, window, fraction))
 			outlook.wait_ns = Max(outlook.wait_ns, (behind - window.span) * other->work_ns + 1);
 	}
+	if (hurried)
+		outlook.wait_ns = 0;
 	return outlook;
 }
 

@@ -27,6 +27,7 @@ typedef struct Report
 	uint32 device_ns; /* for each block, when the device set the pace; 0 if it has not */
 	int32 query;	  /* the process that leads its query */
 	bool cold;		  /* it has lately made reads that are worth sharing */
+	bool hurried; /* it must not wait */
 } Report;
 
 /* The stretch of a table that stays in memory as a convoy passes, in blocks. */

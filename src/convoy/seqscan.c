@@ -182,10 +182,15 @@ move_start(Relay *relay)
 }
 
 static bool
-is_small(const LimitState *limit)
+has_small_limit(PlanState *node, LimitState *(*find_limit)(PlanState *node))
 {
-	return limit != NULL && !limit->noCount && limit->count <= SMALL_LIMIT &&
-		   limit->offset <= SMALL_LIMIT - limit->count;
+	for (LimitState *limit = find_limit(node); limit != NULL; limit = find_limit(&limit->ps))
+	{
+		if (!limit->noCount && limit->count <= SMALL_LIMIT &&
+			limit->offset <= SMALL_LIMIT - limit->count)
+			return true;
+	}
+	return false;
 }
 
 static bool
@@ -217,7 +222,7 @@ convoy_attach(SeqScanState *node, LimitState *(*find_limit)(PlanState *node))
 		return;
 
 	Relay *relay = MemoryContextAllocZero(estate->es_query_cxt, sizeof(Relay));
-	bool hurried = is_small(find_limit(&node->ss.ps));
+	bool hurried = has_small_limit(&node->ss.ps, find_limit);
 
 	relay->relation.rd_tableam = &relay_am;
 	relay->relation.rd_id = RelationGetRelid(table);

@@ -9,7 +9,9 @@
  */
 #include "postgres.h"
 
+#include "access/heapam.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/index.h"
 #include "funcapi.h"
 #include "index/directory.h"
@@ -46,6 +48,7 @@ typedef struct Survey
 	/* Only for a check against the table. */
 	Snapshot snapshot;
 	RowReader *reader;
+	BlockNumber table_blocks;
 	int64 visible_entries;
 	int64 visible_rows;
 } Survey;
@@ -127,6 +130,66 @@ check_hash(const IndexState *state, const NodeItem *entry, BlockNumber block)
 		page_damaged(state->index, block, "an entry's key does not have its hash");
 }
 
+/* Returns the entry in this one's place, or one with no tuple.  Either way the leaf is locked. */
+static NodeItem
+find_entry(IndexState *state, const NodeItem *wanted, Buffer *leaf)
+{
+	Position position;
+
+	position_at(state, &position, wanted->hash, wanted->tuple);
+	*leaf = directory_find_leaf(state, &position, false, BUFFER_LOCK_SHARE);
+
+	NodePage *node = buffer_node(*leaf);
+	int slot = node_count_before(state, node, &position, false);
+
+	/* If it is not that one of the sorted slots, it can only be in the tail. */
+	while (slot < node_nslots(node) &&
+		   position_compare(state, &position, node, &node->slots[slot]) != 0)
+		slot = Max(slot + 1, node->nsorted);
+	return slot < node_nslots(node) ? node_item(state->index, node, &node->slots[slot])
+									: (NodeItem){0};
+}
+
+/* Does the heap have a row there, or a stub of one, that an entry may point to? */
+static bool
+heap_has_place(Survey *survey, ItemPointer tid)
+{
+	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
+
+	if (ItemPointerGetBlockNumber(tid) >= survey->table_blocks)
+		survey->table_blocks = RelationGetNumberOfBlocks(survey->table);
+	if (ItemPointerGetBlockNumber(tid) >= survey->table_blocks)
+		return false;
+
+	Buffer buffer = ReadBuffer(survey->table, ItemPointerGetBlockNumber(tid));
+	Page page = BufferGetPage(buffer);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	ItemId id = offset <= PageGetMaxOffsetNumber(page) ? PageGetItemId(page, offset) : NULL;
+	bool found = id != NULL && ItemIdIsUsed(id) &&
+				 !(ItemIdIsNormal(id) &&
+				   HeapTupleHeaderIsHeapOnly((HeapTupleHeader) PageGetItem(page, id)));
+	UnlockReleaseBuffer(buffer);
+	return found;
+}
+
+/* VACUUM may have removed an entry since we copied it, but not while its leaf is locked. */
+static void
+check_row(Survey *survey, const NodeItem *entry)
+{
+	ItemPointer tid = &entry->tuple->t_tid;
+	Buffer leaf;
+
+	if (survey->table->rd_tableam != GetHeapamTableAmRoutine() || heap_has_place(survey, tid))
+	{
+		survey->visible_entries += rows_fetch(survey->reader, *tid, survey->snapshot, NULL);
+		return;
+	}
+	if (find_entry(survey->state, entry, &leaf).tuple != NULL && !heap_has_place(survey, tid))
+		page_damaged(survey->index, BufferGetBlockNumber(leaf), "an entry points to no row");
+	UnlockReleaseBuffer(leaf);
+}
+
 /* Takes a private copy of a page.  A merge can bring back entries that we have counted. */
 static void
 check_node(Survey *survey, const NodePage *node, BlockNumber block, const Position *from)
@@ -154,6 +217,7 @@ check_node(Survey *survey, const NodePage *node, BlockNumber block, const Positi
 
 		if (!ItemPointerIsValid(&item->tuple->t_tid))
 			page_damaged(survey->index, block, "an entry points to no row");
+		page_check_columns(survey->index, item->tuple, false);
 		check_hash(state, item, block);
 		if (from->hash != item->hash ? from->hash > item->hash
 									 : position_compare_key(state, from, item->tuple) > 0)
@@ -161,8 +225,7 @@ check_node(Survey *survey, const NodePage *node, BlockNumber block, const Positi
 		survey->entries++;
 		survey->dead_entries += item->dead;
 		if (survey->reader != NULL)
-			survey->visible_entries +=
-				rows_fetch(survey->reader, item->tuple->t_tid, survey->snapshot, NULL);
+			check_row(survey, item);
 	}
 
 	*(node->level > 0 ? &survey->directory_pages : &survey->leaves) += 1;
@@ -241,21 +304,8 @@ find_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool aliv
 	IndexState *state = survey->state;
 	MemoryContext caller = MemoryContextSwitchTo(survey->scratch);
 	NodeItem expected = entry_make(state, values, isnull, tid);
-	Position position;
-
-	position_at(state, &position, expected.hash, expected.tuple);
-
-	Buffer leaf = directory_find_leaf(state, &position, false, BUFFER_LOCK_SHARE);
-	NodePage *node = buffer_node(leaf);
-	int slot = node_count_before(state, node, &position, false);
-
-	/* If it is not that one of the sorted slots, it can only be in the tail. */
-	while (slot < node_nslots(node) &&
-		   position_compare(state, &position, node, &node->slots[slot]) != 0)
-		slot = Max(slot + 1, node->nsorted);
-
-	NodeItem found =
-		slot < node_nslots(node) ? node_item(index, node, &node->slots[slot]) : (NodeItem){0};
+	Buffer leaf;
+	NodeItem found = find_entry(state, &expected, &leaf);
 
 	/* A standby's snapshots do not hold back the primary's marks. */
 	if (found.tuple == NULL || (found.dead && !survey->snapshot->takenDuringRecovery) ||
@@ -278,7 +328,10 @@ check_against_table(Survey *survey)
 	IndexInfo *info = BuildIndexInfo(index);
 
 	survey->snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	if (index->rd_index->indcheckxmin &&
+
+	/* A build leaves out rows that only older snapshots see, and does not wait for a standby's. */
+	if (IsolationUsesXactSnapshot() &&
+		(index->rd_index->indcheckxmin || survey->snapshot->takenDuringRecovery) &&
 		!TransactionIdPrecedes(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data),
 							   survey->snapshot->xmin))
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),

@@ -80,7 +80,8 @@ close_page(Loader *loader, Level *level, const NodeItem *high)
 
 	BulkWriteBuffer page = smgr_bulk_get_buf(loader->writer);
 
-	page_write(page->data, contents, NULL);
+	/* It would keep the LSN that it finds there, and recovery goes by that. */
+	page_write(memset(page->data, 0, BLCKSZ), contents, NULL);
 	smgr_bulk_write(loader->writer, level->block, page, true);
 
 	if (level->block != ROOT_BLOCK)

@@ -85,6 +85,7 @@ typedef struct NodeContents
 
 compat_noreturn extern void page_damaged(Relation index, BlockNumber block, const char *detail);
 extern NodePage *page_check(Relation index, Buffer buffer);
+extern void page_check_columns(Relation index, IndexTuple tuple, bool is_pivot);
 extern bool page_is_reusable(Buffer buffer);
 extern Size page_space_needed(const NodeContents *contents);
 extern void page_write(Page page, const NodeContents *contents, Page old_page);
@@ -145,6 +146,11 @@ node_item(Relation index, const NodePage *node, const Slot *slot)
 				 IndexTupleSize(tuple) != MAXALIGN(IndexTupleSize(tuple)) ||
 				 IndexTupleSize(tuple) > Min(BLCKSZ - offset, MAX_PIVOT_SIZE)))
 		page_damaged(index, InvalidBlockNumber, "a tuple has an impossible offset or length");
+
+	bool is_pivot = node->level > 0 || slot < node->slots;
+
+	if (is_pivot ? IndexTupleSize(tuple) > BARE_SIZE : IndexTupleHasVarwidths(tuple))
+		page_check_columns(index, tuple, is_pivot);
 	return (NodeItem){slot_hash(slot), slot->place & SLOT_DEAD, tuple};
 }
 

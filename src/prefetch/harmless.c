@@ -48,14 +48,12 @@ could_be_noticed(Node *node, void *estate)
 		case T_List:
 		case T_TargetEntry:
 		case T_Const:
+		case T_Var:
 		case T_RelabelType:
 		case T_BoolExpr:
 		case T_BooleanTest:
 		case T_NullTest:
 			harmless = true;
-			break;
-		case T_Var:
-			harmless = ((Var *) node)->varattno != InvalidAttrNumber;
 			break;
 		case T_Param:
 			/* A subquery runs when its value is first needed. */

@@ -34,6 +34,7 @@ typedef struct Policy
 	int64 pages;	  /* index pages that it is known to have passed */
 	int64 page_reads; /* those of them that had to be read */
 	int snooze;		  /* reads to ignore the next time that it looks cached */
+	int64 waits; /* of the whole process, when a read was last judged */
 } Policy;
 
 extern void policy_init(Policy *policy);

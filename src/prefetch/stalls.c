@@ -10,20 +10,19 @@
 #include "readahead/readahead.h"
 
 /*
- * Has this process slept or been to a device since the last call?  If not, a
+ * Has this process slept or been to a device since this scan last asked?  If not, a
  * slow read was slow because it lost the processor or took a page fault.
  */
 static bool
-has_waited(void)
+has_waited(Policy *policy)
 {
-	static long waits;
-	long before = waits;
+	int64 before = policy->waits;
 	struct rusage usage;
 
 	if (getrusage(RUSAGE_SELF, &usage) != 0)
 		return true;
-	waits = usage.ru_nvcsw + usage.ru_inblock;
-	return waits != before;
+	policy->waits = usage.ru_nvcsw + usage.ru_inblock;
+	return policy->waits != before;
 }
 
 /* Something that began at "start_ns" has had to read, "blocks_on" blocks after the last read. */
@@ -32,7 +31,7 @@ stalls_judge(Policy *policy, int64 blocks_on, int64 start_ns)
 {
 	int64 ns = clock_ns() - start_ns;
 
-	if (!readahead_kernel_caches() || (ns >= MIN_STALL_NS && has_waited()))
+	if (!readahead_kernel_caches() || (ns >= MIN_STALL_NS && has_waited(policy)))
 		policy_stalled(policy, Max(ns, MIN_STALL_NS));
 	else
 		policy_quick_read(policy, blocks_on);
