@@ -117,7 +117,9 @@ class Bench:
             connection.execute(case.before.format(t=case.table.name))
 
         # Planning may read catalogs and the ends of the index, which is not what is timed.
-        connection.execute(f"EXPLAIN {query.split(';')[0]}")
+        plan = connection.execute(f"EXPLAIN {query.split(';')[0]}").fetchall()
+        if ("parallel" in case.name) != ("Parallel Index" in str(plan)):
+            raise DevError(f"{case.name} has the wrong plan: {plan}")
 
         with connection.transaction():
             before = _counters(connection, case.table)

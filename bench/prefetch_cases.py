@@ -116,6 +116,7 @@ def _join(table: Table) -> str:
 PARALLEL: Settings = {
     "max_parallel_workers_per_gather": 2,
     "parallel_setup_cost": 0,
+    "cpu_tuple_cost": 10,
     "min_parallel_index_scan_size": 0,
     "min_parallel_table_scan_size": 0,
 }

@@ -165,6 +165,8 @@ compare_matches(const Match *a, const Match *b, const SlotOrder *order)
 
 	if (a->slot < node->nsorted && b->slot < node->nsorted)
 		return a->slot - b->slot;
+	if (slot_hash(&node->slots[a->slot]) != slot_hash(&node->slots[b->slot]))
+		return slot_hash(&node->slots[a->slot]) < slot_hash(&node->slots[b->slot]) ? -1 : 1;
 
 	NodeItem first = node_item(order->state->index, node, &node->slots[a->slot]);
 	NodeItem second = node_item(order->state->index, node, &node->slots[b->slot]);

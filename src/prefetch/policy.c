@@ -150,12 +150,14 @@ policy_page_limit(const Policy *policy, int depth)
 
 /*
  * How many leaves may be requested ahead of the scout.  They come out of the
- * same depth as table blocks, of which a leaf usually leads to several.
+ * same depth as table blocks, in about the proportion in which they are needed.
  */
 int
 policy_leaf_window(const Policy *policy, int depth, int page_reads_ahead)
 {
-	return (int) Min(policy->page_reads - page_reads_ahead, depth / 4);
+	int64 share = depth * policy->page_reads / (policy->page_reads + policy->useful + 1);
+
+	return (int) Min(policy->page_reads - page_reads_ahead, Max(share, depth / 4));
 }
 
 /*
