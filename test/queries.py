@@ -134,6 +134,8 @@ def join_query(rng):
         query = f"SELECT s.* FROM generate_series(1, 3) again, LATERAL ({limited} LIMIT 20 * again) s"
     settings = ["enable_hashjoin = off", "enable_mergejoin = off", "join_collapse_limit = 1"]
     settings += ["synchronize_seqscans = off", f"enable_memoize = {rng.choice(['on', 'off'])}"]
+    if rng.random() < 0.2:
+        settings += ["enable_bitmapscan = on", "random_page_cost = 40"]
     return "".join(f"SET LOCAL {setting}; " for setting in settings) + query
 
 

@@ -52,6 +52,11 @@ JOINS = {
         f"SELECT u.name FROM {KEYS} JOIN items a ON a.id = x JOIN unvacuumed u ON u.id = a.seq",
         {},
     ),
+    "bitmaps": (
+        "Bitmap Index Scan on unvacuumed_id",
+        f"SELECT u.name FROM {KEYS} JOIN items a ON a.id = x JOIN unvacuumed u ON u.id = a.seq",
+        {"enable_bitmapscan": "on", "enable_indexscan": "off"},
+    ),
     "index-only": ("Index Only", f"SELECT shelf FROM {KEYS} JOIN items ON id = x", {}),
     "for update": ("LockRows", f"{JOIN} FOR UPDATE OF items", {}),
     "update": ("Update", f"UPDATE part_0 SET kind = 0 FROM {KEYS} WHERE id = x RETURNING seq", {}),

@@ -31,6 +31,7 @@ typedef struct Condition
 	bool strict;		 /* the bound itself fails too */
 	const Datum *values; /* in index order */
 	int nvalues;
+	int hint; /* the first value after the last entry's */
 	Datum value; /* what "values" points at, unless it is an array */
 	Oid type;
 	Oid collation;
@@ -228,9 +229,16 @@ locate(const BtreeKeys *keys, const Condition *cond, IndexTuple entry, int *next
 		return result > 0 || (result == 0 && cond->strict) ? SIDE_AFTER : SIDE_INSIDE;
 	}
 
-	for (int high = cond->nvalues; *next < high;)
+	/* Neighbouring entries mostly fall between the same two values, so those are tried first. */
+	Side side = SIDE_BEFORE;
+
+	for (int high = cond->nvalues, tries = 0; *next < high && side != SIDE_INSIDE; tries++)
 	{
-		int middle = *next + (high - *next) / 2;
+		int middle = cond->hint - tries;
+
+		if (tries > 1 || middle < *next || middle >= high)
+			middle = *next + (high - *next) / 2;
+
 		int result = compare(keys, cond, value, nth_value(keys, cond, middle));
 
 		if (result < 0)
@@ -238,9 +246,10 @@ locate(const BtreeKeys *keys, const Condition *cond, IndexTuple entry, int *next
 		else
 			*next = middle + 1;
 		if (result == 0)
-			return SIDE_INSIDE;
+			side = SIDE_INSIDE;
 	}
-	return *next < cond->nvalues ? SIDE_BEFORE : SIDE_AFTER;
+	unconstify(Condition *, cond)->hint = *next;
+	return side == SIDE_BEFORE && *next == cond->nvalues ? SIDE_AFTER : side;
 }
 
 /* A row comparison is decided by the first member that differs, or else by the last. */

@@ -94,7 +94,7 @@ expressions_are_harmless(const PlanState *node, List *expressions)
 
 /* A B-tree never rechecks, so once its keys are computed its conditions do not matter. */
 static bool
-index_scan_is_harmless(PlanState *node, bool repeats)
+index_scan_is_harmless(PlanState *node, List *conditions, bool repeats)
 {
 	IndexScanDesc scan = probe_scan_of(node);
 
@@ -106,9 +106,7 @@ index_scan_is_harmless(PlanState *node, bool repeats)
 	if (btree && !repeats)
 		return true;
 	return (btree || RelationGetIndexExpressions(scan->indexRelation) == NIL) &&
-		   expressions_are_harmless(node, IsA(node, IndexScanState)
-											  ? ((IndexScan *) node->plan)->indexqualorig
-											  : ((IndexOnlyScan *) node->plan)->indexqual);
+		   expressions_are_harmless(node, conditions);
 }
 
 static bool
@@ -141,10 +139,14 @@ node_is_harmless(PlanState *node, bool repeats)
 			return scans_heap(node);
 		case T_BitmapHeapScanState:
 			return scans_heap(node) &&
-				   expressions_are_harmless(node, ((BitmapHeapScan *) plan)->bitmapqualorig);
+				   expressions_are_harmless(node, ((BitmapHeapScan *) plan)->bitmapqualorig) &&
+				   (!repeats || node_is_harmless(outerPlanState(node), true));
+		case T_BitmapIndexScanState:
+			return index_scan_is_harmless(node, ((BitmapIndexScan *) plan)->indexqualorig, repeats);
 		case T_IndexScanState:
+			return scans_heap(node) && index_scan_is_harmless(node, ((IndexScan *) plan)->indexqualorig, repeats);
 		case T_IndexOnlyScanState:
-			return scans_heap(node) && index_scan_is_harmless(node, repeats);
+			return scans_heap(node) && index_scan_is_harmless(node, ((IndexOnlyScan *) plan)->indexqual, repeats);
 		case T_MemoizeState:
 			return repeats && expressions_are_harmless(node, ((Memoize *) plan)->param_exprs) &&
 				   node_is_harmless(outerPlanState(node), true);

@@ -71,9 +71,10 @@ Pipeline *
 pipeline_begin(NestLoopState *join, Policy *policy)
 {
 	Prober *prober = prefetch_depth > 1 ? probe_begin(join) : NULL;
+	Relation table = probe_table(join);
 	IndexScanDesc scan = probe_scan_of(probe_inner_scan(join));
 
-	if (prober == NULL || !readahead_possible(scan->heapRelation) ||
+	if (prober == NULL || !readahead_possible(table) ||
 		!readahead_possible(scan->indexRelation))
 		return NULL;
 
@@ -83,13 +84,13 @@ pipeline_begin(NestLoopState *join, Policy *policy)
 
 	pipeline->policy = policy;
 	pipeline->prober = prober;
-	pipeline->depth = Min(prefetch_depth, readahead_max_blocks(scan->heapRelation));
+	pipeline->depth = Min(prefetch_depth, readahead_max_blocks(table));
 	pipeline->mask = pg_nextpower2_32(pipeline->depth * MAX_ROWS_PER_READ) - 1;
 	pipeline->rows = palloc(sizeof(Row) * (pipeline->mask + 1));
 	pipeline->peek = ExecInitExtraTupleSlot(outer->state, desc, &TTSOpsMinimalTuple);
 	pipeline->output = ExecInitExtraTupleSlot(outer->state, desc, ExecGetResultSlotOps(outer, NULL));
 	pipeline->leaves = (Source){readahead_begin(scan->indexRelation), MaxBlockNumber};
-	pipeline->table = (Source){readahead_begin(scan->heapRelation), MaxBlockNumber};
+	pipeline->table = (Source){readahead_begin(table), MaxBlockNumber};
 	pipeline->cleanup = (MemoryContextCallback){.func = cleanup, .arg = pipeline};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &pipeline->cleanup);
 	return pipeline;

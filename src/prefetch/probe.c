@@ -42,23 +42,59 @@ struct Prober
 	BtreeParent parent;
 };
 
-/* The index scan that a join repeats, or NULL. */
-PlanState *
-probe_inner_scan(NestLoopState *join)
+static PlanState *
+table_scan(NestLoopState *join)
 {
 	PlanState *inner = innerPlanState(join);
 
-	if (IsA(inner, MemoizeState))
-		inner = outerPlanState(inner);
+	return IsA(inner, MemoizeState) ? outerPlanState(inner) : inner;
+}
+
+/* The node that searches an index for each of a join's probes, or NULL. */
+PlanState *
+probe_inner_scan(NestLoopState *join)
+{
+	PlanState *inner = table_scan(join);
+
+	if (IsA(inner, BitmapHeapScanState) && IsA(outerPlanState(inner), BitmapIndexScanState))
+		return outerPlanState(inner);
 	return IsA(inner, IndexScanState) || IsA(inner, IndexOnlyScanState) ? inner : NULL;
 }
 
-/* NULL until the node has run. */
+/* The join must have such a node. */
+Relation
+probe_table(NestLoopState *join)
+{
+	return ((ScanState *) table_scan(join))->ss_currentRelation;
+}
+
+/* The three kinds of index scan keep the same things under different names. */
+typedef struct IndexNode
+{
+	IndexScanDesc scan;
+	ScanKey keys;
+	IndexRuntimeKeyInfo *computed;
+	int ncomputed;
+} IndexNode;
+
+#define INDEX_NODE(state, prefix) \
+	((IndexNode){(state)->prefix##_ScanDesc, (state)->prefix##_ScanKeys, (state)->prefix##_RuntimeKeys, (state)->prefix##_NumRuntimeKeys})
+
+static IndexNode
+index_node(PlanState *node)
+{
+	if (IsA(node, IndexScanState))
+		return INDEX_NODE((IndexScanState *) node, iss);
+	if (IsA(node, IndexOnlyScanState))
+		return INDEX_NODE((IndexOnlyScanState *) node, ioss);
+	return INDEX_NODE(castNode(BitmapIndexScanState, node), biss);
+}
+
+/* Its keys mean nothing until the node has run, and it may be NULL till then. */
 IndexScanDesc
 probe_scan_of(PlanState *node)
 {
-	return IsA(node, IndexScanState) ? ((IndexScanState *) node)->iss_ScanDesc
-									 : ((IndexOnlyScanState *) node)->ioss_ScanDesc;
+	return index_node(node).scan;
 }
 
 /* Returns false if the value would have to be computed. */
@@ -88,24 +124,20 @@ find_source(NestLoopState *join, const IndexRuntimeKeyInfo *key, KeySource *sour
 static void
 choose_keys(Prober *prober, NestLoopState *join, PlanState *inner)
 {
-	IndexScanState *plain = IsA(inner, IndexScanState) ? (IndexScanState *) inner : NULL;
-	IndexOnlyScanState *only = (IndexOnlyScanState *) inner;
-	ScanKey keys = plain != NULL ? plain->iss_ScanKeys : only->ioss_ScanKeys;
-	IndexRuntimeKeyInfo *computed = plain != NULL ? plain->iss_RuntimeKeys : only->ioss_RuntimeKeys;
-	int ncomputed = plain != NULL ? plain->iss_NumRuntimeKeys : only->ioss_NumRuntimeKeys;
+	IndexNode node = index_node(inner);
 
 	prober->keys = palloc(sizeof(ScanKeyData) * prober->scan->numberOfKeys);
 	prober->sources = palloc(sizeof(KeySource) * prober->scan->numberOfKeys);
-	for (ScanKey key = keys; key < keys + prober->scan->numberOfKeys; key++)
+	for (ScanKey key = node.keys; key < node.keys + prober->scan->numberOfKeys; key++)
 	{
 		KeySource source = {0};
 		bool usable =
 			!(key->sk_flags & (SK_ROW_HEADER | SK_SEARCHARRAY | SK_SEARCHNULL | SK_SEARCHNOTNULL));
 
-		for (int i = 0; usable && i < ncomputed; i++)
+		for (int i = 0; usable && i < node.ncomputed; i++)
 		{
-			if (computed[i].scan_key == key)
-				usable = find_source(join, &computed[i], &source);
+			if (node.computed[i].scan_key == key)
+				usable = find_source(join, &node.computed[i], &source);
 		}
 		if (usable)
 		{
@@ -183,7 +215,7 @@ probe_begin(NestLoopState *join)
 	IndexScanDesc scan = probe_scan_of(inner);
 
 	if (scan == NULL || !scout_is_native(scan) || !scout_can_trust(scan) ||
-		scan->heapRelation->rd_tableam != GetHeapamTableAmRoutine())
+		probe_table(join)->rd_tableam != GetHeapamTableAmRoutine())
 		return NULL;
 
 	Prober *prober = palloc0(sizeof(Prober));
@@ -191,7 +223,7 @@ probe_begin(NestLoopState *join)
 	bool wants_one = type == JOIN_SEMI || type == JOIN_ANTI;
 
 	prober->scan = scan;
-	prober->expressions = inner->ps_ExprContext;
+	prober->expressions = join->js.ps.ps_ExprContext;
 	prober->scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow probe", ALLOCSET_SMALL_SIZES);
 	prober->max_rows = wants_one ? 1 : PROBE_MAX_ROWS;

@@ -14,6 +14,7 @@
 typedef struct Prober Prober;
 
 extern PlanState *probe_inner_scan(NestLoopState *join);
+extern Relation probe_table(NestLoopState *join);
 extern IndexScanDesc probe_scan_of(PlanState *node);
 extern Prober *probe_begin(NestLoopState *join);
 extern BlockNumber probe_leaf(Prober *prober, TupleTableSlot *outer);

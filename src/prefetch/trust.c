@@ -124,7 +124,7 @@ indexed_type(IndexScanDesc scan, int column)
 	int expression = 0;
 
 	if (attno != InvalidAttrNumber)
-		return TupleDescAttr(RelationGetDescr(scan->heapRelation), attno - 1)->atttypid;
+		return get_atttype(index->rd_index->indrelid, attno);
 
 	for (int i = 0; i < column; i++)
 		expression += index->rd_index->indkey.values[i] == InvalidAttrNumber;
