@@ -9,6 +9,12 @@ from devtools.server import find_server
 TROUBLE = re.compile(r"TRAP:|PANIC:|terminated by signal|WARNING:.*(leak|not closed)")
 
 
+def check_log(cluster):
+    log = cluster.log.read_text()
+    if found := TROUBLE.search(log):
+        pytest.fail(log[found.start() :][:4000], pytrace=False)
+
+
 def pytest_generate_tests(metafunc):
     """A test with the argument `mode` runs under buffered I/O, and direct I/O if there is any."""
     if "mode" in metafunc.fixturenames:
@@ -33,7 +39,7 @@ def fresh(server):
     """A cluster of the test's own."""
     with Cluster(server) as cluster:
         yield cluster.create()
-        assert not TROUBLE.search(cluster.log.read_text())
+        check_log(cluster)
 
 
 @pytest.fixture(scope="session")
@@ -52,4 +58,4 @@ def cluster(loaded, request):
     loaded.settings = IO_MODES[mode]
     loaded.log.write_text("")
     yield loaded
-    assert not TROUBLE.search(loaded.log.read_text())
+    check_log(loaded)

@@ -9,7 +9,7 @@ from threading import Event
 
 import psycopg
 import pytest
-from conftest import TROUBLE
+from conftest import check_log
 from tables import plan_of, wait_until
 
 from devtools.cluster import IO_MODES, Cluster, configure, one
@@ -60,7 +60,7 @@ def cold(shared, request):
     with shared.connect() as db:
         shared.drop_from_kernel_cache(db, ["big", "part_0", "part_1"])
     yield shared
-    assert not TROUBLE.search(shared.log.read_text())
+    check_log(shared)
 
 
 @pytest.fixture

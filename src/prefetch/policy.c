@@ -23,8 +23,9 @@
 #define KERNEL_STEP 16
 #define SLOW_DEVICE_NS 400000
 
-/* The balance holds at most this many stalls' worth, so cached data soon empties it. */
+/* The balance holds at most this many stalls' worth, and this much, so cached data soon empties it. */
 #define MAX_SAVED_STALLS 4
+#define MAX_BALANCE_NS 1000000
 
 /* What a look at a scan that has read something may cost before it finds a stall. */
 #define PROBE_NS 32000
@@ -91,7 +92,7 @@ policy_quick_read(Policy *policy, int64 blocks_on)
 void
 policy_earn(Policy *policy, int64 waits_saved)
 {
-	int64 cap = Max(MAX_SAVED_STALLS * policy->stall_ns, PROBE_NS);
+	int64 cap = Max(Min(MAX_SAVED_STALLS * policy->stall_ns, MAX_BALANCE_NS), PROBE_NS);
 	int64 earned = Min(waits_saved, PG_INT32_MAX) * (policy->stall_ns / 2);
 
 	policy->balance_ns = Min(policy->balance_ns + earned, cap);

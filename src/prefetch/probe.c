@@ -168,6 +168,7 @@ make_btree_target(Prober *prober)
 	BTScanInsert target = prober->target = _bt_mkscankey(index, NULL);
 
 	prober->parent.index = index;
+	_bt_metaversion(index, &target->heapkeyspace, &target->allequalimage);
 	for (int i; (i = equality_on(prober, (AttrNumber) (target->keysz + 1))) >= 0; target->keysz++)
 	{
 		ScanKey key = &target->scankeys[target->keysz];
