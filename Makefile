@@ -42,8 +42,8 @@ rejected = $(shell $(CC) -Werror $(1) -fsyntax-only -xc /dev/null 2>/dev/null ||
 override CFLAGS := $(filter-out $(call rejected,-Wmissing-variable-declarations),$(CFLAGS))
 
 # Later servers do this themselves, so that our names cannot meet another library's.
-ifeq ($(MAJORVERSION),15)
-override CFLAGS += -fvisibility=hidden '-DPGDLLEXPORT=__attribute__((visibility("default")))'
+ifeq ($(MAJORVERSION)-$(PORTNAME),15-linux)
+LDFLAGS_SL += -Wl,--version-script=$(top)src/port/exports.map
 endif
 
 $(DATA_built): $(call relative,sql/*.sql)
