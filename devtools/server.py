@@ -125,6 +125,15 @@ def _debian(major: int) -> Path | None:
     return folder / "pg_config" if folder.exists() else None
 
 
+def _of_version(major: int) -> Path | None:
+    try:
+        found = _debian(major)
+    except DevError as error:
+        say(f"{error}; trying conda-forge's PostgreSQL {major}")
+        found = None
+    return found or conda_package("postgresql", str(major), "pg_config")
+
+
 def _default() -> Path | None:
     try:
         if found := conda_package("postgresql", str(SUPPORTED[-1]), "pg_config"):
@@ -145,10 +154,7 @@ def find_server(major: int | None = None) -> Server:
         if major in (None, server.major):
             return server
 
-    if major is None:
-        found = _default()
-    else:
-        found = _debian(major) or conda_package("postgresql", str(major), "pg_config")
+    found = _default() if major is None else _of_version(major)
     if found is None:
         wanted = f"PostgreSQL {major or '15 to 18'}"
         raise DevError(f"cannot find {wanted}: install micromamba, or set PG_CONFIG")
