@@ -1,0 +1,335 @@
+/*
+ * table.c
+ *	  A queue's table: its format, and how to find and open it.
+ *
+ * The catalogs are the only list of queues.  A queue is a table in QUEUE_SCHEMA
+ * with our trigger, whose arguments are the format version and the options.
+ *
+ * We write to the table without the executor's help, and its owner can alter
+ * it.  So whatever we rely on, or would wrongly bypass, is checked here first.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "catalog/dependency.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "commands/defrem.h"
+#include "commands/trigger.h"
+#include "compat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "queue/table.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+#include "utils/timestamp.h"
+
+static const Oid column_types[JOB_NCOLUMNS] = {
+	[JOB_ID] = INT8OID,
+	[JOB_SENT_AT] = TIMESTAMPTZOID,
+	[JOB_DUE_AT] = TIMESTAMPTZOID,
+	[JOB_LEASED_UNTIL] = TIMESTAMPTZOID,
+	[JOB_LEASE_TOKEN] = INT8OID,
+	[JOB_ATTEMPTS] = INT4OID,
+	[JOB_SLICE] = INT2OID,
+	[JOB_KEY] = TEXTOID,
+	[JOB_PAYLOAD] = JSONBOID,
+};
+
+/* A table that passed the checks, until its relcache entry is invalidated. */
+typedef struct KnownQueue
+{
+	Oid table;
+	Queue queue;
+} KnownQueue;
+
+static HTAB *known_queues;
+static uint64 invalidations;
+
+/* The xmin of the trigger's catalog row, or invalid if the table has no such trigger. */
+static TransactionId
+trigger_xmin(Oid table)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	TransactionId xmin = InvalidTransactionId;
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(table));
+	ScanKeyInit(&keys[1], Anum_pg_trigger_tgname, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum(QUEUE_TRIGGER));
+
+	SysScanDesc scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, NULL, 2, keys);
+	HeapTuple row = systable_getnext(scan);
+
+	/* The raw value, which freezing leaves alone: all backends must agree on it. */
+	if (row != NULL)
+		xmin = HeapTupleHeaderGetRawXmin(row->t_data);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return xmin;
+}
+
+static bool
+has_our_columns(Relation table)
+{
+	TupleDesc desc = RelationGetDescr(table);
+
+	if (desc->natts != JOB_NCOLUMNS)
+		return false;
+	for (int i = 0; i < JOB_NCOLUMNS; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (column->atttypid != column_types[i] || column->attgenerated)
+			return false;
+	}
+	return true;
+}
+
+static bool
+is_our_trigger(const Trigger *trigger)
+{
+	return strcmp(trigger->tgname, QUEUE_TRIGGER) == 0 &&
+		   get_func_namespace(trigger->tgfoid) == get_namespace_oid("furrow", false) &&
+		   strcmp(get_func_name(trigger->tgfoid), "queue_trigger") == 0 &&
+		   trigger->tgtype == (TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE) &&
+		   trigger->tgnattr == 0 && trigger->tgqual == NULL && trigger->tgnargs > 0;
+}
+
+/* A trigger's argument as a number from 1 to "max", or else 0. */
+static int
+positive_argument(const Trigger *trigger, int n, int max)
+{
+	char *end;
+	int64 value = strtoi64(trigger->tgargs[n], &end, 10);
+
+	return *end == '\0' && value >= 1 && value <= max ? (int) value : 0;
+}
+
+static const char *
+read_options(Queue *queue, const Trigger *trigger)
+{
+	if (positive_argument(trigger, 0, INT_MAX) != QUEUE_FORMAT)
+		return psprintf("It has format version %s, and this library knows only version %d.",
+						trigger->tgargs[0], QUEUE_FORMAT);
+
+	if (trigger->tgnargs != 4 ||
+		(queue->slices = positive_argument(trigger, 1, QUEUE_MAX_SLICES)) == 0 ||
+		(queue->max_attempts = positive_argument(trigger, 2, INT_MAX)) == 0 ||
+		!parse_bool(trigger->tgargs[3], &queue->notify))
+		return "The arguments of its trigger are not valid.";
+
+	queue->always_announced = trigger->tgenabled == TRIGGER_FIRES_ALWAYS;
+	return NULL;
+}
+
+static bool
+is_plain_btree_on(Relation index, const JobColumn *columns, int ncolumns)
+{
+	if (index->rd_rel->relam != BTREE_AM_OID || !index->rd_index->indisvalid ||
+		IndexRelationGetNumberOfKeyAttributes(index) != ncolumns ||
+		!heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL))
+		return false;
+
+	for (int i = 0; i < ncolumns; i++)
+	{
+		Oid opclass = GetDefaultOpClass(column_types[columns[i]], BTREE_AM_OID);
+
+		if (index->rd_index->indkey.values[i] != (int) columns[i] + 1 ||
+			index->rd_indoption[i] != 0 || index->rd_opfamily[i] != get_opclass_family(opclass))
+			return false;
+	}
+	return true;
+}
+
+static void
+find_indexes(Queue *queue)
+{
+	static const JobColumn by_id[] = {JOB_ID};
+	static const JobColumn by_due[] = {JOB_SLICE, JOB_DUE_AT, JOB_ID};
+	List *indexes = RelationGetIndexList(queue->table);
+	ListCell *cell;
+
+	foreach(cell, indexes)
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		if (index->rd_index->indisprimary && is_plain_btree_on(index, by_id, lengthof(by_id)))
+			queue->id_index = RelationGetRelid(index);
+		else if (is_plain_btree_on(index, by_due, lengthof(by_due)))
+			queue->due_index = RelationGetRelid(index);
+		index_close(index, AccessShareLock);
+	}
+}
+
+static const char *
+examine(Queue *queue, Relation table)
+{
+	*queue = (Queue){.table = table};
+
+	if (table->trigdesc == NULL || table->trigdesc->numtriggers != 1 ||
+		!is_our_trigger(&table->trigdesc->triggers[0]))
+		return "Its table must have the trigger that create_queue made, and no other trigger or foreign key.";
+
+	const char *problem = read_options(queue, &table->trigdesc->triggers[0]);
+
+	if (problem != NULL)
+		return problem;
+	if (table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relam != HEAP_TABLE_AM_OID ||
+		table->rd_rel->relispartition || table->rd_rules != NULL)
+		return "Its table must be a heap that is not a partition and has no rules.";
+	if (!has_our_columns(table))
+		return "Its table must have just the columns that create_queue made.";
+
+	find_indexes(queue);
+	if (!OidIsValid(queue->id_index) || !OidIsValid(queue->due_index))
+		return "Its table must have a primary key on (id) and a B-tree on (slice, due_at, id).";
+
+	List *sequences = getOwnedSequences(RelationGetRelid(table));
+
+	if (list_length(sequences) != 1 || !TupleDescAttr(table->rd_att, JOB_ID)->attidentity)
+		return "Its table must have one sequence, that of the identity column \"id\".";
+	queue->sequence = linitial_oid(sequences);
+	queue->key =
+		(BoardKey){MyDatabaseId, compat_filenode(table), trigger_xmin(RelationGetRelid(table))};
+	return NULL;
+}
+
+static void
+forget_queue(Datum arg, Oid table)
+{
+	invalidations++;
+	if (OidIsValid(table))
+	{
+		hash_search(known_queues, &table, HASH_REMOVE, NULL);
+		return;
+	}
+
+	HASH_SEQ_STATUS all;
+	KnownQueue *known;
+
+	hash_seq_init(&all, known_queues);
+	while ((known = hash_seq_search(&all)) != NULL)
+		hash_search(known_queues, &known->table, HASH_REMOVE, NULL);
+}
+
+/* Fills in "queue" for an open table.  Returns NULL, or a sentence on why it is no queue. */
+const char *
+queue_describe(Queue *queue, Relation table)
+{
+	if (known_queues == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(KnownQueue)};
+
+		known_queues = hash_create("pg_furrow queues", 16, &control, HASH_ELEM | HASH_BLOBS);
+		CacheRegisterRelcacheCallback(forget_queue, (Datum) 0);
+	}
+
+	KnownQueue *known = hash_search(known_queues, &RelationGetRelid(table), HASH_FIND, NULL);
+
+	if (known != NULL)
+	{
+		*queue = known->queue;
+		queue->table = table;
+		return NULL;
+	}
+
+	uint64 before = invalidations;
+	const char *problem = examine(queue, table);
+
+	if (problem == NULL && invalidations == before)
+	{
+		known = hash_search(known_queues, &RelationGetRelid(table), HASH_ENTER, NULL);
+		known->queue = *queue;
+	}
+	return problem;
+}
+
+void
+queue_describe_or_fail(Queue *queue, Relation table)
+{
+	const char *problem = queue_describe(queue, table);
+
+	if (problem != NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("queue \"%s\" cannot be used", RelationGetRelationName(table)),
+						errdetail_internal("%s", problem)));
+}
+
+/* Runs before the table is locked, so that nobody can lock what they may not use. */
+static void
+check_rights(const RangeVar *name, Oid table, Oid previous, void *arg)
+{
+	AclMode rights = *(AclMode *) arg;
+
+	if (!OidIsValid(table) || get_rel_relkind(table) != RELKIND_RELATION)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("queue \"%s\" does not exist", name->relname)));
+	if (rights != ACL_NO_RIGHTS &&
+		pg_class_aclmask(table, GetUserId(), rights, ACLMASK_ALL) != rights)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied for queue \"%s\"", name->relname),
+						errhint("This needs %s on the table %s.",
+								rights & ACL_INSERT	  ? "INSERT"
+								: rights & ACL_UPDATE ? "SELECT and UPDATE"
+								: rights & ACL_DELETE ? "SELECT and DELETE"
+													  : "SELECT",
+								quote_qualified_identifier(QUEUE_SCHEMA, name->relname))));
+}
+
+static Oid
+find_table(const char *name, AclMode rights, LOCKMODE lock)
+{
+	RangeVar *qualified = makeRangeVar(QUEUE_SCHEMA, pstrdup(name), -1);
+
+	return RangeVarGetRelidExtended(qualified, lock, RVR_MISSING_OK, check_rights, &rights);
+}
+
+/* A queue that cannot be used is good enough. */
+void
+queue_must_exist(const char *name)
+{
+	Oid table = find_table(name, ACL_NO_RIGHTS, NoLock);
+
+	if (!TransactionIdIsValid(trigger_xmin(table)))
+		ereport(ERROR,
+				(errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("table \"%s\" is not a queue", name)));
+}
+
+/* Opens and locks a queue for a user who has these rights on its table. */
+void
+queue_open(Queue *queue, const char *name, AclMode rights)
+{
+	Oid table = find_table(name, rights, rights == ACL_SELECT ? AccessShareLock : RowExclusiveLock);
+
+	if (check_enable_rls(table, InvalidOid, true) == RLS_ENABLED)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("queue \"%s\" cannot be used under row-level security", name),
+						errhint("Give each group of users a queue of its own.")));
+	queue_describe_or_fail(queue, table_open(table, NoLock));
+}
+
+static bool
+is_after(TupleTableSlot *job, JobColumn column, TimestampTz now)
+{
+	return !job->tts_isnull[column] && DatumGetTimestampTz(job->tts_values[column]) > now;
+}
+
+/* Time alone moves a job from one state to the next, so nothing has to sweep the table. */
+JobState
+queue_job_state(TupleTableSlot *job, TimestampTz now)
+{
+	slot_getsomeattrs(job, JOB_LEASED_UNTIL + 1);
+	if (is_after(job, JOB_LEASED_UNTIL, now))
+		return JOB_LEASED;
+	if (job->tts_isnull[JOB_DUE_AT])
+		return JOB_DEAD;
+	return is_after(job, JOB_DUE_AT, now) ? JOB_DELAYED : JOB_READY;
+}
