@@ -1,0 +1,223 @@
+"""Queues among roles, dumps, replicas, poolers and owners who alter things."""
+
+import signal
+
+import psycopg
+import pytest
+from psycopg import errors
+from queue_fixtures import *  # noqa: F403
+from queue_work import ack, claim, counts, create, drain, send, settle, wait_until
+
+from devtools.cluster import Cluster, one
+
+TABLE = "furrow_queues.q"
+NEEDS = {
+    "send('q', '1')": {"INSERT"},
+    "claim('q')": {"SELECT", "UPDATE"},
+    "release('q', '{}')": {"SELECT", "UPDATE"},
+    "extend('q', '{}')": {"SELECT", "UPDATE"},
+    "resend('q', '{}')": {"SELECT", "UPDATE"},
+    "ack('q', '{}')": {"SELECT", "DELETE"},
+    "dead_jobs('q')": {"SELECT"},
+    "drop_queue('q')": {"ownership"},
+    "create_queue('r')": {"CREATE"},
+}
+
+
+@pytest.fixture
+def user(db, other):
+    """A connection of a role that has been granted nothing."""
+    db.execute("CREATE ROLE someone")
+    other.execute("SET ROLE someone")
+    yield other
+    other.execute("RESET ROLE")
+    db.execute("DROP OWNED BY someone; DROP ROLE someone")
+
+
+@pytest.mark.parametrize(
+    "rights", ["INSERT", "SELECT", "UPDATE, DELETE", "SELECT, UPDATE", "SELECT, UPDATE, DELETE"]
+)
+def test_each_call_needs_the_rights_that_sql_would(db, user, rights):
+    create(db)
+    send(db, 2)
+    db.execute(f"GRANT {rights} ON {TABLE} TO someone")
+    assert counts(user) == ((2, 0, 0, 0) if "SELECT" in rights else (None,) * 4)
+    for call, needed in NEEDS.items():
+        if needed <= set(rights.split(", ")):
+            user.execute(f"SELECT furrow.{call}")
+        else:
+            with pytest.raises(errors.InsufficientPrivilege):
+                user.execute(f"SELECT furrow.{call}")
+
+
+def test_a_role_without_rights_asks_for_no_lock(db, user):
+    create(db)
+    user.execute("SET lock_timeout = 1")
+    with db.transaction():
+        db.execute(f"LOCK {TABLE}")
+        assert counts(user) == (None,) * 4
+        for call in NEEDS:
+            with pytest.raises(errors.InsufficientPrivilege):
+                user.execute(f"SELECT furrow.{call}")
+
+
+def test_row_security_is_not_bypassed(db, user):
+    create(db)
+    send(db)
+    db.execute(f"GRANT ALL ON {TABLE} TO someone; ALTER TABLE {TABLE} ENABLE ROW LEVEL SECURITY")
+    assert counts(user) == (None,) * 4
+    for call in list(NEEDS)[:-2]:
+        with pytest.raises(errors.FeatureNotSupported, match="row-level security"):
+            user.execute(f"SELECT furrow.{call}")
+    assert len(drain(db)) == 1
+
+
+def test_an_ordinary_owner_with_a_strange_search_path(db, user):
+    db.execute(
+        """GRANT CREATE ON SCHEMA furrow_queues TO someone;
+           GRANT USAGE ON SCHEMA public TO someone;
+           CREATE DOMAIN public.jsonb AS int; CREATE DOMAIN public.timestamptz AS int;
+           CREATE FUNCTION public.clock_timestamp() RETURNS int RETURN 0;
+           CREATE TABLE public.q (); CREATE TABLE public.pg_class ()"""
+    )
+    user.execute("SET search_path = public, pg_catalog")
+    create(user)
+    ids = [one(user, "SELECT furrow.send('q', '{}')")]
+    assert (counts(user), drain(user)) == ((1, 0, 0, 0), ids)
+    user.execute("SELECT furrow.drop_queue('q')")
+
+
+def replace_trigger(arguments, when="AFTER INSERT OR UPDATE"):
+    return f"""CREATE OR REPLACE TRIGGER furrow_queue {when} ON {TABLE}
+               FOR EACH ROW EXECUTE FUNCTION furrow.queue_trigger({arguments})"""
+
+
+ALTERATIONS = {
+    replace_trigger("2, 4, 10, off"): "format version 2, and this library knows only version 1",
+    replace_trigger("1, 0, 10, off"): "arguments of its trigger",
+    replace_trigger("1"): "arguments of its trigger",
+    replace_trigger("1, 4, 10, off", "AFTER INSERT"): "the trigger that create_queue made",
+    f"DROP TRIGGER furrow_queue ON {TABLE}": "the trigger that create_queue made",
+    f"CREATE TABLE child (id bigint REFERENCES {TABLE})": "no other trigger or foreign key",
+    f"CREATE RULE r AS ON DELETE TO {TABLE} DO INSTEAD NOTHING": "no rules",
+    f"ALTER TABLE {TABLE} ADD extra int": "just the columns",
+    f"ALTER TABLE {TABLE} DROP key": "just the columns",
+    f"ALTER TABLE {TABLE} ALTER payload TYPE text": "just the columns",
+    f"ALTER TABLE {TABLE} ALTER id DROP IDENTITY": "one sequence",
+    f"""DO $$ BEGIN EXECUTE (SELECT 'DROP INDEX ' || indexrelid::regclass FROM pg_index
+            WHERE indrelid = '{TABLE}'::regclass AND NOT indisprimary); END $$;
+        CREATE INDEX ON {TABLE} (slice, due_at DESC, id)""": "a B-tree on",
+}
+
+
+def test_an_altered_table_is_refused(db):
+    create(db)
+    create(db, "sound")
+    ids = send(db, 3)
+    for statement, detail in ALTERATIONS.items():
+        with db.transaction(force_rollback=True):
+            db.execute(statement)
+            assert db.execute("SELECT name FROM furrow.queues WHERE ready = 0").fetchall() == [
+                ("sound",)
+            ]
+            with pytest.raises(errors.ObjectNotInPrerequisiteState, match=detail):
+                claim(db)
+    assert drain(db) == ids
+
+
+def test_added_indexes_and_checks_are_kept_up(db):
+    create(db)
+    db.execute(
+        f"""ALTER TABLE {TABLE} ADD CHECK (payload <> '3');
+            CREATE UNIQUE INDEX ON {TABLE} (key);
+            CREATE INDEX ON {TABLE} USING brin (leased_until)"""
+    )
+    with pytest.raises(errors.CheckViolation):
+        send(db, 3)
+    send(db, key="once")
+    db.execute(f"ALTER TABLE {TABLE} ADD CHECK (attempts < 2)")
+    assert settle(db, "release", claim(db)) == 1
+    with pytest.raises(errors.UniqueViolation):
+        send(db, key="once")
+    with pytest.raises(errors.CheckViolation):
+        claim(db)
+
+
+def fill(db):
+    """Two jobs in each state. Returns the ready and the leased."""
+    create(db, slices=6, max_attempts=1, notify=True)
+    send(db, 100)
+    drain(db)
+    send(db, 4)
+    send(db, 2, delay="1 h")
+    settle(db, "release", claim(db, 2))
+    leased = claim(db, 2)
+    return send(db, 2, key="k"), leased
+
+
+def check_filled(db, ready, leased):
+    row = "SELECT slices, max_attempts, notify, ready, leased, delayed, dead FROM furrow.queues"
+    assert db.execute(row).fetchall() == [(6, 1, True, 2, 2, 2, 2)]
+    assert (drain(db), ack(db, leased)) == (ready, 2)
+    [new] = send(db)
+    assert new > max(ready)
+    assert drain(db) == [new]
+
+
+def test_dump_and_restore(db, user, queue_cluster, tmp_path):
+    ready, leased = fill(db)
+    db.execute(f"GRANT INSERT ON {TABLE} TO someone")
+    db.execute("CREATE DATABASE restored")
+    queue_cluster.client("pg_dump", "--format=custom", "--file", tmp_path / "dump")
+    queue_cluster.client("pg_restore", "--exit-on-error", "--dbname=restored", tmp_path / "dump")
+    warnings = []
+    with psycopg.connect(db.info.dsn, dbname="restored", autocommit=True) as restored:
+        restored.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+        check_filled(restored, ready, leased)
+        assert one(restored, f"SELECT has_table_privilege('someone', '{TABLE}', 'INSERT')")
+    db.execute("DROP DATABASE restored WITH (FORCE)")
+    assert warnings == []
+
+
+def test_failover_and_a_restart_without_the_preload(server, fresh):
+    with Cluster(server) as standby, fresh.connect() as db:
+        standby.follow(fresh)
+        ready, leased = fill(db)
+        with standby.connect() as replica:
+            wait_until(lambda: counts(replica) == (2, 2, 2, 2))
+            with pytest.raises(errors.ReadOnlySqlTransaction):
+                claim(replica)
+            fresh.stop(signal.SIGQUIT)
+            assert one(replica, "SELECT pg_promote()")
+            check_filled(replica, ready, leased)
+
+    fresh.start({"shared_preload_libraries": ""})
+    with fresh.connect() as db:
+        hints = []
+        db.add_notice_handler(lambda notice: hints.append(notice.message_hint))
+        check_filled(db, ready, leased)
+        assert ["shared_preload_libraries" in hint for hint in hints] == [True]
+
+
+def test_jobs_that_logical_replication_brings_are_claimed(db, queue_cluster):
+    db.execute("CREATE DATABASE subscriber")
+    create(db)
+    db.execute(f"CREATE PUBLICATION jobs FOR TABLE {TABLE}")
+    db.execute("SELECT pg_create_logical_replication_slot('jobs', 'pgoutput')")
+    with psycopg.connect(db.info.dsn, dbname="subscriber", autocommit=True) as subscriber:
+        subscriber.execute("CREATE EXTENSION pg_furrow")
+        create(subscriber)
+        assert claim(subscriber) == {}
+        subscriber.execute(
+            f"""CREATE SUBSCRIPTION jobs CONNECTION '{db.info.dsn}' PUBLICATION jobs
+                WITH (create_slot = false, copy_data = false)"""
+        )
+        ids = send(db, 3)
+        done = claim(db)
+        ack(db, done)
+        claim(db)
+        wait_until(lambda: counts(subscriber) == (1, 1, 0, 0))
+        assert drain(subscriber) == ids[2:]
+        subscriber.execute("DROP SUBSCRIPTION jobs")
+    db.execute("DROP PUBLICATION jobs")
+    db.execute("DROP DATABASE subscriber WITH (FORCE)")
