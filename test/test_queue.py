@@ -292,6 +292,6 @@ def test_bad_input_is_refused_and_loses_nothing(db):
             db.execute(f"SELECT furrow.{call}")
     with pytest.raises(errors.CheckViolation, match="has no slice 4"):
         db.execute("INSERT INTO furrow_queues.q (slice, payload) VALUES (4, '0')")
-    with pytest.raises(errors.ReadOnlySqlTransaction, match="furrow.claim"):
+    with pytest.raises(errors.ReadOnlySqlTransaction, match=r"furrow\.claim"):
         db.execute("SET TRANSACTION READ ONLY; SELECT furrow.claim('q')")
     assert drain(db) == ids

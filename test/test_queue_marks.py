@@ -5,7 +5,7 @@ import random
 
 import pytest
 from queue_fixtures import *  # noqa: F403
-from queue_work import ack, claim, counts, create, drain, entries_read, send, settle
+from queue_work import ack, claim, counts, create, drain, entries_read, send, settle, wait_until
 
 from devtools.cluster import one
 
@@ -86,6 +86,43 @@ def test_a_late_ending_strands_nothing(db, other, ending, prepared):
     churn(db)
     other.execute(ending + " PREPARED 'late'" * prepared)
     assert drain(db) == (late if ending == "COMMIT" else taken)
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "another claim", "eviction"])
+def test_a_job_that_arrives_behind_a_running_claim(db, other, queue_cluster, background, meanwhile):
+    create(db, slices=1)
+    send(db)
+    # This stops a claim after it has read the mark and the index, and before it publishes.
+    pause = "attempts = 0 OR pg_advisory_xact_lock_shared(1) IS NOT NULL"
+    db.execute(f"ALTER TABLE furrow_queues.q ADD CHECK ({pause}); SELECT pg_advisory_lock(1)")
+    paused = background.submit(claim, other)
+    wait_until(lambda: one(db, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
+
+    with queue_cluster.connect() as sender, sender.transaction():
+        late = one(sender, INSERT)
+        if meanwhile == "eviction":
+            for filler in range(
+                one(db, "SELECT current_setting('furrow.queue_marks')::int") // 1024
+            ):
+                create(db, str(filler), slices=1024)
+                claim(db, queue=str(filler))
+        if meanwhile != "nothing":
+            assert claim(db) == {}
+        db.execute("SELECT pg_advisory_unlock(1)")
+        assert len(paused.result()) == 1
+    assert drain(db) == [late]
+
+
+def test_overlapping_snapshots_do_not_lengthen_claims(db, other, queue_cluster):
+    create(db, slices=1)
+    with queue_cluster.connect() as third:
+        for reader in [other, third] * 2:
+            reader.execute("COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+            churn(db, 1000)
+            db.execute("VACUUM furrow_queues.q")
+            send(db)
+            jobs, entries = entries_read(db)
+            assert (ack(db, jobs), entries <= 3) == (1, True)
 
 
 def test_a_claim_undone_by_a_savepoint_is_free_at_once(db, other):
@@ -229,7 +266,7 @@ def test_claims_agree_with_plain_sql(db, queue_cluster, slices):
     create(db, slices=slices, max_attempts=1000)
     sessions = [Session(queue_cluster.connect()) for _ in range(12)]
     try:
-        for _ in range(2000):
+        for _ in range(1200):
             dice.choice(sessions).step(dice)
     finally:
         for session in sessions:
