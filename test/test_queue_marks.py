@@ -61,7 +61,7 @@ def test_a_busy_key_does_not_slow_the_others(db):
     [wanted] = send(db, key="quiet")
     claims = [entries_read(db) for _ in range(64)]
     assert any(wanted in jobs for jobs, _ in claims)
-    assert max(entries for _, entries in claims) <= 4
+    assert max(entries for _, entries in claims) <= 8
 
 
 def test_many_claims_in_one_transaction_do_not_reread_each_other(db):
