@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from psycopg import errors
 from queue_fixtures import *  # noqa: F403
 from queue_work import ack, claim, counts, create, drain, entries_read, send, settle, wait_until
 
@@ -107,10 +108,23 @@ def test_a_job_that_arrives_behind_a_running_claim(db, other, queue_cluster, bac
                 create(db, str(filler), slices=1024)
                 claim(db, queue=str(filler))
         if meanwhile != "nothing":
-            assert claim(db) == {}
+            assert claim(db, int(meanwhile == "another claim")) == {}
         db.execute("SELECT pg_advisory_unlock(1)")
         assert len(paused.result()) == 1
     assert drain(db) == [late]
+
+
+def test_a_claim_that_fails_on_a_long_walk_has_shortened_the_next(db, other):
+    """Or a statement timeout could cancel every claim on the slice, for ever."""
+    create(db, slices=1)
+    other.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    send(db, 8000)
+    db.execute("DELETE FROM furrow_queues.q")
+    ids = send(db)
+    with pytest.raises(errors.CheckViolation):
+        db.execute("ALTER TABLE furrow_queues.q ADD CHECK (attempts = 0); SELECT furrow.claim('q')")
+    jobs, entries = entries_read(db)
+    assert (list(jobs), entries < 4000) == (ids, True)
 
 
 def test_overlapping_snapshots_do_not_lengthen_claims(db, other, queue_cluster):

@@ -20,11 +20,15 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+/* Finished entries that a claim passes before it first publishes how far it has come. */
+#define FIRST_STRIDE 1024
+
 typedef struct Claim
 {
 	Writer writer;
 	Cursor cursor;
-	int wanted; /* how many more jobs */
+	int wanted;	  /* how many more jobs */
+	int64 stride; /* how many more finished entries in this pass */
 	TimestampTz lease_end;
 	bool use_marks;
 	ReturnSetInfo *result;
@@ -135,7 +139,10 @@ visit_entry(Claim *claim, Mark *mark)
 	Span span = {.first = cursor->position, .last = cursor->position};
 
 	if (fate == FATE_FINISHED)
+	{
+		claim->stride--;
 		return;
+	}
 
 	if (cursor->visible && try_to_lease(claim))
 	{
@@ -153,7 +160,7 @@ visit_entry(Claim *claim, Mark *mark)
 static bool
 wants(const Claim *claim, Position position)
 {
-	return claim->wanted > 0 && position.due <= claim->writer.now;
+	return claim->wanted > 0 && claim->stride > 0 && position.due <= claim->writer.now;
 }
 
 /*
@@ -182,7 +189,7 @@ walk(Claim *claim, int slice, Position *first, Position last, Mark *mark)
 }
 
 static void
-claim_from_slice(Claim *claim, int slice)
+pass_over_slice(Claim *claim, int slice)
 {
 	BoardKey queue = claim->writer.queue.key;
 	BoardStamp stamp = {0};
@@ -194,6 +201,8 @@ claim_from_slice(Claim *claim, int slice)
 	else
 		mark_reset(&old);
 
+	/* What the cursor read before we read the mark may be out of date. */
+	cursor_forget(&claim->cursor);
 	mark_reset(&new);
 	for (int i = 0; i < old.nspans; i++)
 	{
@@ -207,8 +216,27 @@ claim_from_slice(Claim *claim, int slice)
 		new.frontier = POSITION_END;
 
 	/* Unless the cursor came here, there is nothing new to say. */
-	if (claim->use_marks && claim->cursor.slice == slice)
+	if (claim->use_marks && claim->cursor.slice >= 0)
 		board_publish(queue, slice, stamp, &new);
+}
+
+/*
+ * A long walk is made in several passes, so that not all of it is lost if the
+ * statement is cancelled.  The stride doubles because a pass may have to start
+ * afresh, if the mark is evicted.
+ */
+static void
+claim_from_slice(Claim *claim, int slice)
+{
+	int64 stride = claim->use_marks ? FIRST_STRIDE : PG_INT64_MAX;
+
+	for (;; stride *= 2)
+	{
+		claim->stride = stride;
+		pass_over_slice(claim, slice);
+		if (claim->stride > 0)
+			break;
+	}
 }
 
 Datum

@@ -21,7 +21,7 @@ typedef enum Fate
 typedef struct Cursor
 {
 	/* The current entry, unless the slice has no more. */
-	int slice; /* negative before the first seek */
+	int slice; /* negative if there has been no seek to remember */
 	bool at_end;
 	Position position;
 
@@ -43,5 +43,12 @@ extern void cursor_seek(Cursor *cursor, int slice, Position position);
 extern void cursor_next(Cursor *cursor);
 extern Fate cursor_fate(Cursor *cursor, Snapshot snapshot);
 extern void cursor_close(Cursor *cursor);
+
+/* Makes the next seek read the index again. */
+static inline void
+cursor_forget(Cursor *cursor)
+{
+	cursor->slice = -1;
+}
 
 #endif /* FURROW_QUEUE_CURSOR_H */
