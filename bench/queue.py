@@ -47,31 +47,31 @@ class Side:
 SIDES = {
     "plain": Side(
         "Plain SQL",
-        "jobs",
-        """CREATE TABLE jobs (
+        "mail",
+        """CREATE TABLE mail (
                id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
                sent_at timestamptz NOT NULL DEFAULT now(),
                due_at timestamptz NOT NULL DEFAULT clock_timestamp(),
                attempts integer NOT NULL DEFAULT 0,
                key text,
                payload jsonb NOT NULL);
-           CREATE INDEX ON jobs (due_at)""",
-        f"INSERT INTO jobs (payload) {PAYLOADS}",
+           CREATE INDEX ON mail (due_at)""",
+        f"INSERT INTO mail (payload) {PAYLOADS}",
         """WITH leased AS (
-               UPDATE jobs SET due_at = now() + '30 s', attempts = attempts + 1
-               WHERE ctid = ANY (ARRAY(SELECT ctid FROM jobs WHERE due_at <= now()
+               UPDATE mail SET due_at = now() + '30 s', attempts = attempts + 1
+               WHERE ctid = ANY (ARRAY(SELECT ctid FROM mail WHERE due_at <= now()
                                        ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED))
                RETURNING id AS receipt, payload)
            SELECT {columns} FROM leased""",
-        "DELETE FROM jobs WHERE id = ANY (:receipts)",
+        "DELETE FROM mail WHERE id = ANY (:receipts)",
     ),
     "furrow": Side(
         "pg_furrow",
-        "furrow_queues.jobs",
-        "SELECT furrow.create_queue('jobs')",
-        f"SELECT furrow.send('jobs', ARRAY({PAYLOADS}))",
-        "SELECT {columns} FROM furrow.claim('jobs', {batch}, '30 s')",
-        "SELECT furrow.ack('jobs', :receipts)",
+        "furrow_queues.mail",
+        "SELECT furrow.create_queue('mail')",
+        f"SELECT furrow.send('mail', ARRAY({PAYLOADS}))",
+        "SELECT {columns} FROM furrow.claim('mail', {batch}, '30 s')",
+        "SELECT furrow.ack('mail', :receipts)",
     ),
 }
 

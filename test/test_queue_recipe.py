@@ -37,6 +37,9 @@ def test_the_documented_recipe_never_claims_too_many(db):
     [recipe] = re.findall(r"^UPDATE jobs .*?;", (ROOT / "docs/queue.md").read_text(), re.M | re.S)
     db.execute(f"{TABLE.format(rows=1)}; {PARTIAL}; ANALYZE jobs; DELETE FROM jobs")
     db.execute("INSERT INTO jobs SELECT i, 'pending' FROM generate_series(1, 5) i")
+    with db.transaction(force_rollback=True):
+        first = "SELECT id FROM jobs WHERE status = 'pending' LIMIT 1 FOR UPDATE SKIP LOCKED"
+        assert db.execute(f"UPDATE jobs SET status = 'running' WHERE id IN ({first})").rowcount == 5
     db.execute(f"PREPARE claim (int, int, int) AS {recipe}")
     claims = [db.execute(f"EXECUTE claim (0, 65536, {count})").rowcount for count in (1, 3, 3)]
     assert claims == [1, 3, 1]
