@@ -98,7 +98,11 @@ class Rig:
         """Runs pgbench until its options say, or for `limit` seconds. No transaction may fail."""
         path = self._cluster.home / "script.sql"
         path.write_text(script.replace("{batch}", str(load.batch)))
-        command = [str(self._cluster.server.program("pgbench")), "--no-vacuum", "--protocol=prepared"]
+        command = [
+            str(self._cluster.server.program("pgbench")),
+            "--no-vacuum",
+            "--protocol=prepared",
+        ]
         command += [f"--client={WORKERS}", "--jobs=2", "--progress=1", f"--file={path}", *options]
         session = f"-csynchronous_commit={load.synchronous_commit}"
         session += " -cplan_cache_mode=force_generic_plan"
