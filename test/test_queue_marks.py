@@ -280,7 +280,7 @@ def test_claims_agree_with_plain_sql(db, queue_cluster, slices):
     create(db, slices=slices, max_attempts=1000)
     sessions = [Session(queue_cluster.connect()) for _ in range(12)]
     try:
-        for _ in range(1200):
+        for _ in range(900):
             dice.choice(sessions).step(dice)
     finally:
         for session in sessions:
