@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench import convoy, index, joins, overhead, prefetch
+from bench import convoy, index, joins, overhead, prefetch, queue, queue_recipe
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
@@ -21,4 +21,8 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "index-writes": index.writes,
     "index-pages": index.pages,
     "overhead": overhead.run,
+    "queue-recipe": queue_recipe.run,
+    "queue-drain": queue.drain,
+    "queue-steady": queue.steady,
+    "queue-empty": queue.empty,
 }

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from bench import convoy, index
+from bench import convoy, index, queue
 from bench import prefetch_cases as cases
 from bench.disk import NoSlowDiskError, local_disk, slow_disk
 from bench.measure import elapsed, off_and_on
@@ -45,6 +45,13 @@ def run(server: Server) -> None:
         name = "20,000 cached lookups by a long key (B-tree, furrow)"
         rows.append(
             [name, "buffered", seconds(btree), seconds(furrow), times(ratio(btree, furrow))]
+        )
+
+        say("timing a job queue")
+        plain, furrow = queue.demo_drain(bench.cluster, ROUNDS)
+        name = "10,000 jobs while an old snapshot is open (SKIP LOCKED, furrow.claim)"
+        rows.append(
+            [name, "buffered", seconds(plain), seconds(furrow), times(ratio(plain, furrow))]
         )
 
     title = f"PostgreSQL {server.version} on the {disk.name}: median (lowest-highest)"

@@ -253,4 +253,17 @@ smgr_bulk_finish(BulkWriteState *writer)
 #define compat_count_index_search(scan) ((void) 0)
 #endif
 
+/* From 16, an update that is HOT may still need entries in summarizing indexes. */
+#if PG_VERSION_NUM >= 160000
+#define CompatUpdateIndexes TU_UpdateIndexes
+#define compat_only_summarizing(indexes) ((indexes) == TU_Summarizing)
+#define compat_insert_index_tuples(result, slot, estate, only_summarizing)                         \
+	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL, only_summarizing)
+#else
+#define CompatUpdateIndexes bool
+#define compat_only_summarizing(indexes) false
+#define compat_insert_index_tuples(result, slot, estate, only_summarizing)                         \
+	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL)
+#endif
+
 #endif /* FURROW_COMPAT_H */

@@ -13,6 +13,7 @@
 #include "planner/planner.h"
 #include "plans.h"
 #include "prefetch/prefetch.h"
+#include "queue/queue.h"
 #include "stats.h"
 #include "storage/ipc.h"
 #include "tcop/utility.h"
@@ -41,6 +42,7 @@ furrow_shmem_request(void)
 		next_shmem_request();
 	stats_shmem_request();
 	convoy_shmem_request();
+	queue_shmem_request();
 }
 
 static void
@@ -50,6 +52,7 @@ furrow_shmem_startup(void)
 		next_shmem_startup();
 	stats_shmem_startup();
 	convoy_shmem_startup();
+	queue_shmem_startup();
 }
 
 static void
@@ -135,6 +138,11 @@ define_settings(void)
 							"Sets how much of the indexes' directories a backend may keep.", NULL,
 							&index_cache_kb, INDEX_DEFAULT_CACHE_KB, 0, MAX_KILOBYTES, PGC_USERSET,
 							GUC_UNIT_KB, NULL, NULL, NULL);
+	if (preloaded)
+		DefineCustomIntVariable("furrow.queue_marks",
+								"Sets how many slices of job queues the server keeps marks for.",
+								NULL, &queue_marks, QUEUE_DEFAULT_MARKS, 1, QUEUE_MAX_MARKS,
+								PGC_POSTMASTER, 0, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("furrow");
 }
 

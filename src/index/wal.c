@@ -57,7 +57,11 @@ finish_patches(Patches *patches, Relation index, Buffer buffer)
 		XLogBeginInsert();
 		XLogRegisterBuffer(0, buffer, REGBUF_STANDARD);
 		XLogRegisterBufData(0, patches->bytes, patches->length);
-		PageSetLSN(patches->page, XLogInsert(RM_GENERIC_ID, 0));
+
+		/* Before 16, PageSetLSN() evaluates its argument twice. */
+		XLogRecPtr lsn = XLogInsert(RM_GENERIC_ID, 0);
+
+		PageSetLSN(patches->page, lsn);
 	}
 	END_CRIT_SECTION();
 }

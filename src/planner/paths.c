@@ -12,6 +12,7 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
+#include "optimizer/prep.h"
 #include "planner/planner.h"
 #include "planner/slices.h"
 #include "utils/lsyscache.h"
@@ -180,6 +181,36 @@ add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, Relatio
 	}
 }
 
+/*
+ * Under a LIMIT, the planner expects a sequential scan to meet matching rows at
+ * once.  But SKIP LOCKED over a partial index's rows is a job queue, whose claims
+ * use up the front of the table: on average the first match is half way through.
+ */
+static void
+reconsider_claim(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
+{
+	PlanRowMark *mark = get_plan_rowmark(root->rowMarks, rel->relid);
+	ListCell *cell;
+
+	if (index->indpred == NIL || mark == NULL || mark->waitPolicy != LockWaitSkip ||
+		root->parse->limitCount == NULL)
+		return;
+
+	foreach(cell, rel->pathlist)
+	{
+		Path *path = lfirst(cell);
+
+		if (path->pathtype == T_SeqScan)
+			path->startup_cost = Max(path->startup_cost, path->total_cost / 2);
+	}
+
+	/* A bitmap reads the whole slice, and never marks its dead entries. */
+	index->amhasgetbitmap = false;
+
+	/* The index's plain path may have lost to that scan already. */
+	create_paths_with(root, rel, list_make1(index));
+}
+
 void
 planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 {
@@ -206,6 +237,7 @@ planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 		Relation relation = index_open(index->indexoid, NoLock);
 		int nhashed = index_hash_columns(relation);
 
+		reconsider_claim(root, rel, index);
 		add_slice_paths(root, rel, index, relation, calls);
 		if (nhashed < index->nkeycolumns && has_useful_pathkeys(root, rel))
 			add_sorted_column_paths(root, rel, index, nhashed);

@@ -5,6 +5,7 @@
 #ifndef FURROW_PREFETCH_PROBE_H
 #define FURROW_PREFETCH_PROBE_H
 
+#include "access/genam.h"
 #include "access/relscan.h"
 #include "nodes/execnodes.h"
 
