@@ -14,6 +14,7 @@ from bench.disk import Disk, local_disk, slow_disk
 from bench.measure import BLOCK_SIZE, take_turns
 from bench.memory import memory_limit
 from bench.plot import plot
+from bench.prefetch import DIRECT
 from bench.report import print_table, ratio, seconds, times
 from devtools.cluster import IO_MODES, Cluster, Connection, Settings, io_modes, one
 from devtools.host import say
@@ -23,7 +24,6 @@ MB_PER_SECOND = 125
 ROWS = 1_600_000
 POOL: Settings = {"shared_buffers": "32MB"}
 MEMORY_MB = 128
-DIRECT = "direct-io_uring"
 
 ONE_PROCESS: Settings = {"max_parallel_workers_per_gather": 0, "jit": "off"}
 STOCK, UNSYNCHRONIZED, CONVOY = "stock", "unsynchronized", "convoy"
@@ -32,6 +32,8 @@ VARIANTS: dict[str, Settings] = {
     UNSYNCHRONIZED: {"furrow.convoy": "off", "synchronize_seqscans": "off"},
     CONVOY: {},
 }
+
+Track = list[tuple[float, float]]  # when a client was at which block
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Run:
     pool_passes: float  # times the table was read into the pool, for each round of scans
     device_passes: float
     waited: float  # of the timed clients' time
-    tracks: Sequence[Sequence[tuple[float, float]]]
+    tracks: Sequence[Track]
 
 
 def _hashing(thirty_seconds: int) -> str:
@@ -89,7 +91,7 @@ def _device_blocks(folder: Path) -> int:
     return int(stat.read_text().split()[2]) * 512 // BLOCK_SIZE if stat.exists() else 0
 
 
-def _scan(db: Connection, case: Case, client: Client, start: float) -> list[tuple[float, float]]:
+def _scan(db: Connection, case: Case, client: Client, start: float) -> Track:
     """Returns where the client was when, as its scans report it every so often."""
     time.sleep(max(start + client.starts_at - time.time(), 0))
     if client.idle:
@@ -108,43 +110,47 @@ def _reads(db: Connection, table: str) -> int:
     return int(one(db, read, table))
 
 
+def _race(cluster: Cluster, case: Case, settings: Settings) -> tuple[float, int, list[Track]]:
+    """Returns the time until the timed clients are done, the device's reads, and their tracks."""
+    links = [cluster.connect({**ONE_PROCESS, **case.settings, **settings}) for _ in case.clients]
+    pool = ThreadPoolExecutor(len(links))
+    device = _device_blocks(cluster.home)
+    start = time.time()
+    try:
+        pairs = zip(links, case.clients, strict=True)
+        work = [(client, pool.submit(_scan, link, case, client, start)) for link, client in pairs]
+        tracks = [future.result() for client, future in work if client.timed]
+        return time.time() - start, _device_blocks(cluster.home) - device, tracks
+    finally:
+        for link in links:
+            link.cancel()
+        pool.shutdown()
+        for link in links:
+            link.close()
+
+
 def run_case(cluster: Cluster, case: Case, settings: Settings, cold: bool = True) -> Run:
     if cold:
         cluster.start()
-    with cluster.connect() as db, contextlib.ExitStack() as stack:
+    with cluster.connect() as db:
         if cold:
             cluster.drop_from_kernel_cache(db, [case.table])
         db.execute("SELECT pg_stat_reset(), furrow.reset_stats()")
         blocks = one(db, "SELECT pg_relation_size(%s)", case.table) / BLOCK_SIZE * case.scans
-        everything = {**ONE_PROCESS, **case.settings, **settings}
-        links = [stack.enter_context(contextlib.closing(cluster.connect(everything))) for _ in case.clients]
-        pool = stack.enter_context(ThreadPoolExecutor(len(links)))
-
-        device = _device_blocks(cluster.home)
-        start = time.time()
-        pairs = list(zip(links, case.clients, strict=True))
-        work = [(client, pool.submit(_scan, link, case, client, start)) for link, client in pairs]
-        try:
-            tracks = [future.result() for client, future in work if client.timed]
-            elapsed = time.time() - start
-            device = _device_blocks(cluster.home) - device
-        finally:
-            for link in links:
-                link.cancel()
-        stack.close()
-
+        elapsed, device, tracks = _race(cluster, case, settings)
         waited = one(db, "SELECT convoy_wait_time FROM furrow.stats") / 1000 / len(tracks)
-        return Run(elapsed, _reads(db, case.table) / blocks, device / blocks, waited / elapsed, tracks)
+        pool = _reads(db, case.table)
+    return Run(elapsed, pool / blocks, device / blocks, waited / elapsed, tracks)
 
 
 @contextlib.contextmanager
 def with_tables(server: Server, disk: Disk) -> Iterator[Cluster]:
     with Cluster(server, disk.folder) as cluster:
-        make_tables(cluster.create())
+        _make_tables(cluster.create())
         yield cluster
 
 
-def make_tables(cluster: Cluster) -> None:
+def _make_tables(cluster: Cluster) -> None:
     say("making the tables to scan")
     with cluster.connect() as db:
         for table, rows, width in (("big", ROWS, 92), ("small", 200_000, 32)):
@@ -185,8 +191,8 @@ def _print(server: Server, rows: Sequence[Sequence[str]]) -> None:
 
 
 def _plot(runs: Mapping[str, Sequence[Run]]) -> None:
-    def line(track: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-        points: list[tuple[float, float]] = []
+    def line(track: Track) -> Track:
+        points: Track = []
         for at, block in track:
             position = block * BLOCK_SIZE / 2**20
             if points and position < points[-1][1]:
@@ -202,6 +208,14 @@ def _plot(runs: Mapping[str, Sequence[Run]]) -> None:
 
 
 TWO = {name: VARIANTS[name] for name in (STOCK, CONVOY)}
+
+
+def demo_scans(server: Server) -> list[list[float]]:
+    """Seconds for six clients to scan a table once, on stock and in a convoy."""
+    case = Case("6 scans", [Client(starts_at=n * 0.05) for n in range(6)], 1)
+    with slow_disk(MB_PER_SECOND) as disk, with_tables(server, disk) as cluster:
+        cluster.settings = {**POOL, **IO_MODES[DIRECT]}
+        return [[run.seconds for run in runs] for runs in compare(cluster, case, 1, TWO).values()]
 
 
 def slow(server: Server, rounds: int, only: str) -> None:
@@ -229,7 +243,9 @@ def slow(server: Server, rounds: int, only: str) -> None:
 def fractions(server: Server, rounds: int, only: str) -> None:
     """What the default of furrow.convoy_wait_fraction rests on."""
     variants: dict[str, Settings] = {STOCK: VARIANTS[STOCK]}
-    variants |= {f"fraction {f}": {"furrow.convoy_wait_fraction": f} for f in ("0", "0.05", "0.1", "0.2", "0.4")}
+    variants |= {
+        f"fraction {f}": {"furrow.convoy_wait_fraction": f} for f in ("0", "0.1", "0.2", "0.4")
+    }
     rows = []
     with slow_disk(MB_PER_SECOND) as disk, with_tables(server, disk) as cluster:
         cluster.settings = {**POOL, **IO_MODES[DIRECT]}

@@ -54,5 +54,13 @@ def run(server: Server) -> None:
             [name, "buffered", seconds(plain), seconds(furrow), times(ratio(plain, furrow))]
         )
 
+    if DIRECT in plan:
+        with contextlib.suppress(NoSlowDiskError):
+            stock, together = convoy.demo_scans(server)
+            name = "6 sequential scans at once, at 125 MB/s"
+            rows.append(
+                [name, DIRECT, seconds(stock), seconds(together), times(ratio(stock, together))]
+            )
+
     title = f"PostgreSQL {server.version} on the {disk.name}: median (lowest-highest)"
     print_table(title, ["Query", "I/O", "Without", "With pg_furrow", "Faster"], rows)

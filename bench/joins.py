@@ -19,8 +19,9 @@ SCHEMA = """
     CREATE TABLE customer AS SELECT i AS id, i % 25 AS nation, (random() * 299)::int AS segment,
         repeat('c', 150) AS note FROM generate_series(1, 30000) i;
     CREATE TABLE orders AS SELECT i AS id, 1 + (random() * 29999)::int AS customer,
-        date '2020-01-01' + (random() * 2400)::int AS day, (random() * 5000)::numeric(8, 2) AS total,
-        repeat('o', 80) AS note FROM generate_series(1, 300000) i;
+        date '2020-01-01' + (random() * 2400)::int AS day,
+        (random() * 5000)::numeric(8, 2) AS total, repeat('o', 80) AS note
+        FROM generate_series(1, 300000) i;
     CREATE TABLE line AS SELECT i / 4 AS order_id, i % 4 AS n, 1 + (random() * 39999)::int AS part,
         1 + (random() * 1999)::int AS supplier, (random() * 50)::int AS quantity,
         (random() * 1000)::numeric(8, 2) AS price, repeat('l', 70) AS note
@@ -44,8 +45,9 @@ QUERIES = {
     "a segment's best orders": """SELECT o.id, sum(price) FROM customer c
         JOIN orders o ON o.customer = c.id JOIN line ON order_id = o.id
         WHERE segment = 7 GROUP BY 1 ORDER BY 2 DESC LIMIT 10""",
-    "a brand's suppliers": """SELECT s.nation, sum(quantity) FROM part p JOIN line l ON l.part = p.id
-        JOIN supplier s ON s.id = l.supplier WHERE brand = 7 GROUP BY 1""",
+    "a brand's suppliers": """SELECT s.nation, sum(quantity) FROM part p
+        JOIN line l ON l.part = p.id JOIN supplier s ON s.id = l.supplier
+        WHERE brand = 7 GROUP BY 1""",
     "orders with a large line": f"""SELECT count(*) FROM orders o WHERE {DAYS}
         AND EXISTS (SELECT FROM line WHERE order_id = o.id AND quantity > 45)""",
     "customers with no order": """SELECT count(*) FROM customer c WHERE segment = 9

@@ -2,7 +2,18 @@
 
 import random
 
-from bench.layouts import CHURNED, GROWN, GROWN_FURROW, LARGE, SCATTERED, SERIES, Table, accounts, nearly_sorted, partly_visible
+from bench.layouts import (
+    CHURNED,
+    GROWN,
+    GROWN_FURROW,
+    LARGE,
+    SCATTERED,
+    SERIES,
+    Table,
+    accounts,
+    nearly_sorted,
+    partly_visible,
+)
 from bench.measure import Case
 from devtools.cluster import Settings
 
@@ -105,12 +116,14 @@ LAYOUTS = [
     scan("churned status index", CHURNED, "WHERE aid = 1"),
 ]
 
+
 def _keys(table: Table) -> str:
-    return f"'{{{{{','.join(map(str, random.Random(1).sample(range(1, table.rows), 2000)))}}}}}'::int[]"
+    keys = ",".join(map(str, random.Random(1).sample(range(1, table.rows), 2000)))
+    return "'{{" + keys + "}}'::int[]"
 
 
-def _join(table: Table) -> str:
-    return f"SELECT abalance FROM unnest({_keys(table)}) wanted JOIN {{t}} ON aid = wanted"
+def _cold(name: str, table: Table, query: str, settings: Settings | None = None) -> Case:
+    return Case(name, table, query.replace("KEYS", _keys(table)), settings or {}, index_warm=False)
 
 
 PARALLEL: Settings = {
@@ -120,21 +133,21 @@ PARALLEL: Settings = {
     "min_parallel_index_scan_size": 0,
     "min_parallel_table_scan_size": 0,
 }
-JOIN = Case("2,000 rows joined to 4M by their key", LARGE, _join(LARGE), index_warm=False)
+JOIN = "SELECT abalance FROM unnest(KEYS) wanted JOIN {t} ON aid = wanted"
+ANY = "SELECT abalance FROM {t} WHERE aid = ANY (KEYS)"
+COUNT = "SELECT count(*) FROM {t} WHERE"
+SUM = "SELECT sum(abalance) FROM {t} WHERE"
 
 COLD_INDEX = [
-    JOIN,
-    *(
-        Case(name, table, query, settings, index_warm=False)
-        for name, table, query, settings in [
-            ("the same join, LIMIT 1", LARGE, f"{JOIN.query} LIMIT 1", {}),
-            ("2,000 keys in = ANY", LARGE, f"SELECT abalance FROM {{t}} WHERE aid = ANY ({_keys(LARGE)})", {}),
-            ("index-only range of 500,000", GROWN, "SELECT count(*) FROM {t} WHERE aid <= 500000", {}),
-            ("parallel scan of 6,000 scattered rows", SCATTERED, "SELECT sum(abalance) FROM {t} WHERE aid <= 6000", PARALLEL),
-            ("furrow: 2,000 rows joined to 1M", GROWN_FURROW, _join(GROWN_FURROW), {}),
-            ("furrow: 2,000 keys in = ANY", GROWN_FURROW, f"SELECT abalance FROM {{t}} WHERE aid = ANY ({_keys(GROWN_FURROW)})", {}),
-            ("furrow: index-only slice of 500,000", GROWN_FURROW, "SELECT count(*) FROM {t} WHERE furrow.hash_code(aid) < 32768", {}),
-        ]
+    _cold("2,000 rows joined to 4M by their key", LARGE, JOIN),
+    _cold("the same join, LIMIT 1", LARGE, f"{JOIN} LIMIT 1"),
+    _cold("2,000 keys in = ANY", LARGE, ANY),
+    _cold("index-only range of 500,000", GROWN, f"{COUNT} aid <= 500000"),
+    _cold("parallel scan of 6,000 scattered rows", SCATTERED, f"{SUM} aid <= 6000", PARALLEL),
+    _cold("furrow: 2,000 rows joined to 1M", GROWN_FURROW, JOIN),
+    _cold("furrow: 2,000 keys in = ANY", GROWN_FURROW, ANY),
+    _cold(
+        "furrow: index-only slice of half", GROWN_FURROW, f"{COUNT} furrow.hash_code(aid) < 32768"
     ),
 ]
 

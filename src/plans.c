@@ -11,7 +11,8 @@
 #include "plans.h"
 #include "prefetch/prefetch.h"
 
-/* A scan, or another LIMIT, and the nearest LIMIT that can end it early.  Nodes do not know their parents. */
+/* A scan, or another LIMIT, and the nearest LIMIT that can end it early.  Nodes do not know their
+ * parents. */
 typedef struct LimitedScan
 {
 	dlist_node link;

@@ -118,7 +118,9 @@ def join_query(rng):
             f"(SELECT f AS x FROM mixed WHERE id BETWEEN {low} AND {low + 400} ORDER BY word, id)",
         ]
     )
-    match = rng.choice(["m.id = x", "m.id = x AND m.h < 9", "m.g = x AND m.k < 99", "m.a = 3 AND m.b = x"])
+    match = rng.choice(
+        ["m.id = x", "m.id = x AND m.h < 9", "m.g = x AND m.k < 99", "m.a = 3 AND m.b = x"]
+    )
     query = rng.choice(
         [
             f"SELECT x, m.id FROM {outer} o JOIN mixed m ON {match}",
@@ -131,7 +133,9 @@ def join_query(rng):
     )
     if rng.random() < 0.3:
         limited = f"{query} {'AND' if 'EXISTS' in query else 'WHERE'} x >= again"
-        query = f"SELECT s.* FROM generate_series(1, 3) again, LATERAL ({limited} LIMIT 20 * again) s"
+        query = (
+            f"SELECT s.* FROM generate_series(1, 3) again, LATERAL ({limited} LIMIT 20 * again) s"
+        )
     settings = ["enable_hashjoin = off", "enable_mergejoin = off", "join_collapse_limit = 1"]
     settings += ["synchronize_seqscans = off", f"enable_memoize = {rng.choice(['on', 'off'])}"]
     if rng.random() < 0.2:

@@ -65,7 +65,9 @@ def stats(connection):
 
 def cold_connection(cluster, settings=None, kinds="r"):
     """A connection to a server that has no relation of these kinds in any cache."""
-    with_tables = f"SELECT oid::regclass::text FROM pg_class WHERE relkind ~ '[{kinds}]' AND oid >= 16384"
+    with_tables = (
+        f"SELECT oid::regclass::text FROM pg_class WHERE relkind ~ '[{kinds}]' AND oid >= 16384"
+    )
     cluster.start()
     connection = cluster.connect({**INDEX_SCANS_ONLY, **(settings or {})})
     cluster.drop_from_kernel_cache(

@@ -168,7 +168,17 @@ def test_waiting_stays_within_its_fraction(cold, db):
         (f"SELECT count(*) FROM big WHERE {FAST}", NEVER_WAITS),
         (f"SELECT count(*) FROM big WHERE {FAST}", {"furrow.convoy": "off"}),
     ],
-    ids=["locks", "deletes", "deletes in WITH", "has written", "LIMIT", "two limits", "parallel LIMIT", "fraction 0", "off"],
+    ids=[
+        "locks",
+        "deletes",
+        "deletes in WITH",
+        "has written",
+        "LIMIT",
+        "two limits",
+        "parallel LIMIT",
+        "fraction 0",
+        "off",
+    ],
 )
 def test_scan_that_never_waits(cold, db, script, settings):
     configure(db, {**PATIENT, **settings})

@@ -111,7 +111,9 @@ def test_build_without_wal_survives_a_crash(server):
 
 
 def test_dump_and_restore(fresh):
-    definitions = "SELECT array_agg(indexdef ORDER BY indexname) FROM pg_indexes WHERE tablename = 't'"
+    definitions = (
+        "SELECT array_agg(indexdef ORDER BY indexname) FROM pg_indexes WHERE tablename = 't'"
+    )
     dump = fresh.home / "dump"
     with fresh.connect() as db:
         work.create(db, 2000)

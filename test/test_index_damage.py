@@ -124,7 +124,10 @@ def test_entries_for_rows_that_vacuum_has_removed(victim):
     victim.stop()
     path.write_bytes(before)
     victim.start()
-    with victim.connect() as connection, pytest.raises(psycopg.errors.IndexCorrupted, match="no row"):
+    with (
+        victim.connect() as connection,
+        pytest.raises(psycopg.errors.IndexCorrupted, match="no row"),
+    ):
         connection.execute("SELECT furrow.check_index('d_i')")
 
 

@@ -60,7 +60,11 @@ JOINS = {
     "index-only": ("Index Only", f"SELECT shelf FROM {KEYS} JOIN items ON id = x", {}),
     "for update": ("LockRows", f"{JOIN} FOR UPDATE OF items", {}),
     "update": ("Update", f"UPDATE part_0 SET kind = 0 FROM {KEYS} WHERE id = x RETURNING seq", {}),
-    "cursor": ("Function Scan", f"DECLARE c CURSOR FOR {JOIN}; FETCH 90 c; FETCH 9 c; FETCH ALL c", {}),
+    "cursor": (
+        "Function Scan",
+        f"DECLARE c CURSOR FOR {JOIN}; FETCH 90 c; FETCH 9 c; FETCH ALL c",
+        {},
+    ),
 }
 
 
@@ -149,7 +153,9 @@ def test_users_function_is_not_called_early(cluster):
 
 
 def test_rows_are_not_locked_early(cluster):
-    query = "SELECT a.id FROM part_0 a JOIN items b ON b.id = a.seq WHERE a.id < 900 FOR UPDATE OF a"
+    query = (
+        "SELECT a.id FROM part_0 a JOIN items b ON b.id = a.seq WHERE a.id < 900 FOR UPDATE OF a"
+    )
     free = "SELECT count(*) FROM (SELECT FROM part_0 WHERE id < 900 FOR UPDATE SKIP LOCKED) s"
     with cold_connection(cluster, {**PLAIN, **FORCED}) as connection, cluster.connect() as other:
         before = one(other, free)
@@ -177,7 +183,9 @@ def test_explain_counts_the_same_rows(cluster):
     for prefetch in ("off", "on"):
         with cold_connection(cluster, {**settings, "furrow.prefetch": prefetch}) as connection:
             nodes.append(on_join(connection, query))
-    off, on = ([node["Plans"][0][n] for n in ("Actual Rows", "Rows Removed by Filter")] for node in nodes)
+    off, on = (
+        [node["Plans"][0][n] for n in ("Actual Rows", "Rows Removed by Filter")] for node in nodes
+    )
     assert on == off
     if cluster.server.major >= 18:
         assert nodes[1]["Prefetch Blocks Used"] > 100

@@ -6,7 +6,8 @@ from tables import off_and_on, plan_of
 from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, Cluster
 
 KEYS = "ARRAY(SELECT i * 7919 % 120000 FROM generate_series(1, 300) i)"
-SLICE = "furrow.hash_code(id) BETWEEN 9000 AND 40000"
+CODE = "furrow.hash_code(id)"
+SLICE = f"{CODE} BETWEEN 9000 AND 40000"
 
 QUERIES = {
     "B-tree, forward": "SELECT id FROM by_tree WHERE id BETWEEN 9000 AND 70000",
@@ -15,7 +16,7 @@ QUERIES = {
     "B-tree, keys": f"SELECT id FROM by_tree WHERE id = ANY ({KEYS})",
     "B-tree, keys and rows": f"SELECT n FROM by_tree WHERE id = ANY ({KEYS})",
     "furrow, forward": f"SELECT id FROM by_furrow WHERE {SLICE}",
-    "furrow, backward": f"SELECT id FROM by_furrow WHERE {SLICE} ORDER BY furrow.hash_code(id) DESC",
+    "furrow, backward": f"SELECT id FROM by_furrow WHERE {SLICE} ORDER BY {CODE} DESC",
     "furrow, keys": f"SELECT id FROM by_furrow WHERE id = ANY ({KEYS})",
     "furrow, keys and rows": f"SELECT n FROM by_furrow WHERE id = ANY ({KEYS})",
     "furrow, one key": "SELECT id FROM by_status WHERE n = 1 AND id > 5000 ORDER BY id DESC",
@@ -61,8 +62,12 @@ def test_leaves_are_read_ahead_within_the_scans_bounds(grown, name):
 
 @pytest.mark.parametrize("table", ["by_tree", "by_furrow"])
 def test_short_or_abandoned_scan_wastes_little(grown, table):
-    query = f"SELECT id FROM {table} ORDER BY {'id' if table == 'by_tree' else 'furrow.hash_code(id)'}"
+    query = (
+        f"SELECT id FROM {table} ORDER BY {'id' if table == 'by_tree' else 'furrow.hash_code(id)'}"
+    )
     _, on = off_and_on(grown, f"{query} LIMIT 500", kinds="ri")
     assert on.stats.requested == 0
-    off, on = off_and_on(grown, f"DECLARE c SCROLL CURSOR FOR {query}; MOVE 9000 c; FETCH BACKWARD 3 c", kinds="ri")
+    off, on = off_and_on(
+        grown, f"DECLARE c SCROLL CURSOR FOR {query}; MOVE 9000 c; FETCH BACKWARD 3 c", kinds="ri"
+    )
     assert 0 < on.stats.wasted <= off.index_reads

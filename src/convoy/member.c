@@ -48,9 +48,10 @@ BlockNumber
 member_choose_start(Member *member, BlockNumber nblocks)
 {
 	Report others[ROSTER_SIZE];
-	int count = roster_read(RelationGetRelid(member->table), NULL, milliseconds(clock_ns()),
-							others);
-	const Report *rear = pace_choose_rear(others, count, query_leader(), pace_window(nblocks, NBuffers, false));
+	int count =
+		roster_read(RelationGetRelid(member->table), NULL, milliseconds(clock_ns()), others);
+	const Report *rear =
+		pace_choose_rear(others, count, query_leader(), pace_window(nblocks, NBuffers, false));
 
 	if (rear == NULL || rear->position >= nblocks)
 		return InvalidBlockNumber;

@@ -27,7 +27,7 @@ typedef struct Report
 	uint32 device_ns; /* for each block, when the device set the pace; 0 if it has not */
 	int32 query;	  /* the process that leads its query */
 	bool cold;		  /* it has lately made reads that are worth sharing */
-	bool hurried; /* it must not wait */
+	bool hurried;	  /* it must not wait */
 } Report;
 
 /* The stretch of a table that stays in memory as a convoy passes, in blocks. */
@@ -41,12 +41,12 @@ typedef struct Window
 /* What one scan makes of the others on its table. */
 typedef struct Outlook
 {
-	int company;  /* the scans of other queries */
+	int company;	 /* the scans of other queries */
 	bool neighbours; /* another scan is close by */
-	bool cold;	   /* it has company, and it or a neighbour is cold */
-	int front;	   /* how far ahead the first of its convoy is */
-	int requested; /* how far ahead the convoy has read */
-	int64 wait_ns; /* how long those behind need to close up */
+	bool cold;		 /* it has company, and it or a neighbour is cold */
+	int front;		 /* how far ahead the first of its convoy is */
+	int requested;	 /* how far ahead the convoy has read */
+	int64 wait_ns;	 /* how long those behind need to close up */
 } Outlook;
 
 /* What a scan may spend on waiting. */

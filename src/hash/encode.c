@@ -137,7 +137,7 @@ hash_encoder(Oid type, Oid collation)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("values of type %s cannot be hashed", format_type_be(type)),
 						errhint("Cast them to a type that can, such as text.")));
-	return (KeyEncoder){ENCODE_OWN_HASH, &entry->hash_extended_proc_finfo, collation};
+	return (KeyEncoder){ENCODE_OWN_HASH, collation, &entry->hash_extended_proc_finfo};
 }
 
 bool

@@ -42,8 +42,8 @@ typedef enum KeyEncoding
 typedef struct KeyEncoder
 {
 	KeyEncoding encoding;
-	FmgrInfo *own_hash; /* lives in the type cache */
 	Oid collation;
+	FmgrInfo *own_hash; /* lives in the type cache */
 } KeyEncoder;
 
 /* hasher.c */

@@ -166,9 +166,9 @@ heap_has_place(Survey *survey, ItemPointer tid)
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	ItemId id = offset <= PageGetMaxOffsetNumber(page) ? PageGetItemId(page, offset) : NULL;
-	bool found = id != NULL && ItemIdIsUsed(id) &&
-				 !(ItemIdIsNormal(id) &&
-				   HeapTupleHeaderIsHeapOnly((HeapTupleHeader) PageGetItem(page, id)));
+	bool found =
+		id != NULL && ItemIdIsUsed(id) &&
+		!(ItemIdIsNormal(id) && HeapTupleHeaderIsHeapOnly((HeapTupleHeader) PageGetItem(page, id)));
 	UnlockReleaseBuffer(buffer);
 	return found;
 }

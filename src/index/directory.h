@@ -15,7 +15,8 @@ extern Buffer directory_descend(IndexState *state, const Position *position, boo
 								int level, int mode);
 extern Buffer directory_find_leaf(IndexState *state, const Position *position, bool just_below,
 								  int mode);
-extern BlockNumber directory_guess_leaf(IndexState *state, const Position *position, bool just_below, PGAlignedBlock *parent, int *slot);
+extern BlockNumber directory_guess_leaf(IndexState *state, const Position *position,
+										bool just_below, PGAlignedBlock *parent, int *slot);
 extern int directory_child_slot(const IndexState *state, const NodePage *node,
 								const Position *position, bool just_below);
 extern void directory_forget_copies(IndexState *state);

@@ -48,8 +48,9 @@ copy_edge(IndexForecast *forecast, Edge *to, const Edge *from)
 	scan_clear_edge(to);
 	*to = *from;
 	if (from->key != NULL)
-		to->key = memcpy(MemoryContextAlloc(GetMemoryChunkContext(forecast), IndexTupleSize(from->key)),
-						 from->key, IndexTupleSize(from->key));
+		to->key =
+			memcpy(MemoryContextAlloc(GetMemoryChunkContext(forecast), IndexTupleSize(from->key)),
+				   from->key, IndexTupleSize(from->key));
 }
 
 /* Notes a scan's matches in the forecast's direction, from the one numbered "first". */

@@ -31,7 +31,7 @@ typedef struct Condition
 	bool strict;		 /* the bound itself fails too */
 	const Datum *values; /* in index order */
 	int nvalues;
-	int hint; /* the first value after the last entry's */
+	int hint;	 /* the first value after the last entry's */
 	Datum value; /* what "values" points at, unless it is an array */
 	Oid type;
 	Oid collation;

@@ -63,8 +63,9 @@ could_be_noticed(Node *node, void *estate)
 			break;
 		case T_OpExpr:
 		case T_DistinctExpr:
-			harmless = function_cannot_fail(((OpExpr *) node)->opfuncid,
-											((OpExpr *) node)->inputcollid, ((OpExpr *) node)->args);
+			harmless =
+				function_cannot_fail(((OpExpr *) node)->opfuncid, ((OpExpr *) node)->inputcollid,
+									 ((OpExpr *) node)->args);
 			break;
 		case T_ScalarArrayOpExpr:
 		{
@@ -133,8 +134,9 @@ node_is_harmless(PlanState *node, bool repeats)
 			return true;
 		case T_AggState:
 			/* It only removes duplicates, as for IN, and has them all in memory. */
-			return ((Agg *) plan)->aggstrategy == AGG_HASHED && ((Agg *) plan)->groupingSets == NIL &&
-				   ((AggState *) node)->numaggs == 0 && !((AggState *) node)->hash_ever_spilled;
+			return ((Agg *) plan)->aggstrategy == AGG_HASHED &&
+				   ((Agg *) plan)->groupingSets == NIL && ((AggState *) node)->numaggs == 0 &&
+				   !((AggState *) node)->hash_ever_spilled;
 		case T_SeqScanState:
 			return scans_heap(node);
 		case T_BitmapHeapScanState:
@@ -144,9 +146,11 @@ node_is_harmless(PlanState *node, bool repeats)
 		case T_BitmapIndexScanState:
 			return index_scan_is_harmless(node, ((BitmapIndexScan *) plan)->indexqualorig, repeats);
 		case T_IndexScanState:
-			return scans_heap(node) && index_scan_is_harmless(node, ((IndexScan *) plan)->indexqualorig, repeats);
+			return scans_heap(node) &&
+				   index_scan_is_harmless(node, ((IndexScan *) plan)->indexqualorig, repeats);
 		case T_IndexOnlyScanState:
-			return scans_heap(node) && index_scan_is_harmless(node, ((IndexOnlyScan *) plan)->indexqual, repeats);
+			return scans_heap(node) &&
+				   index_scan_is_harmless(node, ((IndexOnlyScan *) plan)->indexqual, repeats);
 		case T_MemoizeState:
 			return repeats && expressions_are_harmless(node, ((Memoize *) plan)->param_exprs) &&
 				   node_is_harmless(outerPlanState(node), true);
@@ -166,9 +170,10 @@ join_outer_may_be_harmless(NestLoopState *join)
 {
 	PlanState *outer = outerPlanState(join);
 
-	return IsA(outer, SeqScanState) || IsA(outer, IndexScanState) || IsA(outer, IndexOnlyScanState) ||
-		   IsA(outer, BitmapHeapScanState) || IsA(outer, FunctionScanState) || IsA(outer, SortState) ||
-		   IsA(outer, AggState) || IsA(outer, NestLoopState);
+	return IsA(outer, SeqScanState) || IsA(outer, IndexScanState) ||
+		   IsA(outer, IndexOnlyScanState) || IsA(outer, BitmapHeapScanState) ||
+		   IsA(outer, FunctionScanState) || IsA(outer, SortState) || IsA(outer, AggState) ||
+		   IsA(outer, NestLoopState);
 }
 
 bool

@@ -309,7 +309,7 @@ listen_and_feed(Feeder *feeder)
 	feeder->foreseen = false;
 
 	bool awake = policy_wants_prefetch(&feeder->policy) && !readahead_would_hide_damage() &&
- feeder->rows > 0; /* so that the inner side has run */
+				 feeder->rows > 0; /* so that the inner side has run */
 
 	/* The join has asked for this row, so it is never too early for it. */
 	if (feeder->pipeline == NULL || pipeline_is_empty(feeder->pipeline))

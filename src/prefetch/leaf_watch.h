@@ -11,7 +11,7 @@
 typedef struct LeafWatch
 {
 	const int64 *reads; /* the backend's count of blocks read into this index's pool */
-	int64 wake_at; /* dormant while that is lower */
+	int64 wake_at;		/* dormant while that is lower */
 	bool watching;
 	BlockNumber leaf; /* the scan's, while watching */
 	int64 arrived_ns;

@@ -74,8 +74,7 @@ pipeline_begin(NestLoopState *join, Policy *policy)
 	Relation table = probe_table(join);
 	IndexScanDesc scan = probe_scan_of(probe_inner_scan(join));
 
-	if (prober == NULL || !readahead_possible(table) ||
-		!readahead_possible(scan->indexRelation))
+	if (prober == NULL || !readahead_possible(table) || !readahead_possible(scan->indexRelation))
 		return NULL;
 
 	Pipeline *pipeline = palloc0(sizeof(Pipeline));
@@ -88,7 +87,8 @@ pipeline_begin(NestLoopState *join, Policy *policy)
 	pipeline->mask = pg_nextpower2_32(pipeline->depth * MAX_ROWS_PER_READ) - 1;
 	pipeline->rows = palloc(sizeof(Row) * (pipeline->mask + 1));
 	pipeline->peek = ExecInitExtraTupleSlot(outer->state, desc, &TTSOpsMinimalTuple);
-	pipeline->output = ExecInitExtraTupleSlot(outer->state, desc, ExecGetResultSlotOps(outer, NULL));
+	pipeline->output =
+		ExecInitExtraTupleSlot(outer->state, desc, ExecGetResultSlotOps(outer, NULL));
 	pipeline->leaves = (Source){readahead_begin(scan->indexRelation), MaxBlockNumber};
 	pipeline->table = (Source){readahead_begin(table), MaxBlockNumber};
 	pipeline->cleanup = (MemoryContextCallback){.func = cleanup, .arg = pipeline};
@@ -120,8 +120,8 @@ bool
 pipeline_can_pay(Pipeline *pipeline)
 {
 	if (policy_is_broke(pipeline->policy))
-		policy_earn(pipeline->policy,
-					readahead_waits_saved(pipeline->leaves.readahead) + readahead_waits_saved(pipeline->table.readahead));
+		policy_earn(pipeline->policy, readahead_waits_saved(pipeline->leaves.readahead) +
+										  readahead_waits_saved(pipeline->table.readahead));
 	return !policy_is_broke(pipeline->policy);
 }
 
@@ -145,8 +145,8 @@ pipeline_room(Pipeline *pipeline, int64 rows_wanted)
 	int room = (int) Min(rows, rows_wanted) - queued_rows(pipeline);
 
 	/* Several at a time, so that the two sides do not take turns at the processor's caches. */
-	if (room <= 0 || (room < rows / 8 && rows <= rows_wanted) ||
-		!has_space_left(pipeline) || !pipeline_can_pay(pipeline))
+	if (room <= 0 || (room < rows / 8 && rows <= rows_wanted) || !has_space_left(pipeline) ||
+		!pipeline_can_pay(pipeline))
 		return 0;
 	return room;
 }

@@ -23,7 +23,8 @@
 #define KERNEL_STEP 16
 #define SLOW_DEVICE_NS 400000
 
-/* The balance holds at most this many stalls' worth, and this much, so cached data soon empties it. */
+/* The balance holds at most this many stalls' worth, and this much, so cached data soon empties it.
+ */
 #define MAX_SAVED_STALLS 4
 #define MAX_BALANCE_NS 1000000
 

@@ -10,12 +10,12 @@
 #define FURROW_PREFETCH_POLICY_H
 
 /* Rough processor time that prefetching adds, in nanoseconds. */
-#define COST_VISIT 200		 /* following the scan to a block, or looking one up */
-#define COST_REQUEST 1500	 /* asking for a block that the kernel turns out to have */
-#define COST_LONE_READ 8000	 /* reading by itself a block that would have come with others */
-#define COST_REPOSITION 1000 /* sending the scout to where the scan is */
+#define COST_VISIT 200		   /* following the scan to a block, or looking one up */
+#define COST_REQUEST 1500	   /* asking for a block that the kernel turns out to have */
+#define COST_LONE_READ 8000	   /* reading by itself a block that would have come with others */
+#define COST_REPOSITION 1000   /* sending the scout to where the scan is */
 #define COST_WATCHED_LEAF 4000 /* following an index-only scan through a leaf */
-#define COST_PROBE 1500 /* one descent for a coming probe of a join */
+#define COST_PROBE 1500		   /* one descent for a coming probe of a join */
 
 /* No device answers faster than this, and a copy from the kernel's cache is seldom slower. */
 #define MIN_STALL_NS 15000
@@ -34,7 +34,7 @@ typedef struct Policy
 	int64 pages;	  /* index pages that it is known to have passed */
 	int64 page_reads; /* those of them that had to be read */
 	int snooze;		  /* reads to ignore the next time that it looks cached */
-	int64 waits; /* of the whole process, when a read was last judged */
+	int64 waits;	  /* of the whole process, when a read was last judged */
 } Policy;
 
 extern void policy_init(Policy *policy);

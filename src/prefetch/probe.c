@@ -77,8 +77,9 @@ typedef struct IndexNode
 	int ncomputed;
 } IndexNode;
 
-#define INDEX_NODE(state, prefix) \
-	((IndexNode){(state)->prefix##_ScanDesc, (state)->prefix##_ScanKeys, (state)->prefix##_RuntimeKeys, (state)->prefix##_NumRuntimeKeys})
+#define INDEX_NODE(state, prefix)                                                                  \
+	((IndexNode){(state)->prefix##_ScanDesc, (state)->prefix##_ScanKeys,                           \
+				 (state)->prefix##_RuntimeKeys, (state)->prefix##_NumRuntimeKeys})
 
 static IndexNode
 index_node(PlanState *node)
@@ -177,8 +178,8 @@ make_btree_target(Prober *prober)
 
 		if (OidIsValid(type) && type != column_type)
 		{
-			Oid order =
-				get_opfamily_proc(index->rd_opfamily[target->keysz], column_type, type, BTORDER_PROC);
+			Oid order = get_opfamily_proc(index->rd_opfamily[target->keysz], column_type, type,
+										  BTORDER_PROC);
 
 			if (!OidIsValid(order))
 				break;

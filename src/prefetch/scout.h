@@ -80,7 +80,8 @@ extern bool scout_can_trust(IndexScanDesc scan);
 static inline bool
 scout_is_native(IndexScanDesc scan)
 {
-	return scan->indexRelation->rd_rel->relam == BTREE_AM_OID || index_is_furrow(scan->indexRelation);
+	return scan->indexRelation->rd_rel->relam == BTREE_AM_OID ||
+		   index_is_furrow(scan->indexRelation);
 }
 
 static inline Scout *

@@ -22,7 +22,8 @@ extern int64 advice_device_reads(void);
 extern int pool_max_blocks(Relation rel);
 extern BufferAccessStrategy pool_make_ring(int blocks);
 extern int pool_room(Relation rel, int wanted);
-extern void pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, const BlockRange *ranges, int nranges);
+extern void pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring,
+					   const BlockRange *ranges, int nranges);
 extern void pool_await(const Readahead *owner, BlockNumber block);
 extern void pool_await_all(const Readahead *owner);
 

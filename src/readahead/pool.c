@@ -103,7 +103,8 @@ pool_room(Relation rel, int wanted)
 	if (size == 0)
 		return 0;
 
-	int reads = Min(Min(share - blocks_in_flight, wanted) / size, io_max_concurrency - reads_in_flight);
+	int reads =
+		Min(Min(share - blocks_in_flight, wanted) / size, io_max_concurrency - reads_in_flight);
 
 	return Max(reads, 0) * size;
 }
@@ -123,7 +124,8 @@ pool_make_room(Relation rel, int wanted)
 
 /* Starts one read at "first", and returns how many blocks that has dealt with. */
 static int
-pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockNumber first, int count)
+pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockNumber first,
+			   int count)
 {
 	if (dlist_is_empty(&spare))
 	{
@@ -167,7 +169,8 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 }
 
 void
-pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, const BlockRange *ranges, int nranges)
+pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring,
+		   const BlockRange *ranges, int nranges)
 {
 	/* Nothing below waits without first submitting what is staged. */
 	pgaio_enter_batchmode();
@@ -241,7 +244,8 @@ pool_room(Relation rel, int wanted)
 }
 
 void
-pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, const BlockRange *ranges, int nranges)
+pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring,
+		   const BlockRange *ranges, int nranges)
 {
 	pg_unreachable();
 }
