@@ -13,7 +13,7 @@ typedef struct Pipeline Pipeline;
 
 extern Pipeline *pipeline_begin(NestLoopState *join, Policy *policy);
 extern int pipeline_room(Pipeline *pipeline, int64 rows_wanted);
-extern bool pipeline_put(Pipeline *pipeline, TupleTableSlot *row);
+extern bool pipeline_put(Pipeline *pipeline, TupleTableSlot *slot);
 extern void pipeline_advance(Pipeline *pipeline);
 extern TupleTableSlot *pipeline_take(Pipeline *pipeline, bool *requested);
 extern bool pipeline_is_empty(const Pipeline *pipeline);
