@@ -58,6 +58,10 @@ def test_same_rows_under_writes_and_vacuum(mixed, mode):
     settings = {**INDEX_SCANS_ONLY, **NO_SORTS, "default_transaction_isolation": "repeatable read"}
 
     with mixed.connect(settings) as connection, ThreadPoolExecutor(1) as pool:
+        # When a writer merges equal keys, a backward scan returns them in another order.
+        for index in ("mixed_word_idx", "mixed_a_b_c_idx", "mixed_d_e_f_idx"):
+            connection.execute(f"ALTER INDEX {index} SET (deduplicate_items = off)")
+            connection.execute(f"REINDEX INDEX {index}")
         writer = pool.submit(keep_writing, mixed, stop)
         try:
             for _ in range(QUERIES):

@@ -142,6 +142,28 @@ def test_error_that_stopping_spares_is_not_raised(cluster, outer):
             connection.execute(query)
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT v FROM o JOIN n ON id = k WHERE k < 30 OR starts_with(t, t)",
+        """SELECT v FROM (SELECT CASE WHEN k < 30 THEN (k, k) ELSE (k, k::int8) END r
+                          FROM o ORDER BY k OFFSET 0) s JOIN n ON p = r""",
+        "SELECT o.xmax::text = '0' FROM o JOIN n ON id = k",
+    ],
+    ids=["collation", "records", "xmax"],
+)
+def test_what_only_looks_harmless(cluster, query):
+    script = f"""
+        CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TYPE pair AS (a int, b int);
+        CREATE TABLE o AS SELECT k, 'a'::text COLLATE loose AS t FROM generate_series(1, 400) k;
+        CREATE TABLE n AS SELECT i AS id, (i, i)::pair AS p, i AS v FROM generate_series(1, 9000) i;
+        CREATE INDEX ON n (id); CREATE INDEX ON n (p); ANALYZE o, n;
+        DECLARE c CURSOR FOR {query}; FETCH 5 c; DELETE FROM o; FETCH 20 c"""
+    off, _ = off_and_on(cluster, script, {**PLAIN, **FORCED, "enable_seqscan": "on"})
+    assert sum(isinstance(row, tuple) for row in off.rows) == 25
+
+
 def test_users_function_is_not_called_early(cluster):
     script = f"""
         CREATE TEMP SEQUENCE calls;

@@ -139,6 +139,15 @@ def test_overlapping_snapshots_do_not_lengthen_claims(db, other, queue_cluster):
             assert (ack(db, jobs), entries <= 3) == (1, True)
 
 
+def test_a_job_that_this_transaction_has_edited_can_be_claimed(db):
+    create(db, slices=1)
+    send(db)
+    with db.transaction(force_rollback=True):
+        db.execute("UPDATE furrow_queues.q SET payload = '2'")
+        assert len(claim(db)) == 1
+    assert len(claim(db)) == 1
+
+
 def test_a_claim_undone_by_a_savepoint_is_free_at_once(db, other):
     create(db, slices=1)
     ids = send(db, 2)

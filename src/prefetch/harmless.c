@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/tableam.h"
 #include "access/transam.h"
 #include "catalog/pg_am.h"
@@ -27,6 +28,10 @@ function_cannot_fail(Oid function, Oid collation, const List *arguments)
 	/* Text without a collation cannot be compared. */
 	if (function >= FirstGenbkiObjectId || arguments == NIL ||
 		(!OidIsValid(collation) && type_is_collatable(exprType(linitial(arguments)))))
+		return false;
+
+	/* This has the mark, and yet refuses some collations. */
+	if (function == F_STARTS_WITH && !get_collation_isdeterministic(collation))
 		return false;
 
 	/* These lack the mark only because they allocate memory. */
@@ -48,12 +53,16 @@ could_be_noticed(Node *node, void *estate)
 		case T_List:
 		case T_TargetEntry:
 		case T_Const:
-		case T_Var:
 		case T_RelabelType:
 		case T_BoolExpr:
 		case T_BooleanTest:
 		case T_NullTest:
 			harmless = true;
+			break;
+		case T_Var:
+			/* The snapshot does not fix a row's other system columns. */
+			harmless = ((Var *) node)->varattno >= SelfItemPointerAttributeNumber ||
+					   ((Var *) node)->varattno == TableOidAttributeNumber;
 			break;
 		case T_Param:
 			/* A subquery runs when its value is first needed. */

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/visibilitymap.h"
+#include "catalog/pg_type.h"
 #include "compat.h"
 #include "executor/executor.h"
 #include "prefetch/btree_parent.h"
@@ -108,6 +109,10 @@ find_source(NestLoopState *join, const IndexRuntimeKeyInfo *key, KeySource *sour
 	while (IsA(value, RelabelType))
 		value = ((RelabelType *) value)->arg;
 	if (!IsA(value, Param))
+		return false;
+
+	/* An anonymous record's fields can change their types, and then cannot be compared. */
+	if (((Param *) value)->paramtype == RECORDOID || ((Param *) value)->paramtype == RECORDARRAYOID)
 		return false;
 
 	*source = (KeySource){.parameter = key->key_expr, .toastable = key->key_toastable};

@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/heapam.h"
+#include "access/xact.h"
 #include "access/relscan.h"
 #include "catalog/pg_type.h"
 #include "compat.h"
@@ -129,14 +130,19 @@ judge_version(Cursor *cursor, Snapshot snapshot)
 Fate
 cursor_fate(Cursor *cursor, Snapshot snapshot)
 {
+	Fate so_far = FATE_FINISHED;
+
 	while (index_fetch_heap(cursor->scan, cursor->row))
 	{
 		Fate fate = judge_version(cursor, snapshot);
 
-		if (fate != FATE_FINISHED)
+		/* If we have replaced this version ourselves, we may claim the next. */
+		if (fate == FATE_LEAVING && TransactionIdIsCurrentTransactionId(cursor->writer))
+			so_far = fate;
+		else if (fate != FATE_FINISHED)
 			return fate;
 	}
-	return FATE_FINISHED;
+	return so_far;
 }
 
 void

@@ -174,12 +174,15 @@ examine(Queue *queue, Relation table)
 {
 	*queue = (Queue){.table = table};
 
-	if (table->trigdesc == NULL || table->trigdesc->numtriggers != 1 ||
-		!is_our_trigger(&table->trigdesc->triggers[0]))
+	/* Any look into the catalogs can rebuild the table's own. */
+	TriggerDesc *triggers = CopyTriggerDesc(table->trigdesc);
+
+	if (triggers == NULL || triggers->numtriggers != 1 || !is_our_trigger(&triggers->triggers[0]))
 		return "Its table must have the trigger that create_queue made, and no other trigger or foreign key.";
 
-	const char *problem = read_options(queue, &table->trigdesc->triggers[0]);
+	const char *problem = read_options(queue, &triggers->triggers[0]);
 
+	FreeTriggerDesc(triggers);
 	if (problem != NULL)
 		return problem;
 	if (table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relam != HEAP_TABLE_AM_OID ||
