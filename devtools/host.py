@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,11 @@ def conda_package(name: str, version: str, program: str) -> Path | None:
         shutil.rmtree(prefix, ignore_errors=True)
         raise
     return path
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def server_account() -> pwd.struct_passwd | None:

@@ -1,0 +1,76 @@
+/*
+ * ddl.c
+ *	  Makes and runs the statements that create and drop tablets.
+ *
+ * They run as the caller, so PostgreSQL checks every privilege as if the caller
+ * had typed them.  The SQL functions that lead here pin search_path.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "commands/defrem.h"
+#include "compat.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "tablet/tablet.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+/* Comes before any lock, so that a stranger cannot make a table's users queue. */
+void
+tablet_check_owner(Oid relation)
+{
+	if (!compat_owns_relation(relation))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relation));
+}
+
+char *
+tablet_sql_name(Oid relation)
+{
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)),
+									  get_rel_name(relation));
+}
+
+/* An unused name, such as jobs_00000_10922, that sorts in the order of the ranges. */
+char *
+tablet_choose_name(Relation parent, Oid schema, TabletRange range)
+{
+	return ChooseRelationName(RelationGetRelationName(parent), NULL,
+							  psprintf("%05d_%05d", range.start, range.end), schema, false);
+}
+
+void
+tablet_execute(const char *statement)
+{
+	SPI_connect();
+	if (SPI_execute(statement, false, 0) < 0)
+		elog(ERROR, "could not execute \"%s\"", statement);
+	SPI_finish();
+}
+
+/* The non-null strings that a query on the present catalog returns. */
+List *
+tablet_select(const char *query)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	List *strings = NIL;
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	SPI_connect();
+	if (SPI_execute(query, true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not execute \"%s\"", query);
+
+	MemoryContextSwitchTo(caller);
+	for (uint64 i = 0; i < SPI_processed; i++)
+	{
+		char *string = SPI_getvalue(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1);
+
+		if (string != NULL)
+			strings = lappend(strings, string);
+	}
+	SPI_finish();
+	PopActiveSnapshot();
+	return strings;
+}

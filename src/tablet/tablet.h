@@ -1,0 +1,33 @@
+/*
+ * tablet.h
+ *	  What the files of src/tablet share.  Other parts reach them through SQL.
+ */
+#ifndef FURROW_TABLET_H
+#define FURROW_TABLET_H
+
+#include "nodes/primnodes.h"
+#include "utils/relcache.h"
+
+/* The hash codes from "start" up to, but not including, "end". */
+typedef struct TabletRange
+{
+	int start;
+	int end;
+} TabletRange;
+
+/* catalog.c */
+extern FuncExpr *tablet_key_call(Oid parent);
+extern List *tablet_key_columns(Relation parent);
+extern bool tablet_range(Oid partition, TabletRange *range);
+
+/* ddl.c */
+extern void tablet_check_owner(Oid relation);
+extern char *tablet_sql_name(Oid relation);
+extern char *tablet_choose_name(Relation parent, Oid schema, TabletRange range);
+extern void tablet_execute(const char *statement);
+extern List *tablet_select(const char *query);
+
+/* rewrite.c */
+extern void tablet_deal_rows(Relation tablet, List *key_columns, int middle, const Oid halves[2]);
+
+#endif /* FURROW_TABLET_H */

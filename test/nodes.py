@@ -1,0 +1,130 @@
+"""Databases on a coordinator and on its nodes, for the tests of tablets and the tool."""
+
+import contextlib
+import itertools
+import signal
+import subprocess
+import time
+
+import psycopg
+
+from devtools.cluster import PATIENCE_SECONDS, one
+
+ROWS = 3000
+JOBS = f"""
+    CREATE TABLE jobs (id bigint, payload text, n int DEFAULT 0)
+        PARTITION BY RANGE (furrow.hash_code(id));
+    SELECT furrow.create_tablets('jobs', 6, unique_key => true);
+    INSERT INTO jobs SELECT i, md5(i::text) FROM generate_series(1, {ROWS}) i"""
+PLAIN = f"""
+    CREATE TABLE plain AS
+    SELECT i::bigint AS id, md5(i::text) AS payload, 0 AS n FROM generate_series(1, {ROWS}) i"""
+SLICE = "furrow.hash_code(id) >= :lo AND furrow.hash_code(id) < :hi"
+
+_numbers = itertools.count()
+
+
+def rows(connection, query, *parameters):
+    return connection.execute(query, parameters or None).fetchall()
+
+
+def checksum(connection, table):
+    return rows(connection, f"SELECT count(*), sum(hashtextextended(t::text, 0)) FROM {table} t")[0]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS / 4
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result
+
+
+class Site:
+    """A database of one test's own, with the extension. Leaving the `with` block drops it."""
+
+    def __init__(self, cluster, options="", extension=True):
+        self.cluster = cluster
+        self.name = f"site{next(_numbers)}"
+        self._stack = contextlib.ExitStack()
+        self._admin(f"CREATE DATABASE {self.name} STRATEGY file_copy {options}")
+        self._stack.callback(self._admin, f"DROP DATABASE {self.name} WITH (FORCE)")
+        self.db = self.connect()
+        if extension:
+            self.db.execute("CREATE EXTENSION pg_furrow")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._stack.close()
+
+    def _admin(self, statement):
+        with self.cluster.connect() as connection:
+            connection.execute(statement)
+
+    def connect(self):
+        connection = psycopg.connect(
+            self.cluster.conninfo(self.name), autocommit=True, prepare_threshold=None
+        )
+        self._stack.callback(connection.close)
+        return connection
+
+    def sibling(self):
+        return Site(self.cluster, extension=False)
+
+    def role(self, options=""):
+        name = f"role{next(_numbers)}"
+        self.db.execute(f"CREATE ROLE {name} LOGIN {options}")
+        return name
+
+    def add_node(self, name, cluster, **how):
+        node = self._stack.enter_context(Site(cluster, **how))
+        self.db.execute(f"""
+            CREATE EXTENSION IF NOT EXISTS postgres_fdw;
+            CREATE SERVER {name} FOREIGN DATA WRAPPER postgres_fdw
+                OPTIONS (host '127.0.0.1', port '{cluster.port}', dbname '{node.name}');
+            CREATE USER MAPPING FOR postgres SERVER {name} OPTIONS (user 'postgres')""")
+        return node
+
+    def start(self, *arguments, env=None, **how):
+        """Starts the tool on this database."""
+        how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **how}
+        environment = self.cluster.env() | {"PGDATABASE": self.name} | (env or {})
+        command = [self.cluster.server.tool, *map(str, arguments)]
+        process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **how)
+        self._stack.callback(_reap, process)
+        return process
+
+    def tool(self, *arguments, status=0, **how):
+        return finish(self.start(*arguments, **how), status)
+
+    def sessions(self, condition="true"):
+        """The process IDs of the tool's backends in this database."""
+        query = f"""SELECT array_agg(pid) FROM pg_stat_activity WHERE {condition}
+                    AND datname = current_database() AND application_name = 'pg_furrow'"""
+        return one(self.db, query) or []
+
+    def blocked(self, count=1):
+        """Waits until that many of the tool's backends wait for a lock, and returns them."""
+        wait_for(lambda: len(self.sessions("wait_event_type = 'Lock'")) >= count)
+        return self.sessions("wait_event_type = 'Lock'")
+
+    def terminate(self, pids):
+        for pid in pids:
+            self.db.execute("SELECT pg_terminate_backend(%s)", [pid])
+
+
+def _reap(process):
+    process.send_signal(signal.SIGKILL)
+    process.wait()
+    for pipe in (process.stdout, process.stderr):
+        if pipe is not None:
+            pipe.close()
+
+
+def finish(process, status=0):
+    """The tool's output as bytes, and its messages as text."""
+    out, err = process.communicate(timeout=PATIENCE_SECONDS / 2)
+    assert process.returncode == status, err
+    return subprocess.CompletedProcess(process.args, status, out, (err or b"").decode())
