@@ -11,8 +11,14 @@ endif
 MODULE_big = pg_furrow
 PGFILEDESC = "pg_furrow - read and find rows with less waiting"
 EXTENSION = pg_furrow
-DATA_built = pg_furrow--0.1.0.sql
+FURROW_VERSION = 0.1.0
+DATA_built = pg_furrow--$(FURROW_VERSION).sql
 OBJS = $(patsubst %.c,%.o,$(call relative,src/*.c src/*/*.c))
+
+# PGXS cannot make a PROGRAM beside a module, but installs and removes this all the same.
+TOOL = cli/pg_furrow
+TOOL_OBJS = $(patsubst %.c,%.o,$(call relative,cli/*.c))
+SCRIPTS_built = $(TOOL)
 
 PG_CPPFLAGS = -I$(top)src -idirafter $(top)src/port
 PG_CFLAGS = -Wno-declaration-after-statement
@@ -22,7 +28,7 @@ REGRESS = $(basename $(notdir $(call relative,test/sql/*.sql)))
 REGRESS_OPTS = --inputdir=$(top)test --outputdir=test --load-extension=pg_furrow
 ISOLATION = $(basename $(notdir $(call relative,test/specs/*.spec)))
 ISOLATION_OPTS = --inputdir=$(top)test --outputdir=test/output_iso --load-extension=pg_furrow
-EXTRA_CLEAN = test/results test/output_iso test/regression.diffs test/regression.out
+EXTRA_CLEAN = test/results test/output_iso test/regression.diffs test/regression.out $(TOOL_OBJS)
 
 # JIT has nothing here to inline, and bitcode would make clang a requirement.
 override with_llvm = no
@@ -51,7 +57,14 @@ $(DATA_built): $(call relative,sql/*.sql)
 
 $(OBJS): $(call relative,src/*.h src/*/*.h) | output-dirs
 
+$(TOOL): $(TOOL_OBJS)
+	$(CC) $(CFLAGS) -pthread $^ $(LDFLAGS) $(LDFLAGS_EX) \
+		-L$(pkglibdir) -lpgcommon -lpgport $(libpq) -lzstd -lz -lm -o $@
+
+$(TOOL_OBJS): override CPPFLAGS += -I$(includedir) -DFURROW_VERSION='"$(FURROW_VERSION)"' -pthread
+$(TOOL_OBJS): $(call relative,cli/*.h) | output-dirs
+
 # A build outside the source tree starts without these.
 .PHONY: output-dirs
 output-dirs:
-	@$(MKDIR_P) test $(sort $(dir $(OBJS)))
+	@$(MKDIR_P) test $(sort $(dir $(OBJS) $(TOOL_OBJS)))

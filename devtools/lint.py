@@ -29,20 +29,21 @@ def _clang_tidy(server: Server) -> None:
     includes = [f"-isystem{server.folder(name)}" for name in ("INCLUDEDIR-SERVER", "INCLUDEDIR")]
     ours = [f"-I{ROOT / 'src'}", f"-idirafter{ROOT / 'src/port'}"]
     # Assertions tell the analyzer what cannot happen.
-    defines = ["-D_GNU_SOURCE", "-DUSE_ASSERT_CHECKING"]
+    defines = ["-D_GNU_SOURCE", "-DUSE_ASSERT_CHECKING", '-DFURROW_VERSION=""']
     flags = [*defines, "-isystem/usr/include/fuse3", *ours, *includes]
 
     def check(file: Path) -> None:
         run(["clang-tidy", "--quiet", file, "--", *flags])
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(check, _files("src/**/*.c", "bench/**/*.c")))
+        list(pool.map(check, _files("src/**/*.c", "cli/*.c", "bench/**/*.c")))
 
 
 def lint(server: Server, fix: bool) -> None:
     need_packages("clang-format", "clang-tidy", "shellcheck", "mypy", "libfuse3-dev")
+    need_packages("libzstd-dev", "zlib1g-dev")
     ruff = _ruff()
-    c_files = _files("src/**/*.[ch]", "bench/**/*.[ch]")
+    c_files = _files("src/**/*.[ch]", "cli/*.[ch]", "bench/**/*.[ch]")
     scripts = _files("dev", ".ci/run", "devtools/need-packages", "bench/slow-disk/slow-disk")
     if fix:
         run(["clang-format", "-i", *c_files])

@@ -54,6 +54,11 @@ class Server:
         """The private copy of a file. A server finds its other files relative to itself."""
         return self._stage / path.relative_to("/")
 
+    @property
+    def tool(self) -> Path:
+        """The command-line tool, once it is installed."""
+        return self.staged(self.program("pg_furrow"))
+
     @functools.cached_property
     def has_io_uring(self) -> bool:
         switch = Path("/proc/sys/kernel/io_uring_disabled")
@@ -63,7 +68,7 @@ class Server:
     def make(self, *arguments: str, env: dict[str, str] | None = None) -> str:
         """Runs the Makefile on a copy of the sources, whose own path may not suit make."""
         self.build_dir.mkdir(parents=True, exist_ok=True)
-        for name in ("src", "sql", "test/sql", "test/expected", "test/specs"):
+        for name in ("src", "cli", "sql", "test/sql", "test/expected", "test/specs"):
             for stale in (self.build_dir / name).rglob("*.*"):
                 if stale.suffix != ".o" and not (ROOT / stale.relative_to(self.build_dir)).exists():
                     stale.unlink()
@@ -73,7 +78,7 @@ class Server:
         return run(["make", "-s", f"PG_CONFIG={self.pg_config}", *arguments], self.build_dir, env)
 
     def build(self, strict: bool = False) -> None:
-        need_packages("make", "gcc", "libc6-dev")
+        need_packages("make", "gcc", "libc6-dev", "libzstd-dev", "zlib1g-dev")
         say(f"building for PostgreSQL {self.version}")
         checks = ["--always-make", f"COPT={STRICT_FLAGS}"] if strict else []
         self.make(f"-j{os.cpu_count()}", *checks)

@@ -48,7 +48,7 @@ class Site:
         self.name = f"site{next(_numbers)}"
         self._stack = contextlib.ExitStack()
         self._admin(f"CREATE DATABASE {self.name} STRATEGY file_copy {options}")
-        self._stack.callback(self._admin, f"DROP DATABASE {self.name} WITH (FORCE)")
+        self._stack.callback(self._drop)
         self.db = self.connect()
         if extension:
             self.db.execute("CREATE EXTENSION pg_furrow")
@@ -62,6 +62,10 @@ class Site:
     def _admin(self, statement):
         with self.cluster.connect() as connection:
             connection.execute(statement)
+
+    def _drop(self):
+        if self.cluster.data.exists():
+            self._admin(f"DROP DATABASE {self.name} WITH (FORCE)")
 
     def connect(self):
         connection = psycopg.connect(
@@ -101,7 +105,7 @@ class Site:
 
     def sessions(self, condition="true"):
         """The process IDs of the tool's backends in this database."""
-        query = f"""SELECT array_agg(pid) FROM pg_stat_activity WHERE {condition}
+        query = f"""SELECT array_agg(pid) FROM pg_stat_activity WHERE ({condition})
                     AND datname = current_database() AND application_name = 'pg_furrow'"""
         return one(self.db, query) or []
 
@@ -128,3 +132,24 @@ def finish(process, status=0):
     out, err = process.communicate(timeout=PATIENCE_SECONDS / 2)
     assert process.returncode == status, err
     return subprocess.CompletedProcess(process.args, status, out, (err or b"").decode())
+
+
+def copy_out(connection, query, options):
+    with connection.cursor().copy(f"COPY ({query}) TO STDOUT ({options})") as copy:
+        return b"".join(bytes(block) for block in copy)
+
+
+def lines(output):
+    return sorted(output.splitlines())
+
+
+@contextlib.contextmanager
+def gate(site):
+    """Until the block ends, a query stops when it calls gate(true)."""
+    holder = site.connect()
+    holder.execute("""
+        CREATE OR REPLACE FUNCTION gate(stop bool) RETURNS bool LANGUAGE plpgsql COST 1000 AS
+            'BEGIN IF stop THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN true; END';
+        SELECT pg_advisory_lock(1)""")
+    yield
+    holder.close()

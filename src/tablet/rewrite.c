@@ -40,9 +40,9 @@ typedef struct Dealer
 	AttrNumber keys[FUNC_MAX_ARGS];
 	KeyEncoder encoders[FUNC_MAX_ARGS];
 	int middle;
-	TransactionId oldest_xmin;	/* what was deleted before this, nobody can see */
-	TransactionId freeze_xid;	/* no older XID is left in the halves */
-	MultiXactId freeze_multi;	/* nor any older multixact */
+	TransactionId oldest_xmin; /* what was deleted before this, nobody can see */
+	TransactionId freeze_xid;  /* no older XID is left in the halves */
+	MultiXactId freeze_multi;  /* nor any older multixact */
 	Half halves[2];
 } Dealer;
 

@@ -1,0 +1,13 @@
+/*
+ * commands.h
+ *	  The tool's commands.  Each returns only if it succeeded.
+ */
+#ifndef FURROW_CLI_COMMANDS_H
+#define FURROW_CLI_COMMANDS_H
+
+extern void tablets_command(void);
+extern void export_command(void);
+extern void run_command(void);
+extern void place_command(void);
+
+#endif /* FURROW_CLI_COMMANDS_H */

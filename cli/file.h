@@ -1,0 +1,27 @@
+/*
+ * file.h
+ *	  An output file that gets its name only once it is whole.
+ */
+#ifndef FURROW_CLI_FILE_H
+#define FURROW_CLI_FILE_H
+
+#define PARTIAL_SUFFIX ".partial"
+
+typedef struct File
+{
+	int fd;
+	const char *label; /* for messages */
+	char *path;
+	char *partial_path; /* NULL for a pipe or a device, which we just write to */
+	int64 size;
+} File;
+
+extern File *file_stdout(void);
+extern File *file_create(const char *path);
+extern void file_write(File *file, const char *data, size_t length);
+extern void file_close(File *file);
+extern void file_publish(File *file);
+extern void file_sync_folder(const char *path);
+extern char *file_stamp(void);
+
+#endif /* FURROW_CLI_FILE_H */

@@ -1,0 +1,39 @@
+/*
+ * main.c
+ *	  pg_furrow, the command-line tool.  README.md is the map.
+ */
+#include "postgres_fe.h"
+
+#include "commands.h"
+#include "db.h"
+#include "options.h"
+#include "report.h"
+
+int
+main(int argc, char **argv)
+{
+	report_start(db_cancel_all);
+	options_parse(argc, argv);
+	db_start();
+
+	switch (options.command)
+	{
+		case TABLETS:
+			tablets_command();
+			break;
+		case EXPORT:
+			export_command();
+			break;
+		case RUN:
+			run_command();
+			break;
+		case PLACE:
+			place_command();
+			break;
+	}
+
+	db_close_all();
+	if (fflush(stdout) != 0 || ferror(stdout))
+		fail(EXIT_OUTPUT, "could not write to standard output: %m");
+	return 0;
+}

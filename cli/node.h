@@ -1,0 +1,32 @@
+/*
+ * node.h
+ *	  The servers that we talk to, and how to reach each.
+ */
+#ifndef FURROW_CLI_NODE_H
+#define FURROW_CLI_NODE_H
+
+#include "libpq-fe.h"
+
+/* More than libpq has keywords. */
+#define MAX_NODE_OPTIONS 127
+
+typedef struct Node
+{
+	int id;				/* 0 for the coordinator, then counting up */
+	const char *server; /* its name as a foreign server, or NULL */
+	const char *label;	/* for messages */
+	const char *keywords[MAX_NODE_OPTIONS + 1];
+	const char *values[MAX_NODE_OPTIONS + 1];
+	struct Node *next;
+} Node;
+
+/* The server that the user named.  The other nodes follow it in a list. */
+extern Node coordinator;
+extern int node_count;
+
+extern PGconn *node_connect_first(void);
+extern Node *node_find(const char *server);
+extern Node *node_of_server(const char *server, const PGresult *settings);
+extern Node *node_of_leader(const char *leader);
+
+#endif /* FURROW_CLI_NODE_H */

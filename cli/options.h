@@ -1,0 +1,66 @@
+/*
+ * options.h
+ *	  The command line.
+ */
+#ifndef FURROW_CLI_OPTIONS_H
+#define FURROW_CLI_OPTIONS_H
+
+#define HASH_CODES 65536
+
+typedef enum Command
+{
+	TABLETS = 1 << 0,
+	EXPORT = 1 << 1,
+	RUN = 1 << 2,
+	PLACE = 1 << 3
+} Command;
+
+typedef enum Format
+{
+	FORMAT_CSV,
+	FORMAT_TEXT,
+	FORMAT_BINARY,
+	FORMAT_JSONL
+} Format;
+
+typedef enum Compression
+{
+	COMPRESS_NONE,
+	COMPRESS_ZSTD,
+	COMPRESS_GZIP
+} Compression;
+
+/* The table in options.c says what each means.  What was not given is NULL, false or 0. */
+typedef struct Options
+{
+	Command command;
+	const char *dbname, *host, *port, *username;
+	bool password, no_password, quiet, verbose, yugabyte;
+
+	const char *table, *columns, *where, *key, *query, *file;
+	int jobs, slices, retries;
+	bool dry_run, no_direct;
+
+	const char *output, *encoding, *snapshot;
+	const char *format_name, *compress_name;
+	bool no_header, no_sync, overwrite, no_snapshot, single_point;
+
+	const char *name, *progress_schema;
+	double sleep;
+	bool at_least_once, forget;
+
+	const char *servers;
+	double lock_timeout;
+
+	/* Worked out from the above. */
+	Format format;
+	Compression compression;
+	int compression_level;
+} Options;
+
+extern Options options;
+
+extern void options_parse(int argc, char **argv);
+extern char **split_names(const char *list, const char *option);
+
+#endif /* FURROW_CLI_OPTIONS_H */

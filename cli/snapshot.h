@@ -1,0 +1,17 @@
+/*
+ * snapshot.h
+ *	  One view of the data, and the locks that protect it, for all of an export's connections.
+ */
+#ifndef FURROW_CLI_SNAPSHOT_H
+#define FURROW_CLI_SNAPSHOT_H
+
+#include "split.h"
+
+extern Db *snapshot_begin(void);
+extern void snapshot_take(Db *first, const Split *split);
+extern Db *snapshot_reader(const Node *node);
+extern const char *snapshot_consistency(void);
+extern void snapshot_check_alive(void);
+extern void snapshot_end(void);
+
+#endif /* FURROW_CLI_SNAPSHOT_H */
