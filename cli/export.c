@@ -5,6 +5,7 @@
 #include "postgres_fe.h"
 
 #include "commands.h"
+#include "copy.h"
 #include "options.h"
 #include "output.h"
 #include "progress.h"
@@ -46,17 +47,6 @@ start_copy(Db *db, const char *query, bool with_header)
 	free(command);
 }
 
-/* Waits for the next message.  Returns -1 after the last. */
-static int
-receive(Db *db, char **message)
-{
-	int length = PQgetCopyData(db->conn, message, false);
-
-	if (length < -1)
-		db_fail(db, NULL);
-	return length;
-}
-
 /* Values of type json keep their line breaks, which can only be blank space. */
 static void
 add_json_line(Sink *sink, char *json, size_t length)
@@ -96,11 +86,12 @@ export_piece(Piece *piece)
 	Sink *sink = sink_open((int) (piece - split->pieces.items));
 	char *query = split_query_of(split, piece);
 	bool is_binary = options.format == FORMAT_BINARY || options.format == FORMAT_JSONL;
+	CopyReader reader = {.db = db};
 	char *message;
 	int length;
 
 	start_copy(db, query, false);
-	for (bool is_first = true; (length = receive(db, &message)) >= 0; is_first = false)
+	for (bool is_first = true; (length = copy_receive(&reader, &message)) >= 0; is_first = false)
 	{
 		if (is_binary)
 			add_binary_message(sink, message, length, is_first);
@@ -117,14 +108,15 @@ export_piece(Piece *piece)
 static Bytes
 fetch_csv_header(Db *db)
 {
+	CopyReader reader = {.db = db};
 	char *line = NULL;
 	char *extra;
 
 	start_copy(db, psprintf("SELECT * FROM (\n%s\n) exported LIMIT 0", split->whole), true);
 
-	int length = receive(db, &line);
+	int length = copy_receive(&reader, &line);
 
-	while (length >= 0 && receive(db, &extra) >= 0)
+	while (length >= 0 && copy_receive(&reader, &extra) >= 0)
 		PQfreemem(extra);
 	(void) db_finish_copy(db);
 	return (Bytes){line, Max(length, 0)};

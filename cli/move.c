@@ -17,6 +17,7 @@
  */
 #include "postgres_fe.h"
 
+#include "copy.h"
 #include "leftover.h"
 #include "move.h"
 #include "options.h"
@@ -145,6 +146,7 @@ static int64
 copy_rows(const Move *move)
 {
 	char *encoding = db_value(move->db, "SELECT quote_literal(getdatabaseencoding())", NULL);
+	CopyReader reader = {.db = move->from};
 	char *row;
 	int length;
 
@@ -155,7 +157,7 @@ copy_rows(const Move *move)
 	db_do(move->to, "COPY %s FROM STDIN (FREEZE, ENCODING %s)", move->name, encoding);
 	db_do(move->from, "COPY %s TO STDOUT (ENCODING %s)", move->name, encoding);
 
-	while ((length = PQgetCopyData(move->from->conn, &row, false)) >= 0)
+	while ((length = copy_receive(&reader, &row)) >= 0)
 	{
 		int status = PQputCopyData(move->to->conn, row, length);
 
@@ -163,8 +165,6 @@ copy_rows(const Move *move)
 		if (status != 1)
 			db_fail(move->to, NULL);
 	}
-	if (length < -1)
-		db_fail(move->from, NULL);
 
 	int64 rows = db_finish_copy(move->from);
 
