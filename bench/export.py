@@ -71,7 +71,9 @@ class Exports:
         written = 0
         for file in self.folder.iterdir():
             with file.open("rb") as lines:
-                written += sum(block.count(b"\n") for block in iter(lambda: lines.read(1 << 20), b""))
+                written += sum(
+                    block.count(b"\n") for block in iter(lambda: lines.read(1 << 20), b"")
+                )
             file.unlink()
         if written != self.rows:
             raise DevError(f"{commands} wrote {written} rows")
@@ -121,7 +123,9 @@ def _report(title: str, timings: Mapping[str, list[Timing]], with_cpu: bool) -> 
         if with_cpu:
             share = statistics.median(timing.client_cpu / timing.server_cpu for timing in runs)
             rows[-1].append(f"{share:.0%}")
-    print_table(title, ["Export", "Time", "Faster", "Client's CPU / server's"][: len(rows[0])], rows)
+    print_table(
+        title, ["Export", "Time", "Faster", "Client's CPU / server's"][: len(rows[0])], rows
+    )
 
 
 def _rows_read(connection: Connection) -> None:
@@ -163,7 +167,9 @@ def one_server(server: Server, rounds: int, only: str) -> None:
         if only in "plain":
             _fill(connection, "plain", ROWS, tablets=False)
             middle = one(connection, "SELECT relpages / 2 FROM pg_class WHERE relname = 'plain'")
-            halves = [[f"(SELECT * FROM plain WHERE ctid {op} '({middle},0)')"] for op in ("<", ">=")]
+            halves = [
+                [f"(SELECT * FROM plain WHERE ctid {op} '({middle},0)')"] for op in ("<", ">=")
+            ]
             variants = {
                 "one psql `COPY`": exports.psql(["plain"]),
                 "two psql `COPY`s, by `ctid`": exports.psql(*halves),

@@ -102,7 +102,12 @@ def test_keys_read_only_their_tablets(db, table, condition):
     [
         ("jobs", "bigint", "id = {}", ["7"]),
         ("jobs", "int, int", "id IN ({}, {})", ["1", "2"]),
-        ("pairs", "bigint, text, bool", "shop = {} AND sku = {} AND flag = {}", ["3", "'0'", "true"]),
+        (
+            "pairs",
+            "bigint, text, bool",
+            "shop = {} AND sku = {} AND flag = {}",
+            ["3", "'0'", "true"],
+        ),
         ("pairs", "varchar, varchar", "shop = 1 AND sku IN ({}, {}) AND flag", ["'1'", "'4'"]),
     ],
 )
@@ -110,8 +115,9 @@ def test_prepared_statements(db, plans, table, types, condition, values):
     expected = holding(db, table, condition.format(*values))
     db.execute(f"SET plan_cache_mode = {plans}")
     for name, verb in (("s", "SELECT * FROM"), ("d", "DELETE FROM")):
-        db.execute(f"PREPARE {name} ({types}) AS {verb} {table} WHERE {condition}".format(
-            "$1", "$2", "$3"))
+        db.execute(
+            f"PREPARE {name} ({types}) AS {verb} {table} WHERE {condition}".format("$1", "$2", "$3")
+        )
         assert read(db, f"EXECUTE {name} ({', '.join(values)})") == expected
 
 
@@ -141,12 +147,20 @@ def test_pruning_changes_no_result(db):
     def condition(depth):
         if depth > 0:
             parts = [condition(dice.randrange(depth)) for _ in range(dice.randint(2, 3))]
-            return dice.choice(["", "", "", "NOT"]) + f"({dice.choice([' AND ', ' OR ']).join(parts)})"
+            return (
+                dice.choice(["", "", "", "NOT"]) + f"({dice.choice([' AND ', ' OR ']).join(parts)})"
+            )
         shop = ["3", "4::bigint", "$1", "70000", "NULL", "i", "3.0", "length(sku)"]
         sku = ["'0'", "'1'::name", "$2", "'1 '::char(2)", "i::text"]
         atoms = [
-            dice.choice([f"shop = {dice.choice(shop)}", "shop IS NULL", "shop <> ALL ('{1,2}')",
-                         f"shop IN ({dice.choice(shop)}, {dice.choice(shop)})"]),
+            dice.choice(
+                [
+                    f"shop = {dice.choice(shop)}",
+                    "shop IS NULL",
+                    "shop <> ALL ('{1,2}')",
+                    f"shop IN ({dice.choice(shop)}, {dice.choice(shop)})",
+                ]
+            ),
             dice.choice([f"sku = {dice.choice(sku)}", "sku IN ('2', $2)", "sku > '2'"]),
             dice.choice(["flag", "NOT flag", "flag IS NOT TRUE"]),
             f"furrow.yb_hash_code(shop, sku, flag) < {dice.randrange(65536)}",

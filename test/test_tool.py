@@ -22,7 +22,9 @@ def data(coordinator):
 
 
 def test_tablets_prints_what_psql_would(data):
-    query = "SELECT start_hash_code, end_hash_code, leader FROM furrow.yb_tablet_metadata ORDER BY 1"
+    query = (
+        "SELECT start_hash_code, end_hash_code, leader FROM furrow.yb_tablet_metadata ORDER BY 1"
+    )
     expected = data.cluster.client("psql", "-X", "-d", data.name, "-c", query)
     assert data.tool("tablets", "--table", "jobs").stdout.decode() + "\n" == expected
     assert b" | public.jobs_00000_10922\n" in data.tool("tablets", "-vt", "JOBS").stdout
@@ -88,7 +90,9 @@ def test_passwords(server, tmp_path):
         site.db.execute(f"{JOBS}; ALTER ROLE postgres PASSWORD '{SECRET}'")
         site.add_node("a", cluster)
         site.db.execute(f"ALTER USER MAPPING FOR postgres SERVER a OPTIONS (password '{SECRET}')")
-        (cluster.data / "pg_hba.conf").write_text("local all all trust\nhost all all all scram-sha-256")
+        (cluster.data / "pg_hba.conf").write_text(
+            "local all all trust\nhost all all all scram-sha-256"
+        )
         cluster.start()
         site.db = site.connect()
         site.tool("place", "-t", "jobs", "--servers", "a")
@@ -149,13 +153,28 @@ def test_through_pgbouncer(site, nodes):
         pooled = ["-h", "127.0.0.1", "-p", port]
         site.tool("place", "-t", "jobs", "--servers", "a,b", *pooled)
         for table in ("jobs", "plain"):
-            site.tool("run", "--name", table, "--slices", 20, *pooled, "-c", f"UPDATE {table} SET n = n + 1 WHERE {SLICE}")
+            site.tool(
+                "run",
+                "--name",
+                table,
+                "--slices",
+                20,
+                *pooled,
+                "-c",
+                f"UPDATE {table} SET n = n + 1 WHERE {SLICE}",
+            )
             done = site.tool("export", "-t", table, "--columns", "n", "-F", "text", *pooled)
             assert done.stdout == b"1\n" * ROWS
 
         backends = set()
-        with psycopg.connect(host="127.0.0.1", port=port, user="postgres", dbname=site.name,
-                             autocommit=True, prepare_threshold=None) as after:
+        with psycopg.connect(
+            host="127.0.0.1",
+            port=port,
+            user="postgres",
+            dbname=site.name,
+            autocommit=True,
+            prepare_threshold=None,
+        ) as after:
             for _ in range(10):
                 backends.add(one(after, "SELECT pg_backend_pid()"))
                 left = """SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'
@@ -166,7 +185,10 @@ def test_through_pgbouncer(site, nodes):
 
 def test_the_yugabyte_path_on_our_views(site):
     site.db.execute(f"{JOBS}; {PLAIN}; ALTER TABLE plain ADD PRIMARY KEY (id, payload)")
-    logged = {"PGOPTIONS": "-c log_statement=all -c search_path=public,furrow", "PGHOST": "127.0.0.1"}
+    logged = {
+        "PGOPTIONS": "-c log_statement=all -c search_path=public,furrow",
+        "PGHOST": "127.0.0.1",
+    }
     expected = lines(copy_out(site.db, "TABLE jobs", "FORMAT text"))
 
     def export(*arguments):
@@ -178,7 +200,10 @@ def test_the_yugabyte_path_on_our_views(site):
         assert "yb_hash_code(id) <= (65535)" in log
         return done.stderr
 
-    assert site.tool("tablets", "-t", "jobs", "--yugabyte").stdout == site.tool("tablets", "-t", "jobs").stdout
+    assert (
+        site.tool("tablets", "-t", "jobs", "--yugabyte").stdout
+        == site.tool("tablets", "-t", "jobs").stdout
+    )
     assert "by tablet into 6" in export("-t", "jobs", "--key", "id")
     query = "SELECT * FROM jobs WHERE yb_hash_code(id) >= :lo AND yb_hash_code(id) < :hi"
     assert "by tablet into 6" in export("-c", query, "--no-snapshot")

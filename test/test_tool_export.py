@@ -92,7 +92,9 @@ def test_it_loads_back_the_same(data, options, key):
 
 
 def test_json_lines(data):
-    out = data.tool("export", "-t", ODD, "-F", "jsonl", "--columns", 'order, "jsonData", "x,y"').stdout
+    out = data.tool(
+        "export", "-t", ODD, "-F", "jsonl", "--columns", 'order, "jsonData", "x,y"'
+    ).stdout
     found = {row["order"]: row for row in map(json.loads, out.splitlines())}
     assert len(found) == out.count(b"\n") == 500
     assert found[3] == {"order": 3, "jsonData": {"k": "\n\\"}, "x,y": 'é, "q"\n\\.\n\t3'}
@@ -119,7 +121,9 @@ def unzstd(payload):
 def test_compression(data, tmp_path, suffix, unpack):
     file = tmp_path / f"out.{suffix}"
     data.tool("export", "-t", "jobs", "-F", "binary", "-o", file)
-    assert load(data.db, "jobs", [unpack(file.read_bytes())], "FORMAT binary") == checksum(data.db, "jobs")
+    assert load(data.db, "jobs", [unpack(file.read_bytes())], "FORMAT binary") == checksum(
+        data.db, "jobs"
+    )
     data.tool("export", "-t", "empty", "-F", "text", "-o", file)
     assert file.stat().st_size > 0
     assert unpack(file.read_bytes()) == b""
@@ -146,11 +150,16 @@ def test_folder(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("notes", "", "no part of an export"), ("manifest.json", '{"pg_furrow_manifest": 2}', "version 1")],
+    [
+        ("notes", "", "no part of an export"),
+        ("manifest.json", '{"pg_furrow_manifest": 2}', "version 1"),
+    ],
 )
 def test_a_strange_folder_is_left_alone(data, tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
-    assert message in data.tool("export", "-t", "jobs", "-o", tmp_path, "--overwrite", status=2).stderr
+    assert (
+        message in data.tool("export", "-t", "jobs", "-o", tmp_path, "--overwrite", status=2).stderr
+    )
     assert [path.read_text() for path in tmp_path.iterdir()] == [content]
 
 
@@ -211,7 +220,10 @@ def test_without_the_extension(site):
         bare.db.execute(PLAIN)
         done = bare.tool("export", "-t", "plain")
         assert (len(lines(done.stdout)), "ctid range" in done.stderr) == (ROWS + 1, True)
-        assert "needs the extension" in bare.tool("export", "-t", "plain", "--key", "id", status=2).stderr
+        assert (
+            "needs the extension"
+            in bare.tool("export", "-t", "plain", "--key", "id", status=2).stderr
+        )
 
 
 def test_on_a_standby(fresh):

@@ -32,7 +32,9 @@ def test_one_snapshot_and_no_timeout(site, table):
         export = site.start("export", "-t", table, *STOPPING[3:], env={"PGOPTIONS": impatient})
         site.blocked(2)
         site.db.execute(f"UPDATE {table} SET id = -id")
-        wait_for(lambda: site.sessions("state_change < now() - interval '0.4 s' AND state <> 'active'"))
+        wait_for(
+            lambda: site.sessions("state_change < now() - interval '0.4 s' AND state <> 'active'")
+        )
     assert lines(finish(export).stdout) == before
 
 
@@ -44,7 +46,9 @@ def test_the_users_snapshot_is_older_than_a_split(site):
     site.db.execute("SELECT furrow.split_tablet('jobs_00000_10922')")
     done = site.tool("export", "-t", "jobs", "-F", "text", "--snapshot", snapshot, "-j", 12)
     assert lines(done.stdout) == before
-    assert "invalid snapshot" in site.tool("export", "-t", "jobs", "--snapshot", "x'", status=1).stderr
+    assert (
+        "invalid snapshot" in site.tool("export", "-t", "jobs", "--snapshot", "x'", status=1).stderr
+    )
 
 
 def test_a_rewrite_that_it_waited_for(site):
@@ -63,7 +67,9 @@ def test_an_alter_table_queues_behind_the_first_connection(site):
                            AS 'BEGIN RETURN gate(true); END'""")
         export = site.start("export", "-t", "plain", "--where", "folded()", "--lock-timeout", 0.05)
         site.blocked()
-        alter = threading.Thread(target=site.connect().execute, args=["ALTER TABLE plain ADD late int"])
+        alter = threading.Thread(
+            target=site.connect().execute, args=["ALTER TABLE plain ADD late int"]
+        )
         alter.start()
         wait_for(lambda: one(site.db, "SELECT count(*) FROM pg_locks WHERE NOT granted") == 2)
     done = finish(export)
@@ -123,7 +129,9 @@ def test_no_room(site, tmp_path, output):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (10000, 10000))
 
-    done = site.tool("export", "-t", "jobs", "-o", f"{tmp_path}/{output}", status=4, preexec_fn=limit)
+    done = site.tool(
+        "export", "-t", "jobs", "-o", f"{tmp_path}/{output}", status=4, preexec_fn=limit
+    )
     assert "File too large" in done.stderr
     assert list(tmp_path.iterdir()) == []
 

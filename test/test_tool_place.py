@@ -48,9 +48,15 @@ def test_place_and_use(site, nodes):
     assert one(db, f"SELECT has_column_privilege('{role}', '{FIRST}', 'id', 'SELECT')")
     assert one(db, "SELECT min(size) FROM furrow.tablets") > 8192
     assert one(nodes["a"].db, f"SELECT count(*) FROM pg_indexes WHERE tablename = '{FIRST}'") == 2
-    assert f"65536 | 127.0.0.1:{nodes['c'].cluster.port}\n" in site.tool("tablets", "-t", "jobs").stdout.decode()
+    assert (
+        f"65536 | 127.0.0.1:{nodes['c'].cluster.port}\n"
+        in site.tool("tablets", "-t", "jobs").stdout.decode()
+    )
 
-    for condition, sent in (("id = 7", "(id = 7)"), ("furrow.hash_code(id) < 99", "hash_code(id) < 99")):
+    for condition, sent in (
+        ("id = 7", "(id = 7)"),
+        ("furrow.hash_code(id) < 99", "hash_code(id) < 99"),
+    ):
         plan = rows(db, f"EXPLAIN (VERBOSE) SELECT * FROM jobs WHERE {condition}")
         [remote] = [line for (line,) in plan if "Remote SQL" in line]
         assert sent in remote
@@ -66,7 +72,12 @@ def test_place_and_use(site, nodes):
 
 def test_servers_come_and_go(site, nodes):
     before = checksum(site.db, "jobs")
-    for listed, moves, expected in (("a,b", 6, "ababab"), ("c,b,a", 2, "ababcc"), ("a,b,c", 0, "ababcc"), ("c", 4, "cccccc")):
+    for listed, moves, expected in (
+        ("a,b", 6, "ababab"),
+        ("c,b,a", 2, "ababcc"),
+        ("a,b,c", 0, "ababcc"),
+        ("c", 4, "cccccc"),
+    ):
         assert site.tool(*PLACE, listed).stderr.count("moved") == moves
         assert (servers(site), checksum(site.db, "jobs")) == (expected, before)
         assert_tidy(site, nodes)
@@ -187,7 +198,9 @@ def test_a_strangers_table_of_the_same_name(site, nodes):
     nodes["a"].db.execute(f"CREATE TABLE {FIRST} AS SELECT 42 AS answer")
     assert "already exists" in site.tool(*PLACE, "a", status=1).stderr
     [leftover] = [name for name in tables(site) if "leftover" in name]
-    comment = f"COMMENT ON FOREIGN TABLE {leftover} IS 'pg_furrow leftover, format {{}}, of public.jobs'"
+    comment = (
+        f"COMMENT ON FOREIGN TABLE {leftover} IS 'pg_furrow leftover, format {{}}, of public.jobs'"
+    )
     site.db.execute(comment.format(2))
     assert "not in format 1" in site.tool(*PLACE, "b", status=2).stderr
     site.db.execute(comment.format(1))
@@ -238,7 +251,9 @@ def test_a_node_dies(site, tmp_path):
         with gate(site):
             pass  # The coordinator has to know the function too.
         with gate(node):
-            export = site.start("export", "-t", "jobs", "--where", "gate(true)", "-o", tmp_path / "out")
+            export = site.start(
+                "export", "-t", "jobs", "--where", "gate(true)", "-o", tmp_path / "out"
+            )
             node.blocked()
             cluster.stop(signal.SIGQUIT)
             assert 'on server "a"' in finish(export, 3).stderr

@@ -36,7 +36,7 @@ def test_each_slice_once_after_a_kill(plain):
         first.kill()
         first.wait()
         assert set(counts(plain, "plain")) == {0, 1}
-    assert "resuming \"it's\": 9 slices" in plain.tool(*command).stderr
+    assert 'resuming "it\'s": 9 slices' in plain.tool(*command).stderr
     assert "already done" in plain.tool(*command[:3], "-c", f"{command[-1]}\r\n-- again\n;").stderr
     assert counts(plain, "plain") == {1: ROWS}
 
@@ -53,11 +53,17 @@ def test_two_at_once(plain):
 def test_empty_slices_and_a_locked_row(plain):
     holder = plain.connect()
     holder.execute("BEGIN; SELECT FROM plain WHERE id = 2 FOR UPDATE")
-    process = plain.start(*run("plain", "id <= 3 RETURNING *"), env={"PGOPTIONS": "-c lock_timeout=1"})
+    process = plain.start(
+        *run("plain", "id <= 3 RETURNING *"), env={"PGOPTIONS": "-c lock_timeout=1"}
+    )
     plain.blocked()
     holder.execute("COMMIT")
     done = finish(process)
-    assert ("done: 3 rows" in done.stderr, "retrying" in done.stderr, done.stdout) == (True, False, b"")
+    assert ("done: 3 rows" in done.stderr, "retrying" in done.stderr, done.stdout) == (
+        True,
+        False,
+        b"",
+    )
     assert counts(plain, "plain") == {0: ROWS - 3, 1: 3}
 
 
@@ -110,7 +116,9 @@ def test_sleep(plain):
     process = plain.start(*run("plain"), "-j", 2, "--sleep", 1000)
     wait_for(lambda: 1 in counts(plain, "plain"))
     wait_for(lambda: one(plain.db, "SELECT count(*) FROM furrow_progress") == 2)
-    wait_for(lambda: not plain.sessions("state <> 'idle' OR state_change > now() - interval '0.1 s'"))
+    wait_for(
+        lambda: not plain.sessions("state <> 'idle' OR state_change > now() - interval '0.1 s'")
+    )
     assert (process.poll(), one(plain.db, "SELECT count(*) FROM furrow_progress")) == (None, 2)
 
 
@@ -131,7 +139,9 @@ def test_the_index_for_tablets_and_several_columns(site):
     site.db.execute(JOBS)
     query = f"DELETE FROM jobs j WHERE {SLICE.replace('(id)', '(id, payload)')}"
     hint = site.tool("run", "--name", "x", "-nc", query).stderr.split("mend it: ")[1]
-    assert hint == "CREATE INDEX ON public.jobs USING furrow (id, payload) WITH (hash_columns = 2);\n"
+    assert (
+        hint == "CREATE INDEX ON public.jobs USING furrow (id, payload) WITH (hash_columns = 2);\n"
+    )
 
 
 def test_a_name_stands_for_one_run(plain):
