@@ -62,7 +62,7 @@ class Exports:
         server_before, before = _server_cpu(self.cluster), os.times()
         start = time.perf_counter()
         clients = [subprocess.Popen(command, env=self.cluster.env()) for command in commands]
-        if any([client.wait() for client in clients]):
+        if {client.wait() for client in clients} != {0}:
             raise DevError(f"{commands} failed")
         elapsed = time.perf_counter() - start
         client_cpu = sum(os.times()[2:4]) - sum(before[2:4])
@@ -81,9 +81,10 @@ class Exports:
 
     def psql(self, *connections: Sequence[str]) -> Callable[[], Timing]:
         """One psql for each list of relations or queries."""
-        commands = [
-            [self.cluster.server.program("psql"), "-X", "-q", "-o", self.folder / str(i)]
-            + [f"--command=COPY {source} TO STDOUT (FORMAT csv)" for source in sources]
+        psql = self.cluster.server.program("psql")
+        copy = "--command=COPY {} TO STDOUT (FORMAT csv)"
+        commands: list[Command] = [
+            [psql, "-Xq", "-o", self.folder / str(i), *map(copy.format, sources)]
             for i, sources in enumerate(connections)
         ]
         return lambda: self.time(commands)
@@ -218,7 +219,7 @@ def memory(server: Server, rounds: int, only: str) -> None:
             report.append([f"{rows:,}"])
             for options in (["-j2"], ["-j12"], ["-j12", "-Zzstd"]):
                 peak = exports.folder / "peak"
-                export = [server.tool, "export", "-t", table, "-o", os.devnull, *options]
+                export: Command = [server.tool, "export", "-t", table, "-o", os.devnull, *options]
                 run(["/usr/bin/time", "-f%M", "-o", peak, *export], env=exports.cluster.env())
                 report[-1].append(f"{int(peak.read_text()) / 1024:.0f} MB")
     print_table("The tool's peak memory", ["Rows", "`-j 2`", "`-j 12`", "`-j 12 -Z zstd`"], report)

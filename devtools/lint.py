@@ -32,11 +32,17 @@ def _clang_tidy(server: Server) -> None:
     defines = ["-D_GNU_SOURCE", "-DUSE_ASSERT_CHECKING", '-DFURROW_VERSION=""']
     flags = [*defines, "-isystem/usr/include/fuse3", *ours, *includes]
 
-    def check(file: Path) -> None:
-        run(["clang-tidy", "--quiet", file, "--", *flags])
+    def complaints(file: Path) -> str:
+        try:
+            run(["clang-tidy", "--quiet", file, "--", *flags])
+        except DevError as error:
+            return str(error)
+        return ""
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(check, _files("src/**/*.c", "cli/*.c", "bench/**/*.c")))
+        found = "".join(pool.map(complaints, _files("src/**/*.c", "cli/*.c", "bench/**/*.c")))
+    if found:
+        raise DevError(found)
 
 
 def lint(server: Server, fix: bool) -> None:

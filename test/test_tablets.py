@@ -1,12 +1,14 @@
 """Creating, listing and splitting tablets."""
 
+import itertools
 import signal
 
 import psycopg
 import pytest
-from nodes import JOBS, checksum, rows
+from nodes import JOBS, PLAIN, checksum, rows
 
 from devtools.cluster import one
+from devtools.host import ROOT
 
 BOUNDS = [0, 10922, 21845, 32768, 43690, 54613, 65536]
 FIRST = "jobs_00000_10922"
@@ -25,7 +27,7 @@ def db(site):
 
 def test_bounds_leader_and_size(db):
     listed = rows(db, "SELECT start_hash_code, end_hash_code, leader, size FROM furrow.tablets")
-    assert [row[:2] for row in listed] == list(zip(BOUNDS, BOUNDS[1:], strict=False))
+    assert [row[:2] for row in listed] == list(itertools.pairwise(BOUNDS))
     assert {row[2] for row in listed} == {f"localhost:{one(db, 'SHOW port')}"}
     assert all(row[3] > 8192 for row in listed)
     theirs = """SELECT start_hash_code, end_hash_code, leader, size FROM furrow.yb_tablet_metadata
@@ -69,7 +71,8 @@ def test_create_refuses_a_second_time(db):
 @pytest.mark.parametrize("table", ['"a.b""; --' + "é" * 25 + '"', "pg_temp.t"])
 def test_odd_tables(site, table):
     db = site.db
-    db.execute(f"""CREATE TABLE {table} ("order" text, "B" uuid)
+    db.execute(f"""CREATE TABLE {table}
+                   ("order" text, "B" uuid, i int GENERATED ALWAYS AS IDENTITY)
                    PARTITION BY RANGE (furrow.yb_hash_code("order", "B"))""")
     db.execute("SELECT furrow.create_tablets(%s, 2, true)", [table])
     db.execute(f"INSERT INTO {table} SELECT i, gen_random_uuid() FROM generate_series(1, 100) i")
@@ -77,6 +80,7 @@ def test_odd_tables(site, table):
     db.execute("SELECT furrow.split_tablet(tablet) FROM furrow.tablets")
     assert one(db, "SELECT count(*) FROM furrow.tablets") == 4
     assert checksum(db, table) == before
+    assert one(db, f"INSERT INTO {table} VALUES ('', gen_random_uuid()) RETURNING i") == 101
 
 
 def describe(db, table):
@@ -90,7 +94,8 @@ def describe(db, table):
         FROM pg_constraint WHERE conrelid = %(t)s::regclass
         UNION ALL SELECT tgname FROM pg_trigger WHERE tgrelid = %(t)s::regclass AND NOT tgisinternal
         UNION ALL SELECT concat(relowner, reloptions, relreplident, relrowsecurity, relpersistence,
-            obj_description(oid), (SELECT array_agg(a::text ORDER BY a::text) FROM unnest(relacl) a))
+            obj_description(oid),
+            (SELECT array_agg(a::text ORDER BY a::text) FROM unnest(relacl) a))
         FROM pg_class WHERE oid = %(t)s::regclass
         UNION ALL SELECT concat(attname, attacl, attstattarget, attoptions, attnotnull, attidentity)
         FROM pg_attribute WHERE attrelid = %(t)s::regclass AND attnum > 0 AND NOT attisdropped"""
@@ -104,14 +109,17 @@ def test_split_keeps_everything(site, db):
         ALTER TABLE jobs ADD gone int, ADD kind int DEFAULT 1 REFERENCES kinds, ADD CHECK (id > 0),
             ADD twice bigint GENERATED ALWAYS AS (id * 2) STORED;
         ALTER TABLE jobs DROP gone, ADD late text DEFAULT 'not stored';
-        UPDATE jobs SET payload = (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 400) i)
+        UPDATE jobs SET payload =
+            (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 400) i)
             WHERE id % 100 = 0;
         CREATE INDEX ON jobs USING furrow (id);
         CREATE TRIGGER same BEFORE UPDATE ON jobs FOR EACH ROW
             EXECUTE FUNCTION suppress_redundant_updates_trigger();
         CREATE INDEX own ON {FIRST} (n, id DESC) WHERE n >= 0;
-        ALTER TABLE {FIRST} ADD CHECK (id < 5) NOT VALID, ADD FOREIGN KEY (n) REFERENCES kinds NOT VALID,
-            SET (fillfactor = 70), REPLICA IDENTITY USING INDEX {FIRST}_pkey, CLUSTER ON {FIRST}_pkey,
+        ALTER TABLE {FIRST} ADD CHECK (id < 5) NOT VALID,
+            ADD FOREIGN KEY (n) REFERENCES kinds NOT VALID,
+            SET (fillfactor = 70), REPLICA IDENTITY USING INDEX {FIRST}_pkey,
+            CLUSTER ON {FIRST}_pkey,
             ALTER n SET STATISTICS 7, ALTER n SET (n_distinct = 3), ENABLE ROW LEVEL SECURITY,
             OWNER TO {owner};
         COMMENT ON TABLE {FIRST} IS 'it''s mine';
@@ -236,3 +244,12 @@ def test_dump_and_restore(site, db):
         site.cluster.client("psql", "-X", "-vON_ERROR_STOP=1", "-d", copy.name, "-f", dump)
         assert checksum(copy.db, "jobs") == checksum(db, "jobs")
         assert one(copy.db, "SELECT count(*) FROM furrow.tablets") == 7
+
+
+def test_the_manual_moves_a_table_in(site):
+    site.db.execute(f"{PLAIN}; ALTER TABLE plain ADD PRIMARY KEY (id)")
+    site.db.execute("ALTER TABLE plain RENAME TO jobs")
+    manual = (ROOT / "docs" / "tablets.md").read_text()
+    site.db.execute(manual[manual.index("BEGIN;") : manual.index("COMMIT;")] + "COMMIT")
+    assert checksum(site.db, "jobs") == checksum(site.db, "jobs_old")
+    assert one(site.db, "SELECT count(*) FROM furrow.tablets WHERE parent = 'jobs'::regclass") == 6

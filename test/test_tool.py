@@ -177,7 +177,8 @@ def test_through_pgbouncer(site, nodes):
         ) as after:
             for _ in range(10):
                 backends.add(one(after, "SELECT pg_backend_pid()"))
-                left = """SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'
+                left = """SELECT name FROM pg_settings
+                          WHERE source = 'session' AND name <> 'application_name'
                           UNION ALL SELECT name FROM pg_prepared_statements"""
                 assert rows(after, left) == []
         assert len(backends) > 1

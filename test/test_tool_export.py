@@ -18,8 +18,8 @@ TABLES = f"""{JOBS}; {PLAIN};
     CREATE TABLE {ODD} ("order" int, "jsonData" json, "x,y" text, u uuid, f float8, d date,
         i interval, b bytea, twice int GENERATED ALWAYS AS ("order" * 2) STORED);
     INSERT INTO {ODD}
-    SELECT nullif(i, 7), E'{{\\n"k": "\\\\n\\\\\\\\"\\r\\n}}', E'é, "q"\\n\\\\.\\n\\t' || i, md5(i::text)::uuid,
-        1 / 3.0::float8 * i, '2001-02-03', '-1 day -2 hours', '\\x00ff'
+    SELECT nullif(i, 7), E'{{\\n"k": "\\\\n\\\\\\\\"\\r\\n}}', E'é, "q"\\n\\\\.\\n\\t' || i,
+        md5(i::text)::uuid, 1 / 3.0::float8 * i, '2001-02-03', '-1 day -2 hours', '\\x00ff'
     FROM generate_series(1, 500) i;
     CREATE TABLE empty (a int);
     CREATE VIEW seen AS TABLE plain;
@@ -175,7 +175,8 @@ def test_a_replaced_file_keeps_its_mode_and_links(data, tmp_path):
 
 def test_query_file(data, tmp_path):
     query = r"""-- it's :lo
-        SELECT id, ':lo''', E'\':hi', $x$ :lo $ ; $x$, 1::lo AS ":hi", (ARRAY[5, 6])[lo:hi] /* :lo /* ; */ */
+        SELECT id, ':lo''', E'\':hi', $x$ :lo $ ; $x$, 1::lo AS ":hi",
+            (ARRAY[5, 6])[lo:hi] /* :lo /* ; */ */
         FROM jobs, (SELECT 2 AS lo, 2 AS hi) b WHERE id = 1
             AND furrow.hash_code(id) BETWEEN:lo AND :hi - 1; -- done"""
     (tmp_path / "q").write_bytes(b"\xef\xbb\xbf" + query.replace("\n", "\r\n").encode())
@@ -193,7 +194,8 @@ def test_query_follows_tablets(data):
 
 def test_huge_values_are_spread(site, tmp_path):
     site.db.execute("""CREATE TABLE t (v text); ALTER TABLE t ALTER v SET STORAGE EXTERNAL;
-                       INSERT INTO t SELECT repeat(md5(i::text), 10000) FROM generate_series(1, 16) i""")
+                       INSERT INTO t SELECT repeat(md5(i::text), 10000)
+                       FROM generate_series(1, 16) i""")
     site.tool("export", "-t", "t", "-j", 2, "-F", "text", "-o", tmp_path)
     files = manifest(tmp_path)["files"]
     assert [file["rows"] for file in files] == [2] * 8
@@ -203,7 +205,8 @@ def test_huge_values_are_spread(site, tmp_path):
 
 def test_privileges_and_policies_are_the_parents(site):
     reader, narrow, stranger = site.role(), site.role(), site.role()
-    site.db.execute(f"""{JOBS}; GRANT SELECT ON jobs TO {reader}; GRANT SELECT (n) ON jobs TO {narrow};
+    site.db.execute(f"""{JOBS}; GRANT SELECT ON jobs TO {reader};
+                        GRANT SELECT (n) ON jobs TO {narrow};
                         GRANT SELECT ON jobs_00000_10922 TO {stranger}""")
     export = ["export", "-t", "jobs", "--no-header", "-U"]
     assert len(lines(site.tool(*export, reader).stdout)) == ROWS

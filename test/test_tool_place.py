@@ -20,7 +20,8 @@ def servers(site):
 
 
 def tables(site):
-    query = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'f')"
+    query = """SELECT relname FROM pg_class
+               WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'f')"""
     return sorted(name for (name,) in rows(site.db, query))
 
 
@@ -87,13 +88,30 @@ def test_servers_come_and_go(site, nodes):
 def test_odd_names(site, nodes):
     table = '"a.b"."T ""1"" %s"'
     site.db.execute(f"""CREATE SCHEMA "a.b"; ALTER SERVER b RENAME TO "it's, B";
-        CREATE TABLE {table} ("order" text COLLATE "C") PARTITION BY RANGE (furrow.hash_code("order"));
-        SELECT furrow.create_tablets('{table}', 2, true); INSERT INTO {table} SELECT payload FROM jobs""")
+        CREATE TABLE {table} ("order" text COLLATE "C", i int GENERATED ALWAYS AS IDENTITY)
+            PARTITION BY RANGE (furrow.hash_code("order"));
+        SELECT furrow.create_tablets('{table}', 2, true);
+        INSERT INTO {table} SELECT payload FROM jobs""")
     before = checksum(site.db, table)
     site.tool("place", "-t", table, "--servers", 'a,"it\'s, B"')
     site.tool("place", "-t", table, "--servers", "c")
     assert checksum(site.db, table) == checksum(nodes["c"].db, table) == before
-    assert len(lines(site.tool("export", "-t", table).stdout)) == ROWS + 1
+    assert one(site.db, f"INSERT INTO {table} VALUES ('') RETURNING i") == ROWS + 1
+    assert len(lines(site.tool("export", "-t", table).stdout)) == ROWS + 2
+
+
+def test_an_owner_who_is_no_superuser(site, nodes):
+    role, node = site.role(), nodes["a"].db
+    node.execute(f"CREATE ROLE {role} LOGIN; GRANT CREATE ON SCHEMA public TO {role}")
+    site.db.execute(f"""
+        GRANT CREATE ON SCHEMA public TO {role}; GRANT USAGE ON FOREIGN SERVER a TO {role};
+        CREATE USER MAPPING FOR {role} SERVER a OPTIONS (user '{role}', password_required 'false');
+        DROP TABLE jobs; SET ROLE {role}; {JOBS}; RESET ROLE""")
+    refused = site.tool(*PLACE, "a", "-U", role, status=2).stderr
+    site.db.execute(refused.split("Have its owner run: ")[1])
+    site.tool(*PLACE, "a", "-U", role)
+    site.tool("run", "--name", "x", "-U", role, "-c", f"DELETE FROM jobs WHERE {SLICE} AND id > 9")
+    assert len(lines(site.tool("export", "-t", "jobs", "-U", role, "--single-point").stdout)) == 10
 
 
 def stop_at(site, command):

@@ -207,7 +207,8 @@ def test_tablets_move_between_the_attempts(site, nodes):
             "triggers",
         ),
         (
-            "CREATE FUNCTION f(bigint) RETURNS void AS 'UPDATE jobs SET n = 1 WHERE id = $1' LANGUAGE sql",
+            """CREATE FUNCTION f(bigint) RETURNS void LANGUAGE sql
+               AS 'UPDATE jobs SET n = 1 WHERE id = $1'""",
             ["run", "--name", "f", "-c", f"SELECT f(id) FROM jobs WHERE {SLICE} AND id < 9"],
             "was rolled back",
         ),
