@@ -14,9 +14,10 @@
 #define NAP_MICROSECONDS 150
 #define GOOD_BATCH (64 * 1024)
 
-/* libpq's buffer starts at 16 kB, and doubles only if a read finds it full. */
-#define READS_PER_BATCH 2
+/* Beyond this, a larger buffer only costs memory. */
+#define AMPLE_BATCH (128 * 1024)
 
+/* An error is left for the next PQgetCopyData() to report. */
 static void
 refill(CopyReader *reader)
 {
@@ -24,12 +25,11 @@ refill(CopyReader *reader)
 
 	if (reader->batch > 0 && reader->batch < GOOD_BATCH)
 		pg_usleep(NAP_MICROSECONDS);
+
+	/* libpq's buffer starts at 16 kB, and doubles only if a second read finds it full. */
+	if (PQconsumeInput(conn) && reader->batch < AMPLE_BATCH)
+		(void) PQconsumeInput(conn);
 	reader->batch = 0;
-	for (int i = 0; i < READS_PER_BATCH; i++)
-	{
-		if (!PQconsumeInput(conn))
-			return;
-	}
 }
 
 /* Waits for the next message, which the caller frees.  Returns its length, or -1 after the last. */
