@@ -89,6 +89,11 @@ def lose_reader(site, export):
     return 3, "connection"
 
 
+def heed_interrupts():
+    """A shell's background job ignores them, and so would the tool."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def interrupt(site, export):
     export.send_signal(signal.SIGINT)
     return -signal.SIGINT, "interrupted"
@@ -103,7 +108,8 @@ def test_a_failure_spares_the_earlier_export(site, tmp_path, output, mishap):
     site.tool("export", "-t", "jobs", "-o", f"{tmp_path}/{output}")
     earlier = files()
     with gate(site):
-        export = site.start(*STOPPING, "--overwrite", "-o", f"{tmp_path}/{output}")
+        arguments = [*STOPPING, "--overwrite", "-o", f"{tmp_path}/{output}"]
+        export = site.start(*arguments, preexec_fn=heed_interrupts)
         site.blocked(2)
         status, cause = mishap(site, export)
         assert cause in finish(export, status).stderr
