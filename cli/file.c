@@ -17,9 +17,6 @@
 #define ALL_MAY_READ_AND_WRITE 0666
 #define PERMISSION_BITS 0777
 
-/* Large enough for the disk to write efficiently. */
-#define FLUSH_AFTER (8 * 1024 * 1024)
-
 /* Tells this export's files from those of any other.  The main thread calls it first. */
 char *
 file_stamp(void)
@@ -83,22 +80,6 @@ file_create(const char *path)
 	return file;
 }
 
-static bool
-needs_sync(const File *file)
-{
-	return file->partial_path != NULL && !options.no_sync;
-}
-
-/* Lets the disk work while we do, which leaves the final fsync() little to wait for. */
-static void
-start_flush(File *file)
-{
-#ifdef HAVE_SYNC_FILE_RANGE
-	(void) sync_file_range(file->fd, file->flushed, FLUSH_AFTER, SYNC_FILE_RANGE_WRITE);
-#endif
-	file->flushed += FLUSH_AFTER;
-}
-
 void
 file_write(File *file, const char *data, size_t length)
 {
@@ -117,15 +98,14 @@ file_write(File *file, const char *data, size_t length)
 		else if (errno != EINTR)
 			fail(EXIT_OUTPUT, "could not write to %s: %m", file->label);
 	}
-	while (needs_sync(file) && file->size - file->flushed >= FLUSH_AFTER)
-		start_flush(file);
 }
 
 void
 file_close(File *file)
 {
-	if ((needs_sync(file) && fsync(file->fd) != 0) ||
-		(file->fd != STDOUT_FILENO && close(file->fd) != 0))
+	bool needs_sync = file->partial_path != NULL && !options.no_sync;
+
+	if ((needs_sync && fsync(file->fd) != 0) || (file->fd != STDOUT_FILENO && close(file->fd) != 0))
 		fail(EXIT_OUTPUT, "could not write to %s: %m", file->label);
 }
 

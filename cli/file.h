@@ -14,7 +14,6 @@ typedef struct File
 	char *path;
 	char *partial_path; /* NULL for a pipe or a device, which we just write to */
 	int64 size;
-	int64 flushed; /* the kernel has been asked to write out this much */
 } File;
 
 extern File *file_stdout(void);
