@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bench import convoy, index, joins, overhead, prefetch, queue, queue_recipe
+from bench import convoy, export, index, joins, overhead, prefetch, queue, queue_recipe
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
@@ -25,4 +25,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
     "queue-drain": queue.drain,
     "queue-steady": queue.steady,
     "queue-empty": queue.empty,
+    "export-one-server": export.one_server,
+    "export-nodes": export.nodes,
+    "export-memory": export.memory,
 }

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from bench import convoy, index, queue
+from bench import convoy, export, index, queue
 from bench import prefetch_cases as cases
 from bench.disk import NoSlowDiskError, local_disk, slow_disk
 from bench.measure import elapsed, off_and_on
@@ -61,6 +61,11 @@ def run(server: Server) -> None:
             rows.append(
                 [name, DIRECT, seconds(stock), seconds(together), times(ratio(stock, together))]
             )
+
+    say("timing an export")
+    copy, tool = export.demo(server, ROUNDS)
+    name = "Export of 1,000,000 rows (one COPY, pg_furrow export -j 2)"
+    rows.append([name, "buffered", seconds(copy), seconds(tool), times(ratio(copy, tool))])
 
     title = f"PostgreSQL {server.version} on the {disk.name}: median (lowest-highest)"
     print_table(title, ["Query", "I/O", "Without", "With pg_furrow", "Faster"], rows)

@@ -12,7 +12,7 @@ from typing import Any
 
 import psycopg
 
-from devtools.host import Command, DevError, as_server, give_to_server, run, scratch
+from devtools.host import Command, DevError, as_server, free_port, give_to_server, run, scratch
 from devtools.server import Server
 
 Settings = Mapping[str, str | int]
@@ -36,7 +36,7 @@ INDEX_SCANS_ONLY: Settings = {
     "jit": "off",
 }
 
-PORT = "5432"
+PORT = 5432
 PATIENCE_SECONDS = 120
 
 
@@ -65,6 +65,7 @@ class Cluster:
         self.settings: Settings = {}
         self.launcher: Command = ()  # before the change of account
         self.wrapper: Command = ()  # after it
+        self.port = PORT
         self._parent = parent or scratch()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -95,6 +96,11 @@ class Cluster:
             connection.execute("CREATE EXTENSION pg_furrow; CREATE EXTENSION pg_prewarm")
         return self
 
+    def create_node(self, settings: Settings | None = None) -> "Cluster":
+        """Like create(), but the server also listens on a free port of the loopback address."""
+        self.port = free_port()
+        return self.create({"listen_addresses": "127.0.0.1", **(settings or {})})
+
     def follow(self, primary: "Cluster", settings: Settings | None = None) -> "Cluster":
         """Makes and starts a streaming standby."""
         primary.client("pg_basebackup", "-D", self.data, "-R", "--checkpoint=fast", "--no-sync")
@@ -110,6 +116,7 @@ class Cluster:
         everything = {
             "shared_preload_libraries": "pg_furrow",
             "listen_addresses": "",
+            "port": self.port,
             "unix_socket_directories": self.socket,
             "fsync": "off",
             "autovacuum": "off",
@@ -131,7 +138,7 @@ class Cluster:
 
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
-            if psycopg.pq.PGconn.ping(self._conninfo().encode()) == psycopg.pq.Ping.OK:
+            if psycopg.pq.PGconn.ping(self.conninfo().encode()) == psycopg.pq.Ping.OK:
                 return
             time.sleep(0.01)
         raise DevError(f"the server did not start:\n{self.log.read_text()[-2000:]}")
@@ -145,14 +152,14 @@ class Cluster:
 
     def env(self) -> dict[str, str]:
         """An environment in which client programs reach this cluster and no other."""
-        ours = {"PGHOST": str(self.socket), "PGPORT": PORT, "PGUSER": "postgres"}
+        ours = {"PGHOST": str(self.socket), "PGPORT": str(self.port), "PGUSER": "postgres"}
         return {name: value for name, value in os.environ.items() if name[:2] != "PG"} | ours
 
     def client(self, program: str, *arguments: str | Path) -> str:
         return run([self.server.program(program), *arguments], env=self.env())
 
     def connect(self, settings: Settings | None = None) -> Connection:
-        connection = psycopg.connect(self._conninfo(), autocommit=True, prepare_threshold=None)
+        connection = psycopg.connect(self.conninfo(), autocommit=True, prepare_threshold=None)
         configure(connection, settings or {})
         return connection
 
@@ -167,5 +174,5 @@ class Cluster:
     def _staged(self, program: str) -> Path:
         return self.server.staged(self.server.program(program))
 
-    def _conninfo(self) -> str:
-        return f"host={self.socket} port={PORT} user=postgres dbname=postgres"
+    def conninfo(self, database: str = "postgres") -> str:
+        return f"host={self.socket} port={self.port} user=postgres dbname={database}"

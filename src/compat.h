@@ -215,6 +215,7 @@ smgr_bulk_finish(BulkWriteState *writer)
 
 #if PG_VERSION_NUM >= 160000
 #define compat_filenode(rel) ((rel)->rd_locator.relNumber)
+#define compat_assume_new_file(rel) RelationAssumeNewRelfilelocator(rel)
 #define compat_owns_relation(oid) object_ownercheck(RelationRelationId, oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \
 	build_expression_pathkey(root, expr, op, rels, false)
@@ -223,6 +224,7 @@ smgr_bulk_finish(BulkWriteState *writer)
 	 (record)->isCatalogRel = RelationIsAccessibleInLogicalDecoding(table))
 #else
 #define compat_filenode(rel) ((rel)->rd_node.relNode)
+#define compat_assume_new_file(rel) RelationAssumeNewRelfilenode(rel)
 #define compat_owns_relation(oid) pg_class_ownercheck(oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \
 	build_expression_pathkey(root, expr, NULL, op, rels, false)

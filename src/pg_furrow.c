@@ -10,7 +10,10 @@
 #include "index/index.h"
 #include "miscadmin.h"
 #include "optimizer/paths.h"
+#include "optimizer/plancat.h"
+#include "optimizer/planner.h"
 #include "planner/planner.h"
+#include "planner/pruning.h"
 #include "plans.h"
 #include "prefetch/prefetch.h"
 #include "queue/queue.h"
@@ -33,6 +36,8 @@ static shmem_request_hook_type next_shmem_request;
 static shmem_startup_hook_type next_shmem_startup;
 static ExecutorStart_hook_type next_executor_start;
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
+static get_relation_info_hook_type next_get_relation_info;
+static create_upper_paths_hook_type next_create_upper_paths;
 static ProcessUtility_hook_type next_process_utility;
 
 static void
@@ -73,10 +78,29 @@ furrow_set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblE
 	if (rel->indexlist != NIL && rte->rtekind == RTE_RELATION && !rte->inh &&
 		rte->tablesample == NULL && !IS_DUMMY_REL(rel))
 		planner_add_paths(root, rel);
+	pruning_at_run_time(root, rel);
 
 	/* Last, so that whoever weeds out paths sees ours. */
 	if (next_set_rel_pathlist)
 		next_set_rel_pathlist(root, rel, rti, rte);
+}
+
+static void
+furrow_get_relation_info(PlannerInfo *root, Oid relation, bool is_parent, RelOptInfo *rel)
+{
+	if (next_get_relation_info)
+		next_get_relation_info(root, relation, is_parent, rel);
+	pruning_at_plan_time(root, rel);
+}
+
+static void
+furrow_create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+						  RelOptInfo *output, void *extra)
+{
+	if (next_create_upper_paths)
+		next_create_upper_paths(root, stage, input, output, extra);
+	if (stage == UPPERREL_FINAL)
+		pruning_in_joins(root);
 }
 
 static void
@@ -156,6 +180,10 @@ _PG_init(void)
 	index_am_init(planner_estimate_cost);
 	next_set_rel_pathlist = set_rel_pathlist_hook;
 	set_rel_pathlist_hook = furrow_set_rel_pathlist;
+	next_get_relation_info = get_relation_info_hook;
+	get_relation_info_hook = furrow_get_relation_info;
+	next_create_upper_paths = create_upper_paths_hook;
+	create_upper_paths_hook = furrow_create_upper_paths;
 	next_process_utility = ProcessUtility_hook;
 	ProcessUtility_hook = furrow_process_utility;
 	if (!preloaded)

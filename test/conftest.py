@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from nodes import JOBS, Site
 from tables import SCHEMA
 
 from devtools.cluster import IO_MODES, Cluster, io_modes
@@ -59,3 +60,31 @@ def cluster(loaded, request):
     loaded.log.write_text("")
     yield loaded
     check_log(loaded)
+
+
+@pytest.fixture(scope="session")
+def coordinator(server):
+    with Cluster(server) as cluster:
+        yield cluster.create_node()
+
+
+@pytest.fixture
+def site(coordinator):
+    """A database of the test's own."""
+    coordinator.log.write_text("")
+    with Site(coordinator) as site:
+        yield site
+    check_log(coordinator)
+
+
+@pytest.fixture(scope="session")
+def node_clusters(server):
+    with Cluster(server) as a, Cluster(server) as b, Cluster(server) as c:
+        yield [cluster.create_node() for cluster in (a, b, c)]
+
+
+@pytest.fixture
+def nodes(site, node_clusters):
+    """The foreign servers a, b and c of a site that has the table "jobs"."""
+    site.db.execute(JOBS)
+    return {name: site.add_node(name, on) for name, on in zip("abc", node_clusters, strict=True)}
