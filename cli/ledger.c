@@ -203,13 +203,23 @@ ledger_open(const Ledger *ledger, const Pieces *pieces, int slices)
 
 		Db *there = db_open(node, READ_WRITE);
 
+		bool is_new = db_holds(db,
+							   psprintf("UPDATE %s.furrow_runs SET servers = servers || $2::text "
+										"WHERE name = $1 AND $2 <> ALL (servers) RETURNING true",
+										ledger->schema),
+							   PARAMS(options.name, node->server));
+
+		/* Another coordinator's slices would pass for ours. */
 		create_progress_table(ledger, there);
+		if (is_new &&
+			db_holds(there,
+					 psprintf("SELECT true FROM %s.furrow_progress WHERE name = $1 LIMIT 1",
+							  ledger->schema),
+					 PARAMS(options.name)))
+			fail(EXIT_REFUSED,
+				 "%s has progress of another run named \"%s\"" HINT "Choose a new --name.",
+				 node->label, options.name);
 		db_commit(there);
-		PQclear(db_rows(db,
-						psprintf("UPDATE %s.furrow_runs SET servers = servers || $2::text "
-								 "WHERE name = $1 AND $2 <> ALL (servers)",
-								 ledger->schema),
-						PARAMS(options.name, node->server)));
 	}
 	db_commit(db);
 }

@@ -143,7 +143,7 @@ allow_pushdown(Db *db, const Node *node)
 		"    pg_has_role(srvowner, 'USAGE') AS is_owner "
 		"FROM pg_foreign_server, LATERAL (SELECT min(option_value) AS listed"
 		"    FROM pg_options_to_table(srvoptions) WHERE option_name = 'extensions') o "
-		"WHERE srvname = $1 AND coalesce(listed, '') !~ '\\mpg_furrow\\M'",
+		"WHERE srvname = $1 AND coalesce(listed, '') !~ '[[:<:]]pg_furrow[[:>:]]'",
 		PARAMS(node->server));
 
 	if (PQntuples(change) > 0 && !cell_is_true(change, 0, "is_owner"))

@@ -26,8 +26,8 @@ static const char *const plan_nodes =
 	"        FROM jsonb_array_elements(node -> 'Target Tables') t)) AS is_foreign,"
 	"    NOT node ?| '{Index Cond, Recheck Cond, TID Cond, Remote SQL}' AS reads_all,"
 	"    node ->> 'Filter' AS filter,"
-	"    concat(node ->> 'Index Cond', node ->> 'Recheck Cond') ~ 'hash_code\\(' AS uses_slice,"
-	"    replace(substring(node ->> 'Filter' FROM 'hash_code\\(([^()]+)\\)'),"
+	"    concat(node ->> 'Index Cond', node ->> 'Recheck Cond') ~ 'hash_code[(]' AS uses_slice,"
+	"    replace(substring(node ->> 'Filter' FROM 'hash_code[(]([^()]+)[)]'),"
 	"        quote_ident(node ->> 'Alias') || '.', '') AS key "
 	"FROM nodes, to_regclass(quote_ident(node ->> 'Schema') || '.' ||"
 	"    quote_ident(node ->> 'Relation Name')) relation";

@@ -81,6 +81,10 @@ attempt_slice(void *argument)
 			refuse_foreign_writes(db);
 		}
 	}
+
+	/* Had the pin been lost before the statement took its locks, the tablet might have moved. */
+	if (pin != NULL)
+		db_do(pin, "SELECT");
 	db_commit(db);
 	if (pin != NULL)
 		db_commit(pin);

@@ -128,6 +128,7 @@ def test_split_keeps_everything(site, db):
         ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {stranger}""")
     before, description = checksum(db, "jobs"), describe(db, FIRST)
 
+    db.execute(f"GRANT CREATE ON SCHEMA public TO {owner}")
     assert split(db) == HALVES
     assert checksum(db, "jobs") == before
     db.execute("CREATE EXTENSION amcheck")
@@ -234,6 +235,30 @@ def test_only_the_owner_and_whatever_the_search_path(site, db):
     db.execute("""CREATE TABLE mine (a int) PARTITION BY RANGE (furrow.hash_code(a));
                   SELECT furrow.create_tablets('mine', 1)""")
     assert split(db, "mine_00000_65536") == ["mine_00000_32768", "mine_32768_65536"]
+
+
+def test_split_runs_the_owners_code_as_the_owner(site, db):
+    role = site.role()
+    db.execute(f"""
+        GRANT CREATE ON SCHEMA public TO {role}; SET ROLE {role};
+        CREATE FUNCTION who(i int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RAISE NOTICE USING MESSAGE = current_user; RETURN i; END';
+        CREATE TABLE mine (a int) PARTITION BY RANGE (furrow.hash_code(a));
+        SELECT furrow.create_tablets('mine', 1); CREATE INDEX ON mine (who(a));
+        INSERT INTO mine VALUES (1); RESET ROLE""")
+    said = set()
+    db.add_notice_handler(lambda notice: said.add(notice.message_primary))
+    split(db, "mine_00000_65536")
+    assert said == {role}
+
+
+def test_split_keeps_clear_of_predicate_locks(site, db):
+    with site.connect() as overlapping, site.connect() as reader:
+        overlapping.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1")
+        reader.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT count(*) FROM jobs; COMMIT")
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            split(db)
+    assert len(split(db)) == 2
 
 
 def test_dump_and_restore(site, db):

@@ -178,6 +178,19 @@ def test_placed_slices_run_on_the_leaders(site, placed):
     assert [one(at.db, covered) for at in placed.values()] == [0, 0, 0]
 
 
+def test_progress_of_a_stranger_on_a_node(site, placed):
+    site.tool(*run("jobs"))
+    site.db.execute("DROP TABLE furrow_runs, furrow_progress")
+    assert "another run" in site.tool(*run("jobs"), status=2).stderr
+
+
+def test_settings_reach_the_leaders(site, placed):
+    for setting in ("default_text_search_config = german", "standard_conforming_strings = off"):
+        site.db.execute(f'ALTER DATABASE "{site.name}" SET {setting}')
+    site.tool(*run("jobs", "to_tsvector('und') = ''"))
+    assert counts(site, "jobs") == {1: ROWS}
+
+
 def test_tablets_move_between_the_attempts(site, nodes):
     # Each attempt fails at a later slice, whose rows are marked for it.
     command = [*run("jobs", "1 / (furrow.hash_code(id) / 4096 <> n - 100)::int = 1"), "-j", 1]

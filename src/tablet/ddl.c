@@ -2,7 +2,7 @@
  * ddl.c
  *	  Makes and runs the statements that create and drop tablets.
  *
- * They run as the caller, so PostgreSQL checks every privilege as if the caller
+ * They run as the current role, so PostgreSQL checks every privilege as if that
  * had typed them.  The SQL functions that lead here pin search_path.
  */
 #include "postgres.h"

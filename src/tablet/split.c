@@ -9,9 +9,11 @@
 #include "catalog/partition.h"
 #include "commands/tablecmds.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
@@ -100,6 +102,21 @@ finish_half(Oid tablet, Oid half)
 	execute_generated(psprintf("SELECT furrow.tablet_grants(%u, %u)", tablet, half));
 }
 
+/* A serializable transaction's predicate locks outlast it, and would go with the tablet. */
+static void
+check_predicate_locks(Relation tablet)
+{
+	if (tablet_select(psprintf(
+			"SELECT mode FROM pg_locks LEFT JOIN pg_index ON indexrelid = relation "
+			"WHERE mode = 'SIReadLock' AND database = %u AND %u IN (relation, indrelid) LIMIT 1",
+			MyDatabaseId, RelationGetRelid(tablet))) != NIL)
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg("cannot split tablet \"%s\" while serializable transactions depend on it",
+						RelationGetRelationName(tablet)),
+				 errhint("Try again when they have ended.")));
+}
+
 Datum
 furrow_split_tablet(PG_FUNCTION_ARGS)
 {
@@ -121,12 +138,21 @@ furrow_split_tablet(PG_FUNCTION_ARGS)
 							   RelationGetRelationName(tablet), obstacle)));
 	CheckTableNotInUse(parent, "split_tablet");
 	CheckTableNotInUse(tablet, "split_tablet");
+	check_predicate_locks(tablet);
 
 	List *key_columns = tablet_key_columns(parent);
 	int middle = (whole.start + whole.end) / 2;
 	TabletRange ranges[] = {{whole.start, middle}, {middle, whole.end}};
 	Oid halves[2];
+	Oid caller;
+	int security_context;
+	int guc_level = NewGUCNestLevel();
 
+	/* Index expressions are the owner's code, and must not get the caller's rights. */
+	GetUserIdAndSecContext(&caller, &security_context);
+	if (tablet->rd_rel->relowner != caller)
+		SetUserIdAndSecContext(tablet->rd_rel->relowner,
+							   security_context | SECURITY_RESTRICTED_OPERATION);
 	for (int i = 0; i < 2; i++)
 		halves[i] = create_half(parent, tablet, ranges[i]);
 	tablet_deal_rows(tablet, key_columns, middle, halves);
@@ -135,6 +161,8 @@ furrow_split_tablet(PG_FUNCTION_ARGS)
 
 	for (int i = 0; i < 2; i++)
 		finish_half(tablet_id, halves[i]);
+	AtEOXact_GUC(false, guc_level);
+	SetUserIdAndSecContext(caller, security_context);
 	tablet_execute(psprintf("DROP TABLE %s", tablet_sql_name(tablet_id)));
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
