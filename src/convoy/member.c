@@ -119,11 +119,9 @@ look_around(Member *member)
 	Report others[ROSTER_SIZE];
 	int count = roster_read(RelationGetRelid(member->table), member->place,
 							member->report.reported_ms, others);
-	Window window = member->window;
 
-	if (shares_through_pool(member))
-		window.span = pace_window(member->report.nblocks, NBuffers, false).span;
-	member->outlook = pace_outlook(&member->report, others, count, window, convoy_wait_fraction);
+	member->outlook =
+		pace_outlook(&member->report, others, count, member->window, convoy_wait_fraction);
 	member->outlook.cold &= member->outlook.company > 0;
 }
 

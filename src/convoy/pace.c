@@ -51,11 +51,13 @@ pace_is_crowd(int company, int processors)
 Window
 pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches)
 {
-	int size = kernel_caches ? MAX_WINDOW : Min(pool_blocks / POOL_PER_WINDOW, MAX_WINDOW);
-
 	/* Any longer, and a scan could be both ahead of another and behind it. */
-	size = (int) Min((BlockNumber) size, nblocks / 2);
-	return (Window){.size = size, .span = size / 2, .ahead = size / 4};
+	int longest = (int) Min(nblocks / 2, MAX_WINDOW);
+	int in_pool = Min(pool_blocks / POOL_PER_WINDOW, longest);
+	int size = kernel_caches ? longest : in_pool;
+
+	/* Members that are close enough to share the pool also save copying from the kernel. */
+	return (Window){.size = size, .span = in_pool / 2, .ahead = size / 4};
 }
 
 /* The last of the largest convoy.  Starting there finds the most blocks in memory. */
