@@ -1,4 +1,4 @@
-"""./dev demo: a few queries, before and after, in about a minute."""
+"""./dev demo: a few queries, before and after, in about two minutes."""
 
 import contextlib
 

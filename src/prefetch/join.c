@@ -53,7 +53,7 @@ typedef struct Feeder
 	int64 ignored; /* reads to let pass while dormant */
 	bool watching;
 	int64 handed_ns;
-	bool foreseen; /* blocks were requested for that row */
+	bool foreseen; /* that row's blocks were looked up ahead */
 	Policy policy;
 
 	int64 rows;		/* handed over since the last end of a run that we heard of */

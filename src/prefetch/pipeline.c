@@ -214,17 +214,20 @@ pipeline_advance(Pipeline *pipeline)
 	tally_publish(&pipeline->tally);
 }
 
-/* The oldest row, which lasts until the next call. */
+/*
+ * The oldest row, which lasts until the next call.  If its blocks were foreseen,
+ * a stall on them is one that we could not save, and must earn us nothing.
+ */
 TupleTableSlot *
-pipeline_take(Pipeline *pipeline, bool *requested)
+pipeline_take(Pipeline *pipeline, bool *foreseen)
 {
 	Assert(!pipeline_is_empty(pipeline));
-	if (pipeline->middle == pipeline->head)
+	*foreseen = pipeline->middle != pipeline->head;
+	if (!*foreseen)
 		pipeline->middle++;
 
 	Row *row = &pipeline->rows[pipeline->head++ & pipeline->mask];
 
-	*requested = row->requests > 0;
 	pipeline->tally.counts.used += row->requests;
 	pipeline->policy->useful += row->requests;
 	pipeline->taken++;

@@ -15,7 +15,7 @@ extern Pipeline *pipeline_begin(NestLoopState *join, Policy *policy);
 extern int pipeline_room(Pipeline *pipeline, int64 rows_wanted);
 extern bool pipeline_put(Pipeline *pipeline, TupleTableSlot *slot);
 extern void pipeline_advance(Pipeline *pipeline);
-extern TupleTableSlot *pipeline_take(Pipeline *pipeline, bool *requested);
+extern TupleTableSlot *pipeline_take(Pipeline *pipeline, bool *foreseen);
 extern bool pipeline_is_empty(const Pipeline *pipeline);
 extern bool pipeline_can_pay(Pipeline *pipeline);
 extern void pipeline_end_run(Pipeline *pipeline);
