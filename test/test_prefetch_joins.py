@@ -98,6 +98,18 @@ def test_limit_reads_nothing_extra(cluster, mode, rows):
     assert (on.stats.used > 0) == (rows > 4)
 
 
+def test_ascending_probes_are_left_to_the_kernel(cluster):
+    """Looking ahead for a probe goes through the index twice more."""
+    query = "SELECT sum(id) FROM generate_series(1, 30000) x JOIN items ON seq = x"
+    touched = "SELECT pg_stat_get_xact_blocks_fetched('items_seq'::regclass)"
+    counts = []
+    for settings in (OFF, FORCED):
+        with cold_connection(cluster, {**PLAIN, **settings}) as db, db.transaction():
+            db.execute(query)
+            counts.append(one(db, touched))
+    assert counts[1] < counts[0] * 1.5
+
+
 def test_abandoned_join_wastes_no_more_than_it_used(cluster, mode):
     _, on = off_and_on(cluster, f"DECLARE c CURSOR FOR {JOIN}; FETCH 40 c; CLOSE c", PLAIN)
     assert 0 < on.stats.wasted <= 2 * 40

@@ -299,7 +299,8 @@ judge_probe(Feeder *feeder)
 	feeder->watching = pipeline != NULL ? !pipeline_is_empty(pipeline) || pipeline_can_pay(pipeline)
 										: !policy_is_broke(&feeder->policy);
 	if (!feeder->watching)
-		feeder->ignored = policy_rest(&feeder->policy);
+		feeder->ignored =
+			policy_rest(&feeder->policy) + (pipeline != NULL ? pipeline_rest(pipeline) : 0);
 }
 
 static pg_noinline TupleTableSlot *

@@ -20,6 +20,10 @@
 #include "readahead/readahead.h"
 #include "utils/memutils.h"
 
+/* After this many blocks that follow on from the last, the kernel is left to it for a while. */
+#define ASCENDING_BLOCKS 8
+#define ASCENDING_REST 256
+
 typedef struct Row
 {
 	MinimalTuple tuple;
@@ -49,6 +53,7 @@ struct Pipeline
 	uint32 tail;
 	Size bytes;
 	int64 taken;
+	int ascending; /* blocks left to the kernel, less those requested */
 
 	TupleTableSlot *peek;
 	TupleTableSlot *output; /* of the kind that the join's expressions were compiled for */
@@ -119,10 +124,22 @@ pipeline_is_empty(const Pipeline *pipeline)
 bool
 pipeline_can_pay(Pipeline *pipeline)
 {
+	if (pipeline->ascending >= ASCENDING_BLOCKS)
+		return false;
 	if (policy_is_broke(pipeline->policy))
 		policy_earn(pipeline->policy, readahead_waits_saved(pipeline->leaves.readahead) +
 										  readahead_waits_saved(pipeline->table.readahead));
 	return !policy_is_broke(pipeline->policy);
+}
+
+/* The join stops looking ahead.  Returns how many more reads than usual to let pass. */
+int
+pipeline_rest(Pipeline *pipeline)
+{
+	int reads = pipeline->ascending >= ASCENDING_BLOCKS ? ASCENDING_REST : 0;
+
+	pipeline->ascending = 0;
+	return reads;
 }
 
 static bool
@@ -157,10 +174,12 @@ request(Pipeline *pipeline, Row *row, Source *source, BlockNumber block)
 	/* The kernel reads ahead of an ascending run by itself, and advice would get in its way. */
 	bool left_to_kernel = block - source->last <= 1 && readahead_kernel_caches();
 
+	pipeline->ascending += left_to_kernel && block != source->last;
 	source->last = block;
 	if (left_to_kernel || readahead_request(source->readahead, block) == REQUEST_NEEDLESS)
 		return;
 	policy_spend(pipeline->policy, COST_REQUEST);
+	pipeline->ascending -= pipeline->ascending > 0;
 	row->requests++;
 	pipeline->tally.counts.requested++;
 }

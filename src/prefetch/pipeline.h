@@ -18,6 +18,7 @@ extern void pipeline_advance(Pipeline *pipeline);
 extern TupleTableSlot *pipeline_take(Pipeline *pipeline, bool *foreseen);
 extern bool pipeline_is_empty(const Pipeline *pipeline);
 extern bool pipeline_can_pay(Pipeline *pipeline);
+extern int pipeline_rest(Pipeline *pipeline);
 extern void pipeline_end_run(Pipeline *pipeline);
 extern void pipeline_count(const Pipeline *pipeline, PrefetchCounts *sum);
 
