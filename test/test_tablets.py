@@ -128,7 +128,7 @@ def test_split_keeps_everything(site, db):
         ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {stranger}""")
     before, description = checksum(db, "jobs"), describe(db, FIRST)
 
-    db.execute(f"GRANT CREATE ON SCHEMA public TO {owner}")
+    db.execute(f"GRANT CREATE ON SCHEMA public TO {owner}; GRANT REFERENCES ON kinds TO {owner}")
     assert split(db) == HALVES
     assert checksum(db, "jobs") == before
     db.execute("CREATE EXTENSION amcheck")
