@@ -4,9 +4,9 @@ import contextlib
 import itertools
 import signal
 import subprocess
-import time
 
 import psycopg
+from effort import wait_until
 
 from devtools.cluster import PATIENCE_SECONDS, one
 
@@ -30,14 +30,6 @@ def rows(connection, query, *parameters):
 
 def checksum(connection, table):
     return rows(connection, f"SELECT count(*), sum(hashtextextended(t::text, 0)) FROM {table} t")[0]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS / 4
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return result
 
 
 class Site:
@@ -111,7 +103,7 @@ class Site:
 
     def blocked(self, count=1):
         """Waits until that many of the tool's backends wait for a lock, and returns them."""
-        wait_for(lambda: len(self.sessions("wait_event_type = 'Lock'")) >= count)
+        wait_until(lambda: len(self.sessions("wait_event_type = 'Lock'")) >= count)
         return self.sessions("wait_event_type = 'Lock'")
 
     def terminate(self, pids):

@@ -1,7 +1,5 @@
 """What the tests of the job queue share."""
 
-import time
-
 from devtools.cluster import one
 
 
@@ -51,11 +49,3 @@ def entries_read(db, count=1):
     with db.transaction():
         before = one(db, read)
         return claim(db, count), one(db, read) - before
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    return result

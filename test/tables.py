@@ -1,6 +1,5 @@
 """The tables that tests share, and ways to scan them."""
 
-import time
 from dataclasses import dataclass
 
 from devtools.cluster import INDEX_SCANS_ONLY, one
@@ -114,10 +113,3 @@ def off_and_on(cluster, script, settings=None, kinds="r"):
 
 def plan_of(connection, query):
     return "\n".join(line for (line,) in connection.execute(f"EXPLAIN {query}"))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "waited a minute in vain"
-        time.sleep(0.01)

@@ -1,7 +1,6 @@
 """Sequential scans that travel together: the rows that they see, and when they wait."""
 
 import contextlib
-import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +9,11 @@ from threading import Event
 import psycopg
 import pytest
 from conftest import check_log
-from tables import plan_of, wait_until
+from effort import SEED, wait_until
+from tables import plan_of
 
 from devtools.cluster import IO_MODES, Cluster, configure, one
 
-SEED = int(os.environ.get("FURROW_SEED", "1"))
 ROWS = 72_000  # 18 to a page
 PAGES = ROWS // 18
 SMALL_POOL = {"shared_buffers": "24MB", "max_connections": 20}

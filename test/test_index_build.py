@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import index_work as work
 import psycopg
 import pytest
-from tables import wait_until
+from effort import wait_until
 
 from devtools.cluster import Cluster, one
 

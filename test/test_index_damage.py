@@ -5,8 +5,8 @@ import struct
 
 import psycopg
 import pytest
+from effort import wait_until
 from index_work import BY_INDEX
-from tables import wait_until
 
 from devtools.cluster import Cluster, one
 

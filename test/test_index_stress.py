@@ -10,12 +10,11 @@ from threading import Barrier, Event
 import index_work as work
 import psycopg
 import pytest
-from tables import wait_until
+from effort import SEED, scaled, wait_until
 
 from devtools.cluster import Cluster, configure, one
 
-SEED = int(os.environ.get("FURROW_SEED", "1"))
-QUERIES = int(os.environ.get("FURROW_QUERIES", "100"))
+QUERIES = scaled(100, 1000)
 
 
 @contextlib.contextmanager

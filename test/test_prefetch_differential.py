@@ -1,21 +1,20 @@
 """Generated queries give the same rows with prefetch forced on as with it off.
 
-FURROW_SEED and FURROW_QUERIES choose other, or more, queries.
+FURROW_SEED chooses other queries.
 """
 
-import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
 import queries
+from effort import SEED, scaled
 from tables import FORCED, OFF, all_rows, cold_connection, observe, stats
 
 from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, configure
 
-SEED = int(os.environ.get("FURROW_SEED", "1"))
-QUERIES = int(os.environ.get("FURROW_QUERIES", "100"))
+QUERIES = scaled(100, 1000)
 
 # A pool of half the table, so that there is always something to ask for.
 SMALL_POOL = {"shared_buffers": "8MB", "max_connections": 8}

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from tables import FORCED, cold_connection, observe, run_cold, stats, wait_until
+from effort import wait_until
+from tables import FORCED, cold_connection, observe, run_cold, stats
 
 from devtools.cluster import IO_MODES, one
 

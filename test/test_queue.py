@@ -4,9 +4,10 @@ import json
 
 import psycopg
 import pytest
+from effort import wait_until
 from psycopg import errors, sql
 from queue_fixtures import *  # noqa: F403
-from queue_work import ack, claim, counts, create, drain, send, settle, wait_until
+from queue_work import ack, claim, counts, create, drain, send, settle
 
 from devtools.cluster import one
 

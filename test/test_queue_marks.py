@@ -1,16 +1,14 @@
 """Claims skip what is finished, and never what is not."""
 
-import os
 import random
 
 import pytest
+from effort import SEED, wait_until
 from psycopg import errors
 from queue_fixtures import *  # noqa: F403
-from queue_work import ack, claim, counts, create, drain, entries_read, send, settle, wait_until
+from queue_work import ack, claim, counts, create, drain, entries_read, send, settle
 
 from devtools.cluster import one
-
-SEED = int(os.environ.get("FURROW_SEED", "1"))
 
 INSERT = "INSERT INTO furrow_queues.q (due_at, payload) VALUES ('2000-01-01', '0') RETURNING id"
 

@@ -1,6 +1,5 @@
 """Every job is accounted for, whatever happens to the workers and the server."""
 
-import os
 import random
 import signal
 import threading
@@ -8,12 +7,11 @@ from collections import Counter
 
 import psycopg
 import pytest
+from effort import SEED, wait_until
 from queue_fixtures import *  # noqa: F403
-from queue_work import claim, counts, create, send, settle, wait_until
+from queue_work import claim, counts, create, send, settle
 
 from devtools.cluster import one
-
-SEED = int(os.environ.get("FURROW_SEED", "1"))
 
 # Neither has a unique key: a second acknowledgement has to show, not fail.
 LEDGERS = "CREATE TABLE sent (id bigint); CREATE TABLE done (id bigint)"

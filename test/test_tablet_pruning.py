@@ -1,9 +1,9 @@
 """Which tablets a query reads, and that it returns what it would without pruning."""
 
-import os
 import random
 
 import pytest
+from effort import SEED
 from nodes import JOBS, Site, rows
 
 from devtools.cluster import one
@@ -142,7 +142,7 @@ def test_the_derived_condition_is_no_filter(db):
 
 
 def test_pruning_changes_no_result(db):
-    dice = random.Random(int(os.environ.get("FURROW_SEED", 1)))
+    dice = random.Random(SEED)
 
     def condition(depth):
         if depth > 0:

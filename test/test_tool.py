@@ -6,7 +6,8 @@ import subprocess
 
 import psycopg
 import pytest
-from nodes import JOBS, PLAIN, ROWS, SLICE, Site, copy_out, lines, rows, wait_for
+from effort import wait_until
+from nodes import JOBS, PLAIN, ROWS, SLICE, Site, copy_out, lines, rows
 
 from devtools.cluster import Cluster, one
 from devtools.host import ROOT, as_server, free_port, need_packages
@@ -140,7 +141,7 @@ server_round_robin = 1
     process = subprocess.Popen(as_server(["/usr/sbin/pgbouncer", "-q", config]))
     try:
         address = f"host=127.0.0.1 port={port} user=postgres".encode()
-        wait_for(lambda: psycopg.pq.PGconn.ping(address) == psycopg.pq.Ping.OK)
+        wait_until(lambda: psycopg.pq.PGconn.ping(address) == psycopg.pq.Ping.OK)
         yield port
     finally:
         process.kill()

@@ -7,7 +7,8 @@ import signal
 import threading
 
 import pytest
-from nodes import JOBS, PLAIN, ROWS, copy_out, finish, gate, lines, wait_for
+from effort import wait_until
+from nodes import JOBS, PLAIN, ROWS, copy_out, finish, gate, lines
 
 from devtools.cluster import one
 
@@ -32,7 +33,7 @@ def test_one_snapshot_and_no_timeout(site, table):
         export = site.start("export", "-t", table, *STOPPING[3:], env={"PGOPTIONS": impatient})
         site.blocked(2)
         site.db.execute(f"UPDATE {table} SET id = -id")
-        wait_for(
+        wait_until(
             lambda: site.sessions("state_change < now() - interval '0.4 s' AND state <> 'active'")
         )
     assert lines(finish(export).stdout) == before
@@ -71,7 +72,7 @@ def test_an_alter_table_queues_behind_the_first_connection(site):
             target=site.connect().execute, args=["ALTER TABLE plain ADD late int"]
         )
         alter.start()
-        wait_for(lambda: one(site.db, "SELECT count(*) FROM pg_locks WHERE NOT granted") == 2)
+        wait_until(lambda: one(site.db, "SELECT count(*) FROM pg_locks WHERE NOT granted") == 2)
     done = finish(export)
     alter.join()
     assert "retrying" in done.stderr
@@ -113,7 +114,7 @@ def test_a_failure_spares_the_earlier_export(site, tmp_path, output, mishap):
         site.blocked(2)
         status, cause = mishap(site, export)
         assert cause in finish(export, status).stderr
-        wait_for(lambda: not site.sessions())
+        wait_until(lambda: not site.sessions())
     assert files() == earlier
     assert "due to user request" in site.cluster.log.read_text()
 

@@ -6,7 +6,8 @@ import threading
 
 import psycopg
 import pytest
-from nodes import JOBS, ROWS, SLICE, checksum, copy_out, finish, gate, lines, rows, wait_for
+from effort import wait_until
+from nodes import JOBS, ROWS, SLICE, checksum, copy_out, finish, gate, lines, rows
 
 from devtools.cluster import Cluster, one
 
@@ -275,6 +276,6 @@ def test_a_node_dies(site, tmp_path):
             node.blocked()
             cluster.stop(signal.SIGQUIT)
             assert 'on server "a"' in finish(export, 3).stderr
-            wait_for(lambda: not site.sessions())
+            wait_until(lambda: not site.sessions())
     assert list(tmp_path.iterdir()) == []
     assert 'on server "a"' in site.tool("export", "-t", "jobs", status=3).stderr

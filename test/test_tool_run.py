@@ -1,7 +1,8 @@
 """pg_furrow run."""
 
 import pytest
-from nodes import JOBS, PLAIN, ROWS, SLICE, Site, finish, gate, rows, wait_for
+from effort import wait_until
+from nodes import JOBS, PLAIN, ROWS, SLICE, Site, finish, gate, rows
 
 from devtools.cluster import one
 
@@ -107,16 +108,16 @@ def test_a_commit_that_is_never_answered(fresh):
         site.db.execute(PLAIN)
         change = "n = n + 1, payload = set_config('synchronous_commit', 'on', true)"
         process = site.start(*run("plain", "id = 1", change))
-        site.terminate(wait_for(lambda: site.sessions("wait_event = 'SyncRep'")))
+        site.terminate(wait_until(lambda: site.sessions("wait_event = 'SyncRep'")))
         assert "retrying" in finish(process).stderr
         assert counts(site, "plain") == {0: ROWS - 1, 1: 1}
 
 
 def test_sleep(plain):
     process = plain.start(*run("plain"), "-j", 2, "--sleep", 1000)
-    wait_for(lambda: 1 in counts(plain, "plain"))
-    wait_for(lambda: one(plain.db, "SELECT count(*) FROM furrow_progress") == 2)
-    wait_for(
+    wait_until(lambda: 1 in counts(plain, "plain"))
+    wait_until(lambda: one(plain.db, "SELECT count(*) FROM furrow_progress") == 2)
+    wait_until(
         lambda: not plain.sessions("state <> 'idle' OR state_change > now() - interval '0.1 s'")
     )
     assert (process.poll(), one(plain.db, "SELECT count(*) FROM furrow_progress")) == (None, 2)
