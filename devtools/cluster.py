@@ -123,7 +123,8 @@ class Cluster:
             **self.settings,
         }
         options = [f"--{name}={value}" for name, value in everything.items()]
-        command = [*self.wrapper, self._staged("postgres"), "-D", self.data, *options]
+        postgres = [*self.server.launcher, *self.wrapper, self._staged("postgres")]
+        command = [*postgres, "-D", self.data, *options]
         with self.log.open("ab") as log:
             # In a session of its own, Ctrl-C in psql does not reach it.
             self._process = subprocess.Popen(
@@ -153,7 +154,8 @@ class Cluster:
     def env(self) -> dict[str, str]:
         """An environment in which client programs reach this cluster and no other."""
         ours = {"PGHOST": str(self.socket), "PGPORT": str(self.port), "PGUSER": "postgres"}
-        return {name: value for name, value in os.environ.items() if name[:2] != "PG"} | ours
+        inherited = {name: value for name, value in os.environ.items() if name[:2] != "PG"}
+        return inherited | self.server.env() | ours
 
     def client(self, program: str, *arguments: str | Path) -> str:
         return run([self.server.program(program), *arguments], env=self.env())

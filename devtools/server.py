@@ -6,7 +6,16 @@ import os
 import shutil
 from pathlib import Path
 
-from devtools.host import ROOT, DevError, conda_package, need_packages, run, say, scratch
+from devtools.host import (
+    ROOT,
+    DevError,
+    conda_package,
+    give_to_server,
+    need_packages,
+    run,
+    say,
+    scratch,
+)
 
 SUPPORTED = (15, 16, 17, 18)
 
@@ -15,6 +24,8 @@ DEBIAN_VERSION = 15
 
 # PostgreSQL's own headers and callbacks leave parameters unused.
 STRICT_FLAGS = "-Wall -Wextra -Wno-unused-parameter -Werror"
+
+SANITIZER_FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
 def _link_or_copy(source: str, target: str) -> None:
@@ -25,10 +36,12 @@ def _link_or_copy(source: str, target: str) -> None:
 
 
 class Server:
-    """One installation of PostgreSQL. Nothing is ever written into it."""
+    """One installation of PostgreSQL, which is never written into, and pg_furrow's build for it."""
 
-    def __init__(self, pg_config: Path) -> None:
+    def __init__(self, pg_config: Path, source: Path = ROOT) -> None:
         self.pg_config = pg_config
+        self.source = source
+        self.sanitized = os.environ.get("FURROW_SANITIZE") == "1"
         self._config = dict(line.split(" = ", 1) for line in run([pg_config]).splitlines())
         self.version = self._config["VERSION"].split()[1]
         self.major = int(self.version[:2])
@@ -38,7 +51,7 @@ class Server:
         postgres = self.program("postgres")
         if not postgres.exists():
             raise DevError(f"{pg_config} belongs to an installation without a server")
-        identity = f"{postgres} {postgres.stat().st_mtime_ns}".encode()
+        identity = f"{postgres} {postgres.stat().st_mtime_ns} {source} {self.sanitized}".encode()
         self.home = scratch() / f"pg{self.major}-{hashlib.sha256(identity).hexdigest()[:8]}"
         self.build_dir = self.home / "build"
         self._stage = self.home / "stage"
@@ -59,6 +72,29 @@ class Server:
         """The command-line tool, once it is installed."""
         return self.staged(self.program("pg_furrow"))
 
+    @property
+    def has_assertions(self) -> bool:
+        return "--enable-cassert" in self._config["CONFIGURE"]
+
+    @functools.cached_property
+    def launcher(self) -> list[str]:
+        """What to put before "postgres". ASan's library has to be the first in a process."""
+        if not self.sanitized:
+            return []
+        return ["env", f"LD_PRELOAD={run(['cc', '-print-file-name=libasan.so']).strip()}"]
+
+    @property
+    def sanitizer_reports(self) -> Path:
+        return self.home / "reports"
+
+    def env(self) -> dict[str, str]:
+        """What the server and the tool need in their environment."""
+        if not self.sanitized:
+            return {}
+        # Both leave it to the end of the process to free most of their memory.
+        options = f"abort_on_error=1:detect_leaks=0:log_path={self.sanitizer_reports}/report"
+        return {"ASAN_OPTIONS": options, "UBSAN_OPTIONS": f"{options}:print_stacktrace=1"}
+
     @functools.cached_property
     def has_io_uring(self) -> bool:
         switch = Path("/proc/sys/kernel/io_uring_disabled")
@@ -70,11 +106,14 @@ class Server:
         self.build_dir.mkdir(parents=True, exist_ok=True)
         for name in ("src", "cli", "sql", "test/sql", "test/expected", "test/specs"):
             for stale in (self.build_dir / name).rglob("*.*"):
-                if stale.suffix != ".o" and not (ROOT / stale.relative_to(self.build_dir)).exists():
+                original = self.source / stale.relative_to(self.build_dir)
+                if stale.suffix != ".o" and not original.exists():
                     stale.unlink()
-            shutil.copytree(ROOT / name, self.build_dir / name, dirs_exist_ok=True)
+            shutil.copytree(self.source / name, self.build_dir / name, dirs_exist_ok=True)
         for name in ("Makefile", "pg_furrow.control"):
-            shutil.copy2(ROOT / name, self.build_dir)
+            shutil.copy2(self.source / name, self.build_dir)
+        if self.sanitized:
+            arguments = (f"COPT={SANITIZER_FLAGS}", *arguments)
         return run(["make", "-s", f"PG_CONFIG={self.pg_config}", *arguments], self.build_dir, env)
 
     def build(self, strict: bool = False) -> None:
@@ -88,6 +127,9 @@ class Server:
         if not self._stage.exists():
             self._copy_installation()
         self.make("install", f"DESTDIR={self._stage}")
+        if self.sanitized:
+            self.sanitizer_reports.mkdir(exist_ok=True)
+            give_to_server(self.sanitizer_reports)
         return self
 
     def _copy_installation(self) -> None:

@@ -35,6 +35,18 @@ def server():
     return find_server().install()
 
 
+@pytest.fixture(autouse=True)
+def _no_sanitizer_reports(server):
+    """A test may expect a process to fail, or never look."""
+    yield
+    reports = []
+    for path in server.sanitizer_reports.glob("*"):
+        reports.append(path.read_text())
+        path.unlink()
+    if reports:
+        pytest.fail("\n".join(reports)[:8000], pytrace=False)
+
+
 @pytest.fixture
 def fresh(server):
     """A cluster of the test's own."""

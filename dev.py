@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from bench import BENCHMARKS, demo
 from devtools.cluster import Cluster
 from devtools.host import ROOT, DevError, need_packages, say
 from devtools.lint import lint
 from devtools.server import SUPPORTED, Server, find_server
+from devtools.soak import PARTS, soak
 
 
 def sandbox(server: Server) -> int:
@@ -53,6 +55,11 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     command("lint", "check style, types and warnings").add_argument(
         "--fix", action="store_true", help="reformat first"
     )
+    slow = command("soak", "run the checks that are too slow for every change")
+    slow.add_argument("names", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)}")
+    slow.add_argument(
+        "--source", type=lambda text: Path(text).resolve(), help="the server's source tree"
+    )
     bench = command("bench", "run benchmarks")
     bench.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
     bench.add_argument("--rounds", type=int, default=5, help="runs of each variant (default: 5)")
@@ -61,11 +68,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     options, rest = parser.parse_known_args()
     if rest and options.command != "test":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if options.command == "bench":
-        if unknown := set(options.names) - set(BENCHMARKS):
-            bench.error(f"no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
-        if options.rounds < 1:
-            bench.error("--rounds must be at least 1")
+    if known := {"bench": list(BENCHMARKS), "soak": list(PARTS)}.get(options.command):
+        if unknown := set(options.names) - set(known):
+            parser.error(f"there is no {unknown.pop()!r}; choose from {', '.join(known)}")
+        options.names = options.names or known
+    if options.command == "bench" and options.rounds < 1:
+        bench.error("--rounds must be at least 1")
     return options, rest
 
 
@@ -92,9 +100,11 @@ def main() -> int:
             server.build(strict=True)
         case "lint":
             lint(server, options.fix)
+        case "soak":
+            soak(server, options.names, options.source)
         case "bench":
             server.install()
-            for name in options.names or BENCHMARKS:
+            for name in options.names:
                 BENCHMARKS[name](server, options.rounds, options.only)
     return 0
 

@@ -1,0 +1,76 @@
+"""./dev soak: the checks that are too slow for every change."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from devtools.host import ROOT, DevError, need_packages, say
+from devtools.server import Server
+from devtools.suites import check_source, run_suites
+
+# The tests that have a long form, or no other.
+LONG_TESTS = {
+    "crashes": ["test/test_crashes.py"],
+    "damage": ["test/test_index_mutations.py"],
+    "fuzz": ["test/test_tool_fuzz.py"],
+    "queries": ["test/test_prefetch_differential.py", "test/test_index_stress.py"],
+    "packages": ["test/test_packages.py"],
+}
+
+PARTS = ("suites", "assertions", "sanitizers", *LONG_TESTS)
+
+
+def _run_tests(server: Server, files: Sequence[str], **variables: str) -> int:
+    need_packages("python3-pytest")
+    env = os.environ | {"PG_CONFIG": str(server.pg_config)} | variables
+    command = [sys.executable, "-m", "pytest", *files]
+    # In a session of its own it gets one interrupt, from here, and can clean up.
+    with subprocess.Popen(command, cwd=ROOT, env=env, start_new_session=True) as tests:
+        try:
+            return tests.wait()
+        except KeyboardInterrupt:
+            tests.send_signal(signal.SIGINT)
+            tests.wait()
+            raise
+
+
+def _run_part(server: Server, part: str, source: Path | None) -> None:
+    match part:
+        case "suites":
+            assert source is not None
+            run_suites(server.install(), source)
+            return
+        case "assertions":
+            status = _run_tests(server, [])
+        case "sanitizers":
+            status = _run_tests(server, [], FURROW_SANITIZE="1")
+        case _:
+            status = _run_tests(server, LONG_TESTS[part], FURROW_SOAK="1")
+    if status != 0:
+        raise DevError("tests failed")
+
+
+def soak(server: Server, parts: Sequence[str], source: Path | None) -> None:
+    """Refuses at once what would otherwise fail after an hour."""
+    if "suites" in parts:
+        if source is None:
+            raise DevError(f"give the source of PostgreSQL {server.version} with --source")
+        check_source(server, source)
+    if "assertions" in parts and not server.has_assertions:
+        raise DevError("set PG_CONFIG to a server that was configured with --enable-cassert")
+
+    failed = []
+    for part in parts:
+        start = time.monotonic()
+        try:
+            _run_part(server, part, source)
+            say(f"{part}: ok, in {time.monotonic() - start:.0f} s")
+        except DevError as error:
+            say(f"{part}: {error}")
+            failed.append(part)
+    if failed:
+        raise DevError(f"soak failed: {', '.join(failed)}")

@@ -1,0 +1,86 @@
+"""PostgreSQL's own regression and isolation suites, on a server that preloads pg_furrow."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from devtools.cluster import Cluster, Settings, one
+from devtools.host import DevError, as_server, give_to_server, run, say
+from devtools.server import Server
+
+MODES: dict[str, Settings] = {
+    "default": {},
+    # A pool that holds the suites' tables would leave nothing to prefetch. One under 11 MB
+    # would synchronize scans of tenk1, which changes the order of rows on stock too.
+    "forced": {"furrow.debug_force_prefetch": "on", "shared_buffers": "16MB"},
+}
+
+# Each suite's driver and schedule, by its folder below src/test.
+SUITES = {
+    "regress": ("pg_regress", "parallel_schedule"),
+    "isolation": ("pg_isolation_regress", "isolation_schedule"),
+}
+
+# The libraries that the suites load from their own folder.
+LIBRARIES = ("src/test/regress/regress.c", "contrib/spi/refint.c", "contrib/spi/autoinc.c")
+
+
+def check_source(server: Server, source: Path) -> None:
+    try:
+        configure = (source / "configure.ac").read_text()
+    except OSError as error:
+        raise DevError(f"{source} is not PostgreSQL's source: {error.strerror}") from error
+    if f"[PostgreSQL], [{server.version}]" not in configure:
+        raise DevError(f"{source} is not the source of PostgreSQL {server.version}")
+
+
+def _prepare(server: Server, source: Path, suite: str, folder: Path) -> None:
+    """The server writes there, and the driver finds the isolation tester beside itself."""
+    shutil.copytree(source / "src/test" / suite, folder)
+    drivers = server.folder("PGXS").parent.parent / "test" / suite
+    shutil.copytree(drivers, folder, dirs_exist_ok=True)
+    for library in (source / name for name in LIBRARIES if suite == "regress"):
+        headers = [f"-I{server.folder('INCLUDEDIR-SERVER')}", f"-I{server.source / 'src/port'}"]
+        flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-DREFINT_VERBOSE", *headers]
+        run(["cc", *flags, library, "-o", folder / f"{library.stem}.so"])
+    give_to_server(folder)
+
+
+def _run(server: Server, source: Path, suite: str, mode: str) -> list[str]:
+    """Returns the names of the tests that failed."""
+    driver, schedule = SUITES[suite]
+    with Cluster(server) as cluster:
+        cluster.create({"autovacuum": "on", "max_prepared_transactions": 2, **MODES[mode]})
+        folder = cluster.home / suite
+        _prepare(server, source, suite, folder)
+        options = [f"--bindir={server.folder('BINDIR')}", "--dlpath=.", f"--schedule={schedule}"]
+        command = as_server([folder / driver, *options])
+        done = subprocess.run(
+            command, cwd=folder, env=cluster.env(), capture_output=True, text=True
+        )
+        with cluster.connect() as db:
+            requested = one(db, "SELECT blocks_requested FROM furrow.stats")
+
+        diffs = folder / "regression.diffs"
+        if done.returncode != 0 and not diffs.exists():
+            raise DevError(f"{driver} failed:\n{done.stdout}{done.stderr}")
+        failed = []
+        if diffs.exists():
+            failed = re.findall(r"^\+\+\+ .*/results/(.+)\.out", diffs.read_text(), re.M)
+            say(f"differences: {shutil.copy(diffs, server.home / f'{suite}-{mode}.diffs')}")
+        total = len(list((folder / "results").glob("*.out")))
+
+    say(f"{suite}, {mode}: {total - len(failed)} of {total} passed; {requested} blocks prefetched")
+    return failed
+
+
+def run_suites(server: Server, source: Path) -> None:
+    failed = [
+        f"{test} ({mode})"
+        for mode in MODES
+        for suite in SUITES
+        for test in _run(server, source, suite, mode)
+    ]
+    if failed:
+        raise DevError(f"these of PostgreSQL's tests failed: {', '.join(failed)}")
