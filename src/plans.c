@@ -4,24 +4,12 @@
  */
 #include "postgres.h"
 
+#include "limit.h"
 #include "convoy/convoy.h"
 #include "executor/executor.h"
-#include "lib/ilist.h"
 #include "nodes/nodeFuncs.h"
 #include "plans.h"
 #include "prefetch/prefetch.h"
-
-/* A scan, or another LIMIT, and the nearest LIMIT that can end it early.  Nodes do not know their
- * parents. */
-typedef struct LimitedScan
-{
-	dlist_node link;
-	PlanState *scan;
-	LimitState *limit;
-	MemoryContextCallback unlink;
-} LimitedScan;
-
-static dlist_head limited_scans = DLIST_STATIC_INIT(limited_scans);
 
 /* What ExecProcNode holds in a node that has not run, and that nobody has hooked. */
 static ExecProcNodeMtd unstarted;
@@ -35,48 +23,14 @@ plans_init(void)
 	unstarted = node.ExecProcNode;
 }
 
-static void
-forget_limit(void *arg)
-{
-	dlist_delete(&((LimitedScan *) arg)->link);
-}
-
-static void
-remember_limit(PlanState *scan, LimitState *limit)
-{
-	MemoryContext context = scan->state->es_query_cxt;
-	LimitedScan *entry = MemoryContextAlloc(context, sizeof(LimitedScan));
-
-	entry->scan = scan;
-	entry->limit = limit;
-	entry->unlink = (MemoryContextCallback){.func = forget_limit, .arg = entry};
-	MemoryContextRegisterResetCallback(context, &entry->unlink);
-	dlist_push_head(&limited_scans, &entry->link);
-}
-
-static LimitState *
-find_limit(PlanState *scan)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &limited_scans)
-	{
-		LimitedScan *entry = dlist_container(LimitedScan, link, iter.cur);
-
-		if (entry->scan == scan)
-			return entry->limit;
-	}
-	return NULL;
-}
-
 /* Stands in for a node's first call, and then leaves the node to itself. */
 static TupleTableSlot *
 first_call(PlanState *node)
 {
 	if (IsA(node, SeqScanState))
-		convoy_attach((SeqScanState *) node, find_limit);
+		convoy_attach((SeqScanState *) node);
 	else
-		prefetch_attach(node, find_limit);
+		prefetch_attach(node);
 
 	/* This also puts the node's own function in our place. */
 	return unstarted(node);
@@ -110,13 +64,13 @@ prepare_node(PlanState *node, void *limit)
 		{
 			node->ExecProcNode = first_call;
 			if (limit != NULL)
-				remember_limit(node, limit);
+				limit_remember(node, limit);
 		}
 	}
 	else if (IsA(node, LimitState))
 	{
 		if (limit != NULL)
-			remember_limit(node, limit);
+			limit_remember(node, limit);
 		limit = node;
 	}
 	else if (limit != NULL && is_blocking(node))

@@ -18,6 +18,6 @@ extern void convoy_shmem_request(void);
 extern void convoy_shmem_startup(void);
 
 /* seqscan.c */
-extern void convoy_attach(SeqScanState *node, LimitState *(*find_limit)(PlanState *node));
+extern void convoy_attach(SeqScanState *node);
 
 #endif /* FURROW_CONVOY_H */

@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "limit.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "compat.h"
@@ -182,9 +183,9 @@ move_start(Relay *relay)
 }
 
 static bool
-has_small_limit(PlanState *node, LimitState *(*find_limit)(PlanState *node))
+has_small_limit(PlanState *node)
 {
-	for (LimitState *limit = find_limit(node); limit != NULL; limit = find_limit(&limit->ps))
+	for (LimitState *limit = limit_above(node); limit != NULL; limit = limit_above(&limit->ps))
 	{
 		if (!limit->noCount && limit->count <= SMALL_LIMIT &&
 			limit->offset <= SMALL_LIMIT - limit->count)
@@ -202,7 +203,7 @@ only_reads(const PlannedStmt *statement)
 
 /* Call this just before the node's first row. */
 void
-convoy_attach(SeqScanState *node, LimitState *(*find_limit)(PlanState *node))
+convoy_attach(SeqScanState *node)
 {
 	EState *estate = node->ss.ps.state;
 	Relation table = node->ss.ss_currentRelation;
@@ -222,7 +223,7 @@ convoy_attach(SeqScanState *node, LimitState *(*find_limit)(PlanState *node))
 		return;
 
 	Relay *relay = MemoryContextAllocZero(estate->es_query_cxt, sizeof(Relay));
-	bool hurried = has_small_limit(&node->ss.ps, find_limit);
+	bool hurried = has_small_limit(&node->ss.ps);
 
 	relay->relation.rd_tableam = &relay_am;
 	relay->relation.rd_id = RelationGetRelid(table);

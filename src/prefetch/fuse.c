@@ -16,6 +16,7 @@
 #include "access/spgist_private.h"
 #include "catalog/pg_am.h"
 #include "prefetch/fuse.h"
+#include "prefetch/stalls.h"
 #include "utils/rel.h"
 
 /* A scout calls nothing that could run another, so one fuse serves all. */

@@ -14,6 +14,7 @@
  */
 #include "postgres.h"
 
+#include "limit.h"
 #include "access/xact.h"
 #include "compat.h"
 #include "executor/executor.h"
@@ -47,7 +48,6 @@ typedef struct Feeder
 	PlanState *outer;
 	ExecProcNodeMtd outer_next;
 	NestLoopState *join;
-	LimitState *(*find_limit)(PlanState *node);
 
 	int64 reads;   /* pages_read() when the last row was handed over */
 	int64 ignored; /* reads to let pass while dormant */
@@ -225,7 +225,7 @@ prepare_run(Feeder *feeder)
 		MemoryContext caller = MemoryContextSwitchTo(feeder->outer->state->es_query_cxt);
 
 		feeder->pipeline = pipeline_begin(feeder->join, &feeder->policy);
-		feeder->limit = feeder->find_limit(&feeder->join->js.ps);
+		feeder->limit = limit_above(&feeder->join->js.ps);
 		MemoryContextSwitchTo(caller);
 		if (feeder->pipeline == NULL)
 			return false;
@@ -369,7 +369,7 @@ unlink_feeder(void *arg)
 
 /* Call this just before the join's first row. */
 void
-join_attach(NestLoopState *join, LimitState *(*find_limit)(PlanState *node))
+join_attach(NestLoopState *join)
 {
 	if (((NestLoop *) join->js.ps.plan)->nestParams == NIL || probe_inner_scan(join) == NULL ||
 		!join_outer_may_be_harmless(join))
@@ -381,7 +381,6 @@ join_attach(NestLoopState *join, LimitState *(*find_limit)(PlanState *node))
 	feeder->join = join;
 	feeder->outer = outerPlanState(join);
 	feeder->outer_next = feeder->outer->ExecProcNode;
-	feeder->find_limit = find_limit;
 	feeder->reads = pages_read();
 	feeder->ignored = prefetch_forced ? -1 : 0;
 	policy_init(&feeder->policy);

@@ -9,7 +9,7 @@
 #include "prefetch/counts.h"
 
 /* join.c */
-extern void join_attach(NestLoopState *join, LimitState *(*find_limit)(PlanState *node));
+extern void join_attach(NestLoopState *join);
 extern void join_count(NestLoopState *join, PrefetchCounts *sum);
 
 /* harmless.c */

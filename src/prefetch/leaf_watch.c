@@ -47,8 +47,7 @@ cleanup(void *arg)
 	leaves_end(run->leaves);
 }
 
-/* Returns NULL if this scan cannot be helped.  In a parallel scan the next leaf may go to anyone.
- */
+/* Returns NULL if this scan cannot be helped, as when parallel workers share its leaves. */
 static LeafRun *
 begin_run(IndexScanDesc scan)
 {

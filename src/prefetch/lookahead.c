@@ -17,7 +17,6 @@
 #include "access/visibilitymap.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
-#include "prefetch/fuse.h"
 #include "prefetch/leaves.h"
 #include "prefetch/lookahead.h"
 #include "prefetch/prefetch.h"

@@ -16,6 +16,10 @@
 #include "commands/explain_state.h"
 #endif
 
+bool prefetch_enabled = true;
+int prefetch_depth = PREFETCH_DEFAULT_DEPTH;
+bool prefetch_forced = false;
+
 /*
  * A node makes its scan descriptor in the same call that starts to use it,
  * which leaves no moment to add a tap.  So these two make it beforehand, as the
@@ -61,13 +65,13 @@ open_index_only_scan(IndexOnlyScanState *node, TapSource *source)
 
 /* Call this just before the first row of an index scan, an index-only scan or a nested loop. */
 void
-prefetch_attach(PlanState *node, LimitState *(*find_limit)(PlanState *node))
+prefetch_attach(PlanState *node)
 {
-	TapSource source = {.node = node, .find_limit = find_limit};
+	TapSource source = {.node = node};
 
 	if (IsA(node, NestLoopState))
 	{
-		join_attach((NestLoopState *) node, find_limit);
+		join_attach((NestLoopState *) node);
 		return;
 	}
 	if (IsA(node, IndexScanState))

@@ -23,8 +23,7 @@
 #define KERNEL_STEP 16
 #define SLOW_DEVICE_NS 400000
 
-/* The balance holds at most this many stalls' worth, and this much, so cached data soon empties it.
- */
+/* The balance is capped in stalls' worth and in time, so that cached data soon empties it. */
 #define MAX_SAVED_STALLS 4
 #define MAX_BALANCE_NS 1000000
 

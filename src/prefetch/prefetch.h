@@ -17,7 +17,7 @@ extern bool prefetch_enabled;
 extern int prefetch_depth;
 extern bool prefetch_forced;
 
-extern void prefetch_attach(PlanState *node, LimitState *(*find_limit)(PlanState *node));
+extern void prefetch_attach(PlanState *node);
 extern void prefetch_explain(PlanState *node, struct ExplainState *es);
 
 #endif /* FURROW_PREFETCH_H */

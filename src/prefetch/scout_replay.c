@@ -72,7 +72,7 @@ static bool
 call_uncounted(ReplayScout *scout, bool (*call)(ReplayScout *scout))
 {
 	PgStat_TableStatus *stats = scout->scan->indexRelation->pgstat_info;
-	PgStat_Counter scans = stats != NULL ? compat_stat_scans(stats) : 0;
+	volatile PgStat_Counter scans = stats != NULL ? compat_stat_scans(stats) : 0;
 	MemoryContext caller = MemoryContextSwitchTo(scout->context);
 	volatile bool result = false;
 

@@ -18,4 +18,12 @@ pages_read(void)
 	return pgBufferUsage.shared_blks_read + pgBufferUsage.local_blks_read;
 }
 
+/* The pages that this backend has been to so far, cached or not. */
+static inline int64
+pages_touched(void)
+{
+	return pgBufferUsage.shared_blks_hit + pgBufferUsage.shared_blks_read +
+		   pgBufferUsage.local_blks_hit + pgBufferUsage.local_blks_read;
+}
+
 #endif /* FURROW_PREFETCH_STALLS_H */

@@ -20,6 +20,7 @@
  */
 #include "postgres.h"
 
+#include "limit.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "catalog/pg_am.h"
@@ -33,10 +34,6 @@
 #include "readahead/readahead.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-
-bool prefetch_enabled = true;
-int prefetch_depth = PREFETCH_DEFAULT_DEPTH;
-bool prefetch_forced = false;
 
 typedef enum TapState
 {
@@ -242,7 +239,7 @@ wake(Tap *tap)
 	{
 		tap->lookahead =
 			lookahead_begin(source->scan, source->keys, source->orderbys, &tap->policy);
-		tap->limit = source->find_limit(source->node);
+		tap->limit = limit_above(source->node);
 	}
 
 	if (tap->lookahead != NULL)

@@ -16,7 +16,6 @@ typedef struct TapSource
 	ScanKey orderbys;
 	ScanDirection plan_direction;
 	PlanState *node;
-	LimitState *(*find_limit)(PlanState *node);
 } TapSource;
 
 extern void tap_attach(const TapSource *source);

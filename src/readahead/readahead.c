@@ -33,8 +33,7 @@ struct Readahead
 	Relation rel;
 	bool into_pool;
 	BufferAccessStrategy ring;
-	int64
-		waits_saved; /* since the last readahead_waits_saved(), unless the kernel had the blocks */
+	int64 waits_saved;		  /* at most, since the last readahead_waits_saved() */
 	int64 process_reads;	  /* advice_device_reads() at that time */
 	BlockNumber highest;	  /* of the blocks requested */
 	BlockNumber kernel_start; /* where the kernel would last have started to read ahead */
