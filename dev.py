@@ -7,12 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import BENCHMARKS, demo
+from bench import BENCHMARKS, demo, page
 from devtools.cluster import Cluster
 from devtools.host import ROOT, DevError, need_packages, say
 from devtools.lint import lint
 from devtools.server import SUPPORTED, Server, find_server
 from devtools.soak import PARTS, soak
+
+ROUNDS = 5
 
 
 def sandbox(server: Server) -> int:
@@ -30,6 +32,16 @@ def test(server: Server, arguments: list[str]) -> int:
 
     os.environ["PG_CONFIG"] = str(server.install().pg_config)
     return int(pytest.main(arguments))
+
+
+def benchmark(server: Server, options: argparse.Namespace) -> None:
+    if options.pg or options.rounds or options.only:
+        for name in options.names:
+            page.measure(
+                page.Job(name, server.major, options.rounds or ROUNDS, options.only), server
+            )
+    else:
+        page.regenerate([job for job in page.jobs() if job.name in options.names])
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -60,9 +72,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     slow.add_argument(
         "--source", type=lambda text: Path(text).resolve(), help="the server's source tree"
     )
-    bench = command("bench", "run benchmarks")
+    bench = command("bench", "rewrite the figures in docs/benchmarks.md; with options, just print")
     bench.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
-    bench.add_argument("--rounds", type=int, default=5, help="runs of each variant (default: 5)")
+    bench.add_argument("--rounds", type=int, help=f"runs of each variant (default: {ROUNDS})")
     bench.add_argument("--only", default="", help="just the cases with this text in their name")
 
     options, rest = parser.parse_known_args()
@@ -72,7 +84,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         if unknown := set(options.names) - set(known):
             parser.error(f"there is no {unknown.pop()!r}; choose from {', '.join(known)}")
         options.names = options.names or known
-    if options.command == "bench" and options.rounds < 1:
+    if options.command == "bench" and options.rounds is not None and options.rounds < 1:
         bench.error("--rounds must be at least 1")
     return options, rest
 
@@ -103,9 +115,7 @@ def main() -> int:
         case "soak":
             soak(server, options.names, options.source)
         case "bench":
-            server.install()
-            for name in options.names:
-                BENCHMARKS[name](server, options.rounds, options.only)
+            benchmark(server, options)
     return 0
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from bench import convoy, export, index, joins, overhead, prefetch, queue, queue_recipe
+from bench.report import Results
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
-BENCHMARKS: dict[str, Callable[[Server, int, str], None]] = {
+BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "prefetch-slow": prefetch.slow,
     "prefetch-cold-index": prefetch.cold_index,
     "prefetch-joins": joins.run,

@@ -11,11 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.disk import Disk, local_disk, slow_disk
-from bench.measure import BLOCK_SIZE, take_turns
+from bench.measure import BLOCK_SIZE, DIRECT, take_turns
 from bench.memory import memory_limit
-from bench.plot import plot
-from bench.prefetch import DIRECT
-from bench.report import print_table, ratio, seconds, times
+from bench.report import Plot, Report, Results, ratio, seconds, times
 from devtools.cluster import IO_MODES, Cluster, Connection, Settings, io_modes, one
 from devtools.host import say
 from devtools.server import Server
@@ -32,6 +30,8 @@ VARIANTS: dict[str, Settings] = {
     UNSYNCHRONIZED: {"furrow.convoy": "off", "synchronize_seqscans": "off"},
     CONVOY: {},
 }
+
+HEADER = ["Case", "Scans", "Time", "Faster", "Table reads a round", "Pool hits", "Waiting"]
 
 Track = list[tuple[float, float]]  # when a client was at which block
 
@@ -185,12 +185,7 @@ def _rows(name: str, case: Case, runs: Mapping[str, Sequence[Run]]) -> list[list
     return rows
 
 
-def _print(server: Server, rows: Sequence[Sequence[str]]) -> None:
-    header = ["Case", "Scans", "Time", "Faster", "Table reads a round", "Pool hits", "Waiting"]
-    print_table(f"PostgreSQL {server.version}", header, rows)
-
-
-def _plot(runs: Mapping[str, Sequence[Run]]) -> None:
+def _plot(runs: Mapping[str, Sequence[Run]]) -> Plot:
     def line(track: Track) -> Track:
         points: Track = []
         for at, block in track:
@@ -204,7 +199,7 @@ def _plot(runs: Mapping[str, Sequence[Run]]) -> None:
         title: {str(n): line(track) for n, track in enumerate(runs[variant][0].tracks)}
         for title, variant in (("Stock PostgreSQL", STOCK), ("With convoys", CONVOY))
     }
-    plot("convoys", panels, "Seconds", "Position in the table, MB", legend=False)
+    return Plot("convoys", panels, "Seconds", "Position in the table, MB", legend=False)
 
 
 TWO = {name: VARIANTS[name] for name in (STOCK, CONVOY)}
@@ -218,7 +213,7 @@ def demo_scans(server: Server) -> list[list[float]]:
         return [[run.seconds for run in runs] for runs in compare(cluster, case, 1, TWO).values()]
 
 
-def slow(server: Server, rounds: int, only: str) -> None:
+def slow(server: Server, rounds: int, only: str) -> Results:
     """A table six times the pool and, under buffered I/O, larger than the server's memory."""
     rows = []
     with (
@@ -236,11 +231,11 @@ def slow(server: Server, rounds: int, only: str) -> None:
                 runs = compare(cluster, case, rounds, VARIANTS if case in (EQUAL, MIXED) else TWO)
                 rows += _rows(name, case, runs)
                 if case == MIXED and mode == DIRECT:
-                    _plot(runs)
-    _print(server, rows)
+                    yield _plot(runs)
+    yield Report("", HEADER, rows)
 
 
-def fractions(server: Server, rounds: int, only: str) -> None:
+def fractions(server: Server, rounds: int, only: str) -> Results:
     """What the default of furrow.convoy_wait_fraction rests on."""
     variants: dict[str, Settings] = {STOCK: VARIANTS[STOCK]}
     variants |= {
@@ -251,10 +246,10 @@ def fractions(server: Server, rounds: int, only: str) -> None:
         cluster.settings = {**POOL, **IO_MODES[DIRECT]}
         for case in (case for case in (MIXED, BESIDE_SLOW, BESIDE_IDLE) if only in case.name):
             rows += _rows(case.name, case, compare(cluster, case, rounds, variants))
-    _print(server, rows)
+    yield Report("", HEADER, rows)
 
 
-def cached(server: Server, rounds: int, only: str) -> None:
+def cached(server: Server, rounds: int, only: str) -> Results:
     """Tables in the pool or the kernel's cache, among them Jeff Davis's experiment of 2005."""
     many = Case("8 clients", [Client()] * 8, 1)
     plan = [
@@ -273,4 +268,4 @@ def cached(server: Server, rounds: int, only: str) -> None:
                 with cluster.connect() as db:
                     one(db, "SELECT pg_prewarm(%s)", case.table)
                 rows += _rows(name, case, compare(cluster, case, count, variants, cold=False))
-    _print(server, rows)
+    yield Report("", HEADER, rows)

@@ -1,18 +1,23 @@
 """./dev demo: a few queries, before and after, in about two minutes."""
 
 import contextlib
+from collections.abc import Sequence
 
 from bench import convoy, export, index, queue
 from bench import prefetch_cases as cases
 from bench.disk import NoSlowDiskError, local_disk, slow_disk
-from bench.measure import elapsed, off_and_on
-from bench.prefetch import DIRECT, bench_on
-from bench.report import print_table, ratio, seconds, times
+from bench.measure import DIRECT, elapsed, off_and_on
+from bench.prefetch import bench_on
+from bench.report import Report, ratio, seconds, times
 from devtools.cluster import IO_MODES, io_modes
 from devtools.host import say
 from devtools.server import Server
 
 ROUNDS = 3
+
+
+def _row(name: str, mode: str, without: Sequence[float], ours: Sequence[float]) -> list[str]:
+    return [name, mode, seconds(without), seconds(ours), times(ratio(without, ours))]
 
 
 def run(server: Server) -> None:
@@ -35,37 +40,27 @@ def run(server: Server) -> None:
             for case in selected:
                 # The scans that wait are slow enough to be steady.
                 rounds = ROUNDS * 5 if case.cached_in else ROUNDS
-                off, on = map(elapsed, off_and_on(bench, case, rounds))
-                name = f"Index scan: {case.name}"
-                rows.append([name, mode, seconds(off), seconds(on), times(ratio(off, on))])
+                runs = map(elapsed, off_and_on(bench, case, rounds))
+                rows.append(_row(f"Index scan: {case.name}", mode, *runs))
 
         bench.restart(IO_MODES["buffered"])
         say("timing lookups")
-        btree, furrow = index.demo_lookups(bench.cluster, ROUNDS * 5)
         name = "20,000 cached lookups by a long key (B-tree, furrow)"
-        rows.append(
-            [name, "buffered", seconds(btree), seconds(furrow), times(ratio(btree, furrow))]
-        )
+        rows.append(_row(name, "buffered", *index.demo_lookups(bench.cluster, ROUNDS * 5)))
 
         say("timing a job queue")
-        plain, furrow = queue.demo_drain(bench.cluster, ROUNDS)
         name = "10,000 jobs while an old snapshot is open (SKIP LOCKED, furrow.claim)"
-        rows.append(
-            [name, "buffered", seconds(plain), seconds(furrow), times(ratio(plain, furrow))]
-        )
+        rows.append(_row(name, "buffered", *queue.demo_drain(bench.cluster, ROUNDS)))
 
     if DIRECT in plan:
         with contextlib.suppress(NoSlowDiskError):
-            stock, together = convoy.demo_scans(server)
             name = "6 sequential scans at once, at 125 MB/s"
-            rows.append(
-                [name, DIRECT, seconds(stock), seconds(together), times(ratio(stock, together))]
-            )
+            rows.append(_row(name, DIRECT, *convoy.demo_scans(server)))
 
     say("timing an export")
-    copy, tool = export.demo(server, ROUNDS)
     name = "Export of 1,000,000 rows (one COPY, pg_furrow export -j 2)"
-    rows.append([name, "buffered", seconds(copy), seconds(tool), times(ratio(copy, tool))])
+    rows.append(_row(name, "buffered", *export.demo(server, ROUNDS)))
 
     title = f"PostgreSQL {server.version} on the {disk.name}: median (lowest-highest)"
-    print_table(title, ["Query", "I/O", "Without", "With pg_furrow", "Faster"], rows)
+    header = ["Query", "I/O", "Without", "With pg_furrow", "Faster"]
+    print(f"\n{Report(title, header, rows).markdown(aligned=True)}")

@@ -66,6 +66,6 @@ def device_limits(disk: Disk) -> str:
         deep = measure(file, "randread", "8k", 64)
         large = measure(file, "read", "128k", 8)
     return (
-        f"fio: {1e6 / single:,.0f} µs for one 8 kB read; {deep:,.0f} a second at depth 64 "
-        f"({deep / single:.1f} times as many); {large / 8:,.0f} MB/s in order"
+        f"On the {disk.name}, fio takes {1e6 / single:,.0f} µs for one 8 kB read, makes "
+        f"{deep / single:.1f} times as many at depth 64, and reads {large / 8:,.0f} MB/s in order."
     )

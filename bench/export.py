@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.disk import slow_disk
-from bench.report import print_table, ratio, seconds, times
+from bench.measure import take_turns
+from bench.report import Report, Results, ratio, seconds, times
 from devtools.cluster import Cluster, Connection, one
 from devtools.host import Command, DevError, need_packages, run, say, scratch
 from devtools.server import Server
@@ -103,19 +104,18 @@ def _exports(server: Server, rows: int) -> Iterator[Exports]:
 
 
 def _compare(
-    variants: Mapping[str, Callable[[], Timing]], rounds: int, before: Callable[[], None]
+    variants: Mapping[str, Callable[[], Timing]],
+    rounds: int,
+    before: Callable[[], None] = lambda: None,
 ) -> dict[str, list[Timing]]:
-    """Each round starts with the next variant."""
-    timings: dict[str, list[Timing]] = {name: [] for name in variants}
-    names = list(variants)
-    for first in range(rounds):
-        for name in names[first % len(names) :] + names[: first % len(names)]:
-            before()
-            timings[name].append(variants[name]())
-    return timings
+    def turn(name: str) -> Timing:
+        before()
+        return variants[name]()
+
+    return dict(zip(variants, take_turns(rounds, list(variants), turn), strict=True))
 
 
-def _report(title: str, timings: Mapping[str, list[Timing]], with_cpu: bool) -> None:
+def _report(title: str, timings: Mapping[str, list[Timing]], with_cpu: bool) -> Report:
     baseline = [timing.seconds for timing in next(iter(timings.values()))]
     rows = []
     for name, runs in timings.items():
@@ -124,12 +124,12 @@ def _report(title: str, timings: Mapping[str, list[Timing]], with_cpu: bool) -> 
         if with_cpu:
             share = statistics.median(timing.client_cpu / timing.server_cpu for timing in runs)
             rows[-1].append(f"{share:.0%}")
-    print_table(
+    return Report(
         title, ["Export", "Time", "Faster", "Client's CPU / server's"][: len(rows[0])], rows
     )
 
 
-def _rows_read(connection: Connection) -> None:
+def _rows_read(connection: Connection) -> Report:
     rows = []
     for condition in (
         "true",
@@ -143,7 +143,7 @@ def _rows_read(connection: Connection) -> None:
             before = one(connection, counter)
             found = one(connection, f"SELECT count(*) FROM jobs WHERE {condition}")
             rows.append([f"`{condition}`", f"{found:,}", f"{one(connection, counter) - before:,}"])
-    print_table("Rows read", ["Condition", "Returned", "Read"], rows)
+    return Report("", ["Condition", "Rows returned", "Rows read"], rows)
 
 
 def _tablets(connection: Connection) -> list[str]:
@@ -151,11 +151,11 @@ def _tablets(connection: Connection) -> list[str]:
     return [name for (name,) in listed]
 
 
-def one_server(server: Server, rounds: int, only: str) -> None:
+def one_server(server: Server, rounds: int, only: str) -> Results:
     with _exports(server, ROWS) as exports, exports.cluster.connect() as connection:
         if only in "tablets":
             _fill(connection, "jobs", ROWS)
-            _rows_read(connection)
+            yield _rows_read(connection)
             tablets = _tablets(connection)
             variants = {
                 "one psql `COPY`": exports.psql(["(TABLE jobs)"]),
@@ -163,7 +163,7 @@ def one_server(server: Server, rounds: int, only: str) -> None:
                 **{f"`-j {jobs}`": exports.tool("jobs", jobs) for jobs in READERS},
                 "`-j 2`, with fsync": exports.tool("jobs", 2, sync=True),
             }
-            _report("Six tablets, cached", _compare(variants, rounds, lambda: None), True)
+            yield _report("Six tablets:", _compare(variants, rounds), True)
 
         if only in "plain":
             _fill(connection, "plain", ROWS, tablets=False)
@@ -176,10 +176,10 @@ def one_server(server: Server, rounds: int, only: str) -> None:
                 "two psql `COPY`s, by `ctid`": exports.psql(*halves),
                 "`-j 2`": exports.tool("plain", 2),
             }
-            _report("A plain table, cached", _compare(variants, rounds, lambda: None), True)
+            yield _report("A plain table:", _compare(variants, rounds), True)
 
 
-def nodes(server: Server, rounds: int, only: str) -> None:
+def nodes(server: Server, rounds: int, only: str) -> Results:
     with contextlib.ExitStack() as stack:
         exports = stack.enter_context(_exports(server, ROWS))
         connection = stack.enter_context(exports.cluster.connect())
@@ -205,11 +205,10 @@ def nodes(server: Server, rounds: int, only: str) -> None:
         variants = {f"`-j {jobs}`": exports.tool("jobs", jobs) for jobs in READERS}
         variants["one psql `COPY`, through postgres_fdw"] = exports.psql(["(TABLE jobs)"])
         chosen = {name: variant for name, variant in variants.items() if only in name}
-        title = f"Three nodes, each on its own {NODE_MEGABYTES_PER_SECOND} MB/s disk, cold"
-        _report(title, _compare(chosen, rounds, chill), False)
+        yield _report("", _compare(chosen, rounds, chill), False)
 
 
-def memory(server: Server, rounds: int, only: str) -> None:
+def memory(server: Server, rounds: int, only: str) -> Results:
     # A child of this process would be charged with this process's memory.
     need_packages("time")
     report = []
@@ -222,12 +221,14 @@ def memory(server: Server, rounds: int, only: str) -> None:
                 export: Command = [server.tool, "export", "-t", table, "-o", os.devnull, *options]
                 run(["/usr/bin/time", "-f%M", "-o", peak, *export], env=exports.cluster.env())
                 report[-1].append(f"{int(peak.read_text()) / 1024:.0f} MB")
-    print_table("The tool's peak memory", ["Rows", "`-j 2`", "`-j 12`", "`-j 12 -Z zstd`"], report)
+    yield Report(
+        "The tool's peak memory:", ["Rows", "`-j 2`", "`-j 12`", "`-j 12 -Z zstd`"], report
+    )
 
 
 def demo(server: Server, rounds: int) -> tuple[list[float], list[float]]:
     with _exports(server, ROWS // 2) as exports, exports.cluster.connect() as connection:
         _fill(connection, "jobs", exports.rows)
         variants = {"copy": exports.psql(["(TABLE jobs)"]), "tool": exports.tool("jobs", 2)}
-        copy, tool = _compare(variants, rounds, lambda: None).values()
+        copy, tool = _compare(variants, rounds).values()
     return [timing.seconds for timing in copy], [timing.seconds for timing in tool]

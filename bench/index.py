@@ -1,13 +1,11 @@
 """The furrow index beside B-tree and the built-in hash index, on cached data."""
 
 import re
-import statistics
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from bench.measure import take_turns
-from bench.report import print_table, ratio, seconds, times
+from bench.measure import take_turns, timed
+from bench.report import Report, Results, rate, ratio, seconds, times
 from devtools.cluster import Cluster, Connection, Settings, one
 from devtools.host import say
 from devtools.server import Server
@@ -40,12 +38,6 @@ def _connected(server: Server, settings: Settings) -> Iterator[tuple[Cluster, Co
         yield cluster, db
 
 
-def _timed(db: Connection, statement: str) -> float:
-    start = time.perf_counter()
-    db.execute(statement)
-    return time.perf_counter() - start
-
-
 def _pgbench(cluster: Cluster, script: str, clients: int, *length: str) -> float:
     (cluster.home / "script.sql").write_text(script)
     options = [f"--file={cluster.home / 'script.sql'}", f"--client={clients}", *length]
@@ -73,8 +65,7 @@ def _use_only(db: Connection, table: str, index: str) -> None:
 
 def _rates(name: str, samples: Sequence[Sequence[float]]) -> list[str]:
     btree, builtin, furrow = samples
-    cells = [f"{statistics.median(s):,.0f} ({min(s):,.0f}-{max(s):,.0f})" for s in samples]
-    return [name, *cells, times(ratio(furrow, btree)), times(ratio(furrow, builtin))]
+    return [name, *map(rate, samples), times(ratio(furrow, btree)), times(ratio(furrow, builtin))]
 
 
 def demo_lookups(cluster: Cluster, rounds: int) -> list[list[float]]:
@@ -89,12 +80,12 @@ def demo_lookups(cluster: Cluster, rounds: int) -> list[list[float]]:
         def run(index: str) -> float:
             _use_only(db, "texts", index)
             probe = "SELECT abalance FROM texts WHERE aid = wanted.aid"
-            return _timed(db, f"SELECT sum(({probe})) FROM wanted")
+            return timed(db, f"SELECT sum(({probe})) FROM wanted")
 
         return take_turns(rounds, ["btree_aid", "furrow_aid"], run)
 
 
-def builds(server: Server, rounds: int, only: str) -> None:
+def builds(server: Server, rounds: int, only: str) -> Results:
     """Text under two collations, since B-tree's sort depends on it and ours does not."""
     keys = {
         "int": "{}",
@@ -109,7 +100,7 @@ def builds(server: Server, rounds: int, only: str) -> None:
         def build(definition: str) -> float:
             # Lets the server reuse its WAL files, as one that has run for a while does.
             db.execute("CHECKPOINT")
-            elapsed = _timed(db, f"CREATE INDEX built ON t USING {definition}")
+            elapsed = timed(db, f"CREATE INDEX built ON t USING {definition}")
             sizes[definition] = one(db, "SELECT pg_relation_size('built')")
             db.execute("DROP INDEX built")
             return elapsed
@@ -124,10 +115,10 @@ def builds(server: Server, rounds: int, only: str) -> None:
             db.execute("DROP TABLE t")
 
     header = ["Key", "Index", "Build", "Size", "Time / B-tree's", "Size / B-tree's"]
-    print_table(f"PostgreSQL {server.version}, {ROWS:,} rows", header, rows)
+    yield Report("", header, rows)
 
 
-def lookups(server: Server, rounds: int, only: str) -> None:
+def lookups(server: Server, rounds: int, only: str) -> Results:
     rates = []
     with _connected(server, {}) as (cluster, db):
 
@@ -136,7 +127,7 @@ def lookups(server: Server, rounds: int, only: str) -> None:
         ) -> None:
             def run(index: str) -> float:
                 _use_only(db, table, index)
-                return _pgbench(cluster, f"SELECT lookups({highest})", clients, "--time=1")
+                return _pgbench(cluster, f"SELECT lookups({highest})", clients, "--time=2")
 
             say(f"timing {name}, {clients} clients")
             rates.append(_rates(f"{name}, {clients}", take_turns(rounds, indexes, run)))
@@ -162,12 +153,11 @@ def lookups(server: Server, rounds: int, only: str) -> None:
                     "int, covered", table, ["btree_covers", "ints_hash", "furrow_covers"], ROWS, 8
                 )
 
-    title = f"PostgreSQL {server.version}, {ROWS:,} rows"
     header = ["Lookups, clients", "B-tree", "Hash", "furrow", "/ B-tree", "/ hash"]
-    print_table(f"{title}, calls of 1,000 lookups a second", header, rates)
+    yield Report("Calls a second:", header, rates)
 
 
-def writes(server: Server, rounds: int, only: str) -> None:
+def writes(server: Server, rounds: int, only: str) -> Results:
     """Without full-page writes, so that all the WAL counted is the method's own."""
     inserts = {
         "2M random uuids, 1 client": ("uuid", "gen_random_uuid()", 2_000_000, 1),
@@ -189,13 +179,13 @@ def writes(server: Server, rounds: int, only: str) -> None:
                     db.execute(f"CREATE INDEX ON t USING {method} (key)")
                 start = one(db, "SELECT pg_current_wal_insert_lsn()")
                 script = f"INSERT INTO t SELECT {value} FROM generate_series(1, 1000) i"
-                rate = _pgbench(
+                batches = _pgbench(
                     cluster, script, clients, f"--transactions={count // 1000 // clients}"
                 )
                 wal[method] = (
                     int(one(db, "SELECT pg_current_wal_insert_lsn() - %s::pg_lsn", start)) // count
                 )
-                return rate * 1000
+                return batches * 1000
 
             if only in name:
                 say(f"timing {name}")
@@ -230,10 +220,10 @@ def writes(server: Server, rounds: int, only: str) -> None:
         "/ hash",
         "Index WAL a row",
     ]
-    print_table(f"PostgreSQL {server.version}", header, rows)
+    yield Report("", header, rows)
 
 
-def pages(server: Server, rounds: int, only: str) -> None:
+def pages(server: Server, rounds: int, only: str) -> Results:
     """Index pages touched. Counts need no rounds."""
     touched = "SELECT pg_stat_get_xact_blocks_fetched('by_aid'::regclass)"
     rows = []
@@ -262,4 +252,4 @@ def pages(server: Server, rounds: int, only: str) -> None:
             )
             db.execute("DROP TABLE t")
     header = ["Rows", "A new connection's first lookup", "Each of 100,000", "One slice of 64"]
-    print_table(f"PostgreSQL {server.version}, index pages touched", header, rows)
+    yield Report("Index pages touched:", header, rows)

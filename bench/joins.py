@@ -1,10 +1,8 @@
 """Ordinary queries, under the planner's own choices, on a warehouse schema and pgbench's tables."""
 
-import time
-
 from bench.disk import slow_disk
-from bench.measure import OFF, ON, take_turns
-from bench.report import print_table, ratio, seconds, times
+from bench.measure import DIRECT, OFF, ON, take_turns, timed
+from bench.report import Report, Results, ratio, seconds, times
 from devtools.cluster import IO_MODES, Cluster, Connection, Settings, configure, io_modes
 from devtools.host import say
 from devtools.server import Server
@@ -69,9 +67,7 @@ WARM_ROUNDS = 10
 
 def _timed(db: Connection, query: str, settings: Settings) -> float:
     configure(db, settings)
-    start = time.perf_counter()
-    db.execute(query)
-    return time.perf_counter() - start
+    return timed(db, query)
 
 
 def _cold(cluster: Cluster, query: str, settings: Settings) -> float:
@@ -91,7 +87,7 @@ def _compare(cluster: Cluster, query: str, rounds: int) -> list[str]:
     return [cell for off, on in (cold, warm) for cell in (seconds(off), times(ratio(off, on)))]
 
 
-def run(server: Server, rounds: int, only: str) -> None:
+def run(server: Server, rounds: int, only: str) -> Results:
     rows = []
     with slow_disk() as disk, Cluster(server, disk.folder) as cluster:
         say("making the tables")
@@ -101,10 +97,10 @@ def run(server: Server, rounds: int, only: str) -> None:
             cluster.client("pgbench", "--transactions=500", "--random-seed=1")
             db.execute("VACUUM (FREEZE, ANALYZE)")
 
-        for mode in (m for m in ("buffered", "direct-io_uring") if m in io_modes(server)):
+        for mode in (m for m in ("buffered", DIRECT) if m in io_modes(server)):
             cluster.settings = {**IO_MODES[mode], "shared_buffers": "512MB"}
             for name in (name for name in QUERIES if only in f"{name} {mode}"):
                 say(f"timing {name}")
                 rows.append([name, mode, *_compare(cluster, QUERIES[name], rounds)])
     header = ["Query", "I/O", "Cold, off", "Faster", "Warm, off", "Faster"]
-    print_table(f"PostgreSQL {server.version}, {disk.name}", header, rows)
+    yield Report("", header, rows)

@@ -14,6 +14,7 @@ V = TypeVar("V")
 R = TypeVar("R")
 
 BLOCK_SIZE = 8192
+DIRECT = "direct-io_uring"
 
 # A run is cold if the device supplied at least this share of the blocks that the server missed.
 COLD_SHARE = 0.95
@@ -123,15 +124,19 @@ class Bench:
 
         with connection.transaction():
             before = _counters(connection, case.table)
-            start = time.perf_counter()
-            connection.execute(query)
-            elapsed = time.perf_counter() - start
+            elapsed = timed(connection, query)
             after = _counters(connection, case.table)
         run = Run(elapsed, *(a - b for a, b in zip(after, before, strict=True)))
 
         if not case.cached_in and run.device_reads < max(COLD_SHARE * run.table_reads, 1):
             raise DevError(f"{case.name} was not cold: {run}")
         return run
+
+
+def timed(connection: Connection, statement: str) -> float:
+    start = time.perf_counter()
+    connection.execute(statement)
+    return time.perf_counter() - start
 
 
 def take_turns(rounds: int, variants: Sequence[V], run: Callable[[V], R]) -> list[list[R]]:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.report import print_table
+from bench.report import Report, Results
 from devtools.cluster import INDEX_SCANS_ONLY, Cluster, one
 from devtools.host import DevError, need_packages, say
 from devtools.server import Server
@@ -85,7 +85,7 @@ def _per_transaction(cluster: Cluster, workload: Workload) -> float:
     return (long - short) / workload.transactions
 
 
-def run(server: Server, rounds: int, only: str) -> None:
+def run(server: Server, rounds: int, only: str) -> Results:
     """Instruction counts repeat almost exactly, so they need no rounds."""
     need_packages("valgrind")
     workloads = [workload for workload in WORKLOADS if only in workload.name]
@@ -109,4 +109,4 @@ def run(server: Server, rounds: int, only: str) -> None:
         for workload, stock, ours in zip(workloads, *counts, strict=True)
     ]
     header = ["Case", "Without the library", "With it", "Change"]
-    print_table(f"PostgreSQL {server.version}, instructions per query, cached", header, rows)
+    yield Report("Instructions per query:", header, rows)

@@ -1,22 +1,17 @@
 """Cold index scans with furrow.prefetch off and on."""
 
 import contextlib
-import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from bench import prefetch_cases as cases
 from bench.disk import Disk, NoSlowDiskError, device_limits, local_disk, slow_disk
-from bench.measure import OFF, ON, Bench, Case, Run, elapsed, off_and_on, take_turns
-from bench.report import print_table, ratio, seconds, times
+from bench.measure import DIRECT, OFF, ON, Bench, Case, Run, elapsed, off_and_on, take_turns
+from bench.report import Report, Results, ratio, seconds, times
 from devtools.cluster import IO_MODES, Cluster, Settings, io_modes
-from devtools.host import say
+from devtools.host import DevError, say
 from devtools.server import Server
-
-DIRECT = "direct-io_uring"
-
-DiskMaker = Callable[[], contextlib.AbstractContextManager[Disk]]
 
 
 @contextlib.contextmanager
@@ -25,17 +20,11 @@ def bench_on(server: Server, disk: Disk) -> Iterator[Bench]:
         yield Bench(cluster.create({"max_wal_size": "4GB"}))
 
 
-def _median(runs: Sequence[Run], name: str) -> str:
-    return f"{statistics.median_low(getattr(run, name) for run in runs):,}"
-
-
-def _compare(
-    server: Server, make_disk: DiskMaker, plan: dict[str, list[Case]], rounds: int, only: str
-) -> None:
-    """Times the cases of each I/O mode that the server has."""
-    rows = []
-    with make_disk() as disk, bench_on(server, disk) as bench:
-        limits = device_limits(disk)
+def _time_cases(
+    server: Server, disk: Disk, plan: dict[str, list[Case]], rounds: int, only: str
+) -> Iterator[tuple[Case, str, list[Run], list[Run]]]:
+    """Times the cases of each I/O mode that the server has, off and on."""
+    with bench_on(server, disk) as bench:
         for mode in filter(io_modes(server).__contains__, plan):
             bench.restart(IO_MODES[mode])
             for case in (case for case in plan[mode] if only in f"{case.name} {mode}"):
@@ -43,16 +32,24 @@ def _compare(
                 # The noise of a short case takes more rounds to see through.
                 if max(elapsed(off)) < 0.3:
                     off, on = off_and_on(bench, case, rounds * 5)
-                gain = times(ratio(elapsed(off), elapsed(on)))
-                reads = f"{_median(off, 'device_reads')} / {_median(on, 'device_reads')}"
-                rows.append(
-                    [case.name, mode, seconds(elapsed(off)), seconds(elapsed(on)), gain, reads]
-                )
-    header = ["Case", "I/O", "Off", "On", "Faster", "Blocks from the device, off / on"]
-    print_table(f"PostgreSQL {server.version}, {disk.name}. {limits}", header, rows)
+                yield case, mode, off, on
 
 
-def slow(server: Server, rounds: int, only: str) -> None:
+def _gain(off: Sequence[Run], on: Sequence[Run]) -> str:
+    return times(ratio(elapsed(off), elapsed(on)))
+
+
+def _on_slow_disk(server: Server, plan: dict[str, list[Case]], rounds: int, only: str) -> Report:
+    with slow_disk() as disk:
+        limits = device_limits(disk)
+        rows = [
+            [case.name, mode, seconds(elapsed(off)), seconds(elapsed(on)), _gain(off, on)]
+            for case, mode, off, on in _time_cases(server, disk, plan, rounds, only)
+        ]
+    return Report(limits, ["Case", "I/O", "Off", "On", "Faster"], rows)
+
+
+def slow(server: Server, rounds: int, only: str) -> Results:
     """The main cases on the 1 ms disk."""
     common = [cases.SCATTERED_ROWS, cases.DESCENDING]
     plan = {
@@ -61,29 +58,36 @@ def slow(server: Server, rounds: int, only: str) -> None:
         "direct-worker": common,
         "direct-sync": common,
     }
-    _compare(server, slow_disk, plan, rounds, only)
+    yield _on_slow_disk(server, plan, rounds, only)
 
 
-def cold_index(server: Server, rounds: int, only: str) -> None:
+def cold_index(server: Server, rounds: int, only: str) -> Results:
     """Joins, lists of keys, index-only and parallel scans, with the index as cold as the table."""
-    _compare(server, slow_disk, dict.fromkeys((DIRECT, "buffered"), cases.COLD_INDEX), rounds, only)
+    yield _on_slow_disk(server, dict.fromkeys((DIRECT, "buffered"), cases.COLD_INDEX), rounds, only)
 
 
-def layouts(server: Server, rounds: int, only: str) -> None:
+def layouts(server: Server, rounds: int, only: str) -> Results:
     """Layouts and queries on which prefetching could do harm."""
     plan = {"buffered": cases.LAYOUTS + cases.IN_KERNEL_CACHE, DIRECT: cases.LAYOUTS}
-    _compare(server, local_disk, plan, rounds, only)
-    try:
-        _compare(server, slow_disk, plan, rounds, only)
-    except NoSlowDiskError as error:
-        say(str(error))
+    gains: dict[str, dict[str, str]] = {}  # by column and case
+    with contextlib.ExitStack() as stack:
+        disks = [stack.enter_context(local_disk())]
+        try:
+            disks.append(stack.enter_context(slow_disk()))
+        except NoSlowDiskError as error:
+            say(str(error))
+        for disk in disks:
+            for case, mode, off, on in _time_cases(server, disk, plan, rounds, only):
+                gains.setdefault(f"{disk.name}, {mode}", {})[case.name] = _gain(off, on)
+    names = dict.fromkeys(name for column in gains.values() for name in column)
+    rows = [[name, *(column.get(name, "") for column in gains.values())] for name in names]
+    yield Report("Times faster than with prefetch off:", ["Case", *gains], rows)
 
 
-def local(server: Server, rounds: int, only: str) -> None:
+def local(server: Server, rounds: int, only: str) -> Results:
     """How near a cold index scan comes to the least that its reading and its work could take."""
     if DIRECT not in io_modes(server):
-        say("prefetch-local needs PostgreSQL 18 with io_uring")
-        return
+        raise DevError("prefetch-local needs PostgreSQL 18 with io_uring")
 
     rows = []
     with local_disk() as disk, bench_on(server, disk) as bench:
@@ -122,10 +126,10 @@ def local(server: Server, rounds: int, only: str) -> None:
             )
     header = ["Case", "Off", "On, 128 MB", "On, 2 GB", "Cold sequential scan", "Cached index scan"]
     header += ["On / their sum", "128 MB / 2 GB"]
-    print_table(f"PostgreSQL {server.version}, {disk.name}, {DIRECT}. {limits}", header, rows)
+    yield Report(limits, header, rows)
 
 
-def waste(server: Server, rounds: int, only: str) -> None:
+def waste(server: Server, rounds: int, only: str) -> Results:
     """Reads that a scan which stops early makes for nothing. Counts need no rounds."""
     plan = [
         *map(cases.limit, (1, 2, 3, 4, 16, 50)),
@@ -144,4 +148,4 @@ def waste(server: Server, rounds: int, only: str) -> None:
                 useful = [off.table_reads, off.index_reads]
                 rows.append([case.name, mode, *map(str, (useful[0], table, useful[1], index))])
     header = ["Case", "I/O", "Table reads", "Wasted", "Index reads", "Wasted"]
-    print_table(f"PostgreSQL {server.version}, table and index cold", header, rows)
+    yield Report("", header, rows)

@@ -7,9 +7,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from bench.measure import take_turns
-from bench.plot import Line, plot
-from bench.queue_rig import LOADS, WORKERS, Load, Rig, loads, rate, rig_on
-from bench.report import print_table, ratio, times
+from bench.queue_rig import LOADS, WORKERS, Load, Rig, loads, rig_on
+from bench.report import Line, Plot, Report, Results, rate, ratio, times
 from devtools.cluster import Cluster, one
 from devtools.host import say
 from devtools.server import Server
@@ -107,7 +106,7 @@ def _drain(rig: Rig, name: str, load: Load, old: bool) -> Drain:
     return Drain(done / shift.seconds, line)
 
 
-def drain(server: Server, rounds: int, only: str) -> None:
+def drain(server: Server, rounds: int, only: str) -> Results:
     """One long run of each, because the baseline slows down as it goes."""
     rows = []
     with _filled(server, JOBS) as rig:
@@ -126,14 +125,14 @@ def drain(server: Server, rounds: int, only: str) -> None:
                     title: {side.title: runs[name].line for name, side in SIDES.items()}
                     for title, runs in panels.items()
                 }
-                plot("queue", lines, "seconds", "jobs a second", legend=True)
+                yield Plot("queue", lines, "seconds", "jobs a second", legend=True)
 
-    title = f"PostgreSQL {server.version}, jobs a second from {JOBS:,}: mean (median second)"
-    header = ["Load", "", "Plain SQL", "pg_furrow", "Faster", "In the first 3 s", "Of normal"]
-    print_table(title, header, rows)
+    title = "Jobs a second: the mean, and the median second."
+    header = ["Load", "Run", "Plain SQL", "pg_furrow", "Faster", "In the first 3 s", "Of normal"]
+    yield Report(title, header, rows)
 
 
-def steady(server: Server, rounds: int, only: str) -> None:
+def steady(server: Server, rounds: int, only: str) -> Results:
     """A claim's time is the server's, from the statement's arrival to its last row."""
     took = ", clock_timestamp() - statement_timestamp() AS took"
     p99 = """SELECT percentile_disc(0.99) WITHIN GROUP (ORDER BY extract(epoch FROM took)) * 1000
@@ -156,12 +155,12 @@ def steady(server: Server, rounds: int, only: str) -> None:
                 kept_up = rate([statistics.mean(tps for _, tps in shift.progress[-10:])])
                 figures = [f"{first:.2f} ms", f"{last:.2f} ms", times(last / first), kept_up]
                 rows.append([str(load), side.title, *figures])
-    title = f"PostgreSQL {server.version}, p99 claim time, {STEADY_RATE} batches offered a second"
+    title = "The 99th percentile of a claim's time:"
     header = ["Load", "Queue", "First 10 s", "Last 10 s", "Growth", "Claims a second at the end"]
-    print_table(title, header, rows)
+    yield Report(title, header, rows)
 
 
-def empty(server: Server, rounds: int, only: str) -> None:
+def empty(server: Server, rounds: int, only: str) -> Results:
     """Such a claim writes nothing, so its batch and durability make no difference."""
     claims = 4000
     with _filled(server, 0) as rig, rig.copy_of("plain") as plain, rig.copy_of("furrow") as furrow:
@@ -173,9 +172,9 @@ def empty(server: Server, rounds: int, only: str) -> None:
             return claims * WORKERS / shift.seconds
 
         baseline, ours = take_turns(rounds, list(SIDES), turn)
-    title = f"PostgreSQL {server.version}, claims a second on an empty queue"
+    title = "Claims a second on an empty queue:"
     row = [rate(baseline), rate(ours), times(ratio(baseline, ours))]
-    print_table(title, ["Plain SQL", "pg_furrow", "Cost / plain SQL's"], [row])
+    yield Report(title, ["Plain SQL", "pg_furrow", "Cost / plain SQL's"], [row])
 
 
 def demo_drain(cluster: Cluster, rounds: int) -> list[list[float]]:

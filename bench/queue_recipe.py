@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench.measure import take_turns
-from bench.queue_rig import WORKERS, Load, loads, rate, rig_on
-from bench.report import print_table, ratio, times
+from bench.queue_rig import WORKERS, Load, loads, rig_on
+from bench.report import Report, Results, rate, ratio, times
 from devtools.cluster import one
 from devtools.host import DevError, say
 from devtools.server import Server
@@ -54,7 +54,7 @@ VARIANTS = {
 }
 
 
-def run(server: Server, rounds: int, only: str) -> None:
+def run(server: Server, rounds: int, only: str) -> Results:
     rows = []
     with rig_on(server) as rig:
         table = TABLE.format(rows=ROWS)
@@ -75,4 +75,4 @@ def run(server: Server, rounds: int, only: str) -> None:
             rows.append([str(load), *map(rate, rates), times(ratio(rates[3], rates[0]))])
 
     header = ["Load", "(a) oldest", "(b) partial", "(c) 6 slices", "(d) 64 slices", "(d) / (a)"]
-    print_table(f"PostgreSQL {server.version}, claims a second from {ROWS:,} rows", header, rows)
+    yield Report("Claims a second:", header, rows)

@@ -1,7 +1,6 @@
 """What the queue benchmarks share: databases that start alike, and twelve workers."""
 
 import re
-import statistics
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,11 +48,6 @@ class Shift:
 
 def loads(only: str) -> list[Load]:
     return [load for load in LOADS if only in str(load)]
-
-
-def rate(samples: Sequence[float]) -> str:
-    spread = f" ({min(samples):,.0f}-{max(samples):,.0f})" if len(samples) > 1 else ""
-    return f"{statistics.median(samples):,.0f}{spread}"
 
 
 class Rig:

@@ -1,7 +1,8 @@
-"""Medians, and tables that are readable both on a terminal and as Markdown."""
+"""What benchmarks give: medians, tables and plots."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 
 def seconds(samples: Sequence[float]) -> str:
@@ -24,10 +25,39 @@ def times(factor: float) -> str:
     return f"{factor:.{0 if factor >= 10 else 2}f}x"
 
 
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(len(row[i]) for row in [header, *rows]) for i in range(len(header))]
-    print(f"\n{title}\n")
-    for row in [header, ["-" * width for width in widths], *rows]:
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        print(f"| {' | '.join(cells)} |")
-    print(flush=True)
+def rate(samples: Sequence[float]) -> str:
+    spread = f" ({min(samples):,.0f}-{max(samples):,.0f})" if len(samples) > 1 else ""
+    return f"{statistics.median(samples):,.0f}{spread}"
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def markdown(self, aligned: bool) -> str:
+        columns = zip(self.header, *self.rows, strict=True)
+        widths = [max(map(len, column)) if aligned else 0 for column in columns]
+        lines = [f"{self.title}\n"] if self.title else []
+        for row in [self.header, ["-" * max(width, 3) for width in widths], *self.rows]:
+            lines.append(f"| {' | '.join(map(str.ljust, row, widths))} |")
+        return "\n".join(lines)
+
+
+# Points (x, y). A y that is not a number leaves a gap.
+Line = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Panels of named lines, side by side and to one scale."""
+
+    name: str
+    panels: Mapping[str, Mapping[str, Line]]
+    x_label: str
+    y_label: str
+    legend: bool
+
+
+Results = Iterator[Report | Plot]
