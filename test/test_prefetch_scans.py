@@ -174,6 +174,10 @@ def test_explain(cluster, mode):
         assert "Prefetch" not in plan_of(connection, f"(ANALYZE) {query}")
 
     with cold_connection(cluster) as connection:
+        assert "Prefetch" not in plan_of(connection, f"(ANALYZE, BUFFERS OFF) {query}")
+        assert stats(connection).used > 0
+
+    with cold_connection(cluster) as connection:
         [explained] = one(connection, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
         plan, counts = explained["Plan"], stats(connection)
     assert plan["Prefetch Scans Helped"] == counts.scans == 1

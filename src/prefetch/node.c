@@ -91,7 +91,9 @@ prefetch_explain(PlanState *node, ExplainState *es)
 		tap_count(probe_scan_of(node), &counts);
 	else if (IsA(node, NestLoopState))
 		join_count((NestLoopState *) node, &counts);
-	if (!es->analyze || counts.requested == 0)
+
+	/* Whoever turns BUFFERS off wants output that does not depend on what is cached. */
+	if (!es->analyze || !es->buffers || counts.requested == 0)
 		return;
 
 	if (es->format == EXPLAIN_FORMAT_TEXT)
