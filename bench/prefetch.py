@@ -140,7 +140,7 @@ def waste(server: Server, rounds: int, only: str) -> Results:
     with local_disk() as disk, bench_on(server, disk) as bench:
         for mode in filter(io_modes(server).__contains__, ("buffered", DIRECT)):
             bench.restart(IO_MODES[mode])
-            for case in (case for case in plan if only in case.name):
+            for case in (case for case in plan if only in f"{case.name} {mode}"):
                 [off], [on] = off_and_on(bench, replace(case, index_warm=False), 1)
                 index = on.index_reads - off.index_reads
                 # Advice for a block that is never fetched shows only at the device.
