@@ -9,13 +9,10 @@
 #include "options.h"
 #include "report.h"
 
-int
-main(int argc, char **argv)
+static void
+execute_command(void)
 {
-	report_start(db_cancel_all);
-	options_parse(argc, argv);
 	db_start();
-
 	switch (options.command)
 	{
 		case TABLETS:
@@ -31,8 +28,15 @@ main(int argc, char **argv)
 			place_command();
 			break;
 	}
-
 	db_close_all();
+}
+
+int
+main(int argc, char **argv)
+{
+	report_start(db_cancel_all);
+	if (options_parse(argc, argv))
+		execute_command();
 	if (fflush(stdout) != 0 || ferror(stdout))
 		fail(EXIT_OUTPUT, "could not write to standard output: %m");
 	return 0;

@@ -1,6 +1,10 @@
 /*
  * options.c
  *	  The command line.  One table drives both the parser and --help.
+ *
+ * man.awk and completion.bash in turn read --help, and rely on its layout.
+ * Completion offers files for a FILE or a PATH, and the words of a description
+ * that has the form "a, b or c".
  */
 #include "postgres_fe.h"
 
@@ -64,7 +68,7 @@ static const Option table[] = {
 	{EXPORT | RUN, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
 	{EXPORT | RUN, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
 	{EXPORT, 'o', "output", "PATH", "a file, or a folder ending in / (default: stdout)", .text = &options.output},
-	{EXPORT, 'F', "format", "FORMAT", "csv (default), text, binary or jsonl", .text = &options.format_name},
+	{EXPORT, 'F', "format", "FORMAT", "csv, text, binary or jsonl (default: by the name, or csv)", .text = &options.format_name},
 	{EXPORT, 'Z', "compress", "METHOD[:LEVEL]", "zstd, gzip or none (default: by the file's name)", .text = &options.compress_name},
 	{EXPORT, 'E', "encoding", "NAME", "encoding of csv and text (default: UTF8)", .text = &options.encoding},
 	{EXPORT, 0, "no-header", NULL, "leave out the CSV header", .flag = &options.no_header},
@@ -99,11 +103,12 @@ static const Option table[] = {
 static void
 print_option(const Option *option)
 {
-	char *letter = option->letter != 0 ? psprintf("-%c,", option->letter) : "";
+	const char letter[] = {'-', option->letter, ',', '\0'};
 	char *name = psprintf("--%s%s%s", option->name, option->argument != NULL ? "=" : "",
 						  option->argument != NULL ? option->argument : "");
 
-	printf("  %-3s %-26s %s\n", letter, name, option->help);
+	printf("  %-3s %-26s %s\n", option->letter != 0 ? letter : "", name, option->help);
+	free(name);
 }
 
 /* Describes one command, or all if none is chosen. */
@@ -221,6 +226,7 @@ read_options(int argc, char **argv)
 			fail(EXIT_REFUSED, "%s has no option --%s" TRY_HELP, argv[0], option->name);
 		store(option, optarg);
 	}
+	free(letters.data);
 }
 
 static bool
@@ -324,7 +330,8 @@ check_combination(void)
 	}
 }
 
-void
+/* Returns false if it has answered --help or --version, and nothing is left to do. */
+bool
 options_parse(int argc, char **argv)
 {
 	for (size_t i = 0; argc > 1 && i < lengthof(commands); i++)
@@ -344,13 +351,14 @@ options_parse(int argc, char **argv)
 	else if (wants_version)
 		printf("pg_furrow %s\n", FURROW_VERSION);
 	if (wants_help || wants_version)
-		exit(0);
+		return false;
 
 	require(options.command != 0, "the first argument must be tablets, export, run or place");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");
 	check_combination();
+	return true;
 }
 
 /*

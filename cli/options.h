@@ -60,7 +60,7 @@ typedef struct Options
 
 extern Options options;
 
-extern void options_parse(int argc, char **argv);
+extern bool options_parse(int argc, char **argv);
 extern char **split_names(const char *list, const char *option);
 
 #endif /* FURROW_CLI_OPTIONS_H */
