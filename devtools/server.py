@@ -1,5 +1,7 @@
 """Finds a PostgreSQL, builds pg_furrow for it, and installs both into a private copy."""
 
+import ctypes
+import errno
 import functools
 import hashlib
 import os
@@ -27,12 +29,23 @@ STRICT_FLAGS = "-Wall -Wextra -Wno-unused-parameter -Werror"
 
 SANITIZER_FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all"
 
+SYS_IO_URING_SETUP = 425
+
 
 def _link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:
         shutil.copy2(source, target)
+
+
+def _kernel_allows_io_uring() -> bool:
+    switch = Path("/proc/sys/kernel/io_uring_disabled")
+    if switch.exists() and switch.read_text().strip() != "0":
+        return False
+    # A container may forbid the call. Where it is allowed, it fails on these arguments instead.
+    ctypes.CDLL(None, use_errno=True).syscall(SYS_IO_URING_SETUP, 0, None)
+    return ctypes.get_errno() not in (errno.EPERM, errno.ENOSYS)
 
 
 class Server:
@@ -97,19 +110,21 @@ class Server:
 
     @functools.cached_property
     def has_io_uring(self) -> bool:
-        switch = Path("/proc/sys/kernel/io_uring_disabled")
-        allowed = not switch.exists() or switch.read_text().strip() == "0"
-        return allowed and "--with-liburing" in self._config["CONFIGURE"]
+        return "--with-liburing" in self._config["CONFIGURE"] and _kernel_allows_io_uring()
 
     def make(self, *arguments: str, env: dict[str, str] | None = None) -> str:
         """Runs the Makefile on a copy of the sources, whose own path may not suit make."""
         self.build_dir.mkdir(parents=True, exist_ok=True)
+        # What plain "make" left among the sources may be for another server.
+        built = shutil.ignore_patterns("*.o", "pg_furrow")
         for name in ("src", "cli", "sql", "test/sql", "test/expected", "test/specs"):
             for stale in (self.build_dir / name).rglob("*.*"):
                 original = self.source / stale.relative_to(self.build_dir)
                 if stale.suffix != ".o" and not original.exists():
                     stale.unlink()
-            shutil.copytree(self.source / name, self.build_dir / name, dirs_exist_ok=True)
+            shutil.copytree(
+                self.source / name, self.build_dir / name, ignore=built, dirs_exist_ok=True
+            )
         for name in ("Makefile", "pg_furrow.control"):
             shutil.copy2(self.source / name, self.build_dir)
         if self.sanitized:
@@ -124,13 +139,17 @@ class Server:
 
     def install(self) -> "Server":
         self.build()
-        if not self._stage.exists():
-            self._copy_installation()
-        self.make("install", f"DESTDIR={self._stage}")
+        self.make("install", f"DESTDIR={self.private_copy()}")
         if self.sanitized:
             self.sanitizer_reports.mkdir(exist_ok=True)
             give_to_server(self.sanitizer_reports)
         return self
+
+    def private_copy(self) -> Path:
+        """The folder to install into, which stands for the root."""
+        if not self._stage.exists():
+            self._copy_installation()
+        return self._stage
 
     def _copy_installation(self) -> None:
         partial = self.home / "stage.partial"
