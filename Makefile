@@ -11,14 +11,19 @@ endif
 MODULE_big = pg_furrow
 PGFILEDESC = "pg_furrow - read and find rows with less waiting"
 EXTENSION = pg_furrow
-FURROW_VERSION = 0.1.0
+FURROW_VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(top)pg_furrow.control)
 DATA_built = pg_furrow--$(FURROW_VERSION).sql
 OBJS = $(patsubst %.c,%.o,$(call relative,src/*.c src/*/*.c))
 
-# PGXS cannot make a PROGRAM beside a module, but installs and removes this all the same.
+# PGXS cannot make a PROGRAM beside a module, but installs this all the same.
 TOOL = cli/pg_furrow
 TOOL_OBJS = $(patsubst %.c,%.o,$(call relative,cli/*.c))
 SCRIPTS_built = $(TOOL)
+MAN_PAGE = pg_furrow.1
+completiondir = $(dir $(mandir))bash-completion/completions
+
+STAMP = pg_furrow.stamp
+ARCHIVE = pg_furrow-$(FURROW_VERSION)
 
 PG_CPPFLAGS = -I$(top)src -idirafter $(top)src/port
 PG_CFLAGS = -Wno-declaration-after-statement
@@ -28,16 +33,20 @@ REGRESS = $(basename $(notdir $(call relative,test/sql/*.sql)))
 REGRESS_OPTS = --inputdir=$(top)test --outputdir=test --load-extension=pg_furrow
 ISOLATION = $(basename $(notdir $(call relative,test/specs/*.spec)))
 ISOLATION_OPTS = --inputdir=$(top)test --outputdir=test/output_iso --load-extension=pg_furrow
-EXTRA_CLEAN = test/results test/output_iso test/regression.diffs test/regression.out $(TOOL_OBJS)
+EXTRA_CLEAN = test/results test/output_iso test/regression.diffs test/regression.out \
+	$(TOOL_OBJS) $(MAN_PAGE) $(STAMP)
 
 # JIT has nothing here to inline, and bitcode would make clang a requirement.
 override with_llvm = no
 
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 ifeq ($(wildcard $(PGXS)),)
+ifneq ($(MAKECMDGOALS),dist)
 $(error PGXS not found: install PostgreSQL's server headers, or set PG_CONFIG)
 endif
+else
 include $(PGXS)
+endif
 
 # conda-forge's servers name the compiler that built them, which is seldom
 # installed, and warnings that an older compiler does not know.
@@ -57,9 +66,10 @@ $(DATA_built): $(call relative,sql/*.sql)
 
 $(OBJS): $(call relative,src/*.h src/*/*.h) | output-dirs
 
+# pkglibdir comes first, since libdir may hold another version's libpgcommon.
 $(TOOL): $(TOOL_OBJS)
-	$(CC) $(CFLAGS) -pthread $^ $(LDFLAGS) $(LDFLAGS_EX) \
-		-L$(pkglibdir) -lpgcommon -lpgport $(libpq) -lzstd -lz -lm -o $@
+	$(CC) $(CFLAGS) -pthread $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) \
+		-lpgcommon -lpgport $(libpq) -lzstd -lz -lm -o $@
 
 $(TOOL_OBJS): override CPPFLAGS += -I$(includedir) -DFURROW_VERSION='"$(FURROW_VERSION)"' -pthread
 $(TOOL_OBJS): $(call relative,cli/*.h) | output-dirs
@@ -68,3 +78,36 @@ $(TOOL_OBJS): $(call relative,cli/*.h) | output-dirs
 .PHONY: output-dirs
 output-dirs:
 	@$(MKDIR_P) test $(sort $(dir $(OBJS) $(TOOL_OBJS)))
+
+# A server does not start with a library that was compiled for another, so a
+# change of PG_CONFIG rebuilds everything.
+built_for = $(FURROW_VERSION) $(VERSION) $(includedir_server)
+$(OBJS) $(TOOL_OBJS): $(STAMP)
+$(STAMP): output-dirs
+	@echo '$(built_for)' | cmp -s - $@ || echo '$(built_for)' >$@
+
+all: $(MAN_PAGE)
+$(MAN_PAGE): cli/man.awk cli/pg_furrow.1.in $(TOOL)
+	$(TOOL) --help | awk -v version=$(FURROW_VERSION) -f $< - $(word 2,$^) >$@
+
+.PHONY: install-tool uninstall-tool
+install: install-tool
+install-tool: $(MAN_PAGE)
+	$(MKDIR_P) '$(DESTDIR)$(mandir)/man1' '$(DESTDIR)$(completiondir)'
+	$(INSTALL_DATA) $< '$(DESTDIR)$(mandir)/man1/'
+	$(INSTALL_DATA) $(top)cli/completion.bash '$(DESTDIR)$(completiondir)/pg_furrow'
+
+# PGXS looks for the tool in bindir/cli, and leaves it behind.
+uninstall: uninstall-tool
+uninstall-tool:
+	rm -f '$(DESTDIR)$(bindir)/pg_furrow' '$(DESTDIR)$(mandir)/man1/$(MAN_PAGE)' \
+		'$(DESTDIR)$(completiondir)/pg_furrow'
+
+# The archive for PGXN.
+.PHONY: dist
+dist:
+	@test -e $(top).git && command -v git >/dev/null || \
+		{ echo 'make dist packs the last commit, so it needs git and a git checkout' >&2; exit 1; }
+	@changed=$$(git -C $(top) status --porcelain --untracked-files=no) && { test -z "$$changed" || \
+		{ printf 'make dist packs the last commit, so commit these first:\n%s\n' "$$changed" >&2; exit 1; }; }
+	git -C $(top) archive --prefix=$(ARCHIVE)/ --output="$$PWD/$(ARCHIVE).zip" HEAD
