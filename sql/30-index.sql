@@ -2,7 +2,7 @@
 
 CREATE FUNCTION furrow.index_handler(internal) RETURNS index_am_handler
 AS 'MODULE_PATHNAME', 'furrow_handler'
-LANGUAGE C;
+LANGUAGE C STRICT;
 
 CREATE ACCESS METHOD furrow TYPE INDEX HANDLER furrow.index_handler;
 COMMENT ON ACCESS METHOD furrow IS 'hash index that can be unique, covering and scanned by slice';

@@ -6,9 +6,11 @@ AS 'MODULE_PATHNAME', 'furrow_create_tablets'
 LANGUAGE C SET search_path = pg_catalog, pg_temp;
 COMMENT ON FUNCTION furrow.create_tablets IS 'give a table that is partitioned by hash code n equal tablets';
 
+-- Definitions are copied as text, in which a constant must keep its value.
 CREATE FUNCTION furrow.split_tablet(tablet regclass) RETURNS SETOF regclass
 AS 'MODULE_PATHNAME', 'furrow_split_tablet'
-LANGUAGE C SET search_path = pg_catalog, pg_temp SET default_tablespace = '';
+LANGUAGE C SET search_path = pg_catalog, pg_temp SET default_tablespace = ''
+	SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3;
 COMMENT ON FUNCTION furrow.split_tablet IS 'replace a tablet by its two halves';
 
 CREATE FUNCTION furrow.tablets_of(parent regclass)
@@ -35,7 +37,7 @@ SELECT p.partrelid::regclass AS parent, t.tablet, t.start_hash_code, t.end_hash_
 FROM pg_partitioned_table p
 	CROSS JOIN furrow.tablets_of(p.partrelid) t
 	LEFT JOIN pg_foreign_server s ON s.oid = t.server;
-COMMENT ON VIEW furrow.tablets IS 'bounds, leader and size of every tablet; the end is exclusive';
+COMMENT ON VIEW furrow.tablets IS 'bounds, leader and size of the tablets of tables that you may use; the end is exclusive';
 
 CREATE VIEW furrow.yb_tablet_metadata AS
 SELECT t.tablet::oid::text AS tablet_id, c.oid, current_database()::text AS db_name,
@@ -46,14 +48,19 @@ COMMENT ON VIEW furrow.yb_tablet_metadata IS 'furrow.tablets with YugabyteDB''s 
 GRANT SELECT ON furrow.tablets, furrow.yb_tablet_metadata TO PUBLIC;
 
 -- The rest serves split_tablet() and "pg_furrow place", which both replace a
--- tablet by other tables.  It only reads catalogs that everyone may read.
+-- tablet by other tables.  It only reads catalogs that everyone may read, and
+-- locks no table of anyone else's.
 
 CREATE FUNCTION furrow.tablet_obstacle(tablet regclass) RETURNS text
 LANGUAGE sql STRICT STABLE SET search_path = pg_catalog, pg_temp
 AS $$
+	-- pg_publication_tables would lock every published table.
 	SELECT format('it is in publication %I', p.pubname)
-	FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
-	WHERE t.relid IN (SELECT relid FROM pg_partition_ancestors(tablet))
+	FROM pg_publication p, pg_class c
+	WHERE c.oid = ANY (tablet || ARRAY(SELECT relid FROM pg_partition_ancestors(tablet)))
+		AND (p.oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid = c.oid)
+			OR pg_relation_is_publishable(tablet) AND (p.puballtables
+				OR p.oid IN (SELECT pnpubid FROM pg_publication_namespace WHERE pnnspid = c.relnamespace)))
 	UNION ALL
 	SELECT 'a subscription writes to it' FROM pg_subscription_rel WHERE srrelid = tablet
 	UNION ALL
@@ -111,6 +118,8 @@ AS $$
 	), changes (change) AS (
 		SELECT format('ADD CONSTRAINT %I %s', conname, pg_get_constraintdef(oid))
 		FROM pg_constraint WHERE conrelid = model AND contype IN ('c', 'f') AND conparentid = 0
+			-- To print a constraint locks its table.
+			AND (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = model)
 		UNION ALL
 		SELECT unnest(ARRAY[
 			CASE WHEN old.indisreplident THEN format('REPLICA IDENTITY USING INDEX %I', new.relname) END,

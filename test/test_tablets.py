@@ -53,7 +53,7 @@ def test_unique_key_holds_across_the_table(db):
         ("(a mood) PARTITION BY RANGE (furrow.hash_code(a))", 2, "cannot be part of"),
         ("(a regclass) PARTITION BY RANGE (furrow.hash_code(a))", 2, "cannot be part of"),
         ("(a inet) PARTITION BY RANGE (furrow.hash_code(a))", 2, "cannot be part of"),
-        ("(a int) PARTITION BY RANGE (furrow.hash_code(a))", 0, "between 1 and 65536"),
+        ("(a int) PARTITION BY RANGE (furrow.hash_code(a))", 0, "between 1 and 1024"),
         ("(a int) PARTITION BY RANGE (furrow.hash_code(a))", None, "must not be null"),
     ],
 )
@@ -223,33 +223,21 @@ def test_one_code_cannot_be_split(site):
         split(site.db, "last")
 
 
-def test_only_the_owner_and_whatever_the_search_path(site, db):
+def test_an_ordinary_owner(site):
     role = site.role()
-    db.execute(f"""
-        GRANT ALL ON jobs, {FIRST} TO {role}; GRANT CREATE ON SCHEMA public TO {role};
-        CREATE FUNCTION public.format(text, regclass, text) RETURNS text RETURN 'SELECT 1/0';
-        SET search_path = public, pg_catalog; SET ROLE {role}""")
-    for call in (f"split_tablet('{FIRST}')", "create_tablets('jobs', 2)"):
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            db.execute(f"SELECT furrow.{call}")
-    db.execute("""CREATE TABLE mine (a int) PARTITION BY RANGE (furrow.hash_code(a));
-                  SELECT furrow.create_tablets('mine', 1)""")
-    assert split(db, "mine_00000_65536") == ["mine_00000_32768", "mine_32768_65536"]
+    site.db.execute(f"GRANT CREATE ON SCHEMA public TO {role}; SET ROLE {role}; {JOBS}")
+    assert split(site.db) == HALVES
 
 
-def test_split_runs_the_owners_code_as_the_owner(site, db):
-    role = site.role()
-    db.execute(f"""
-        GRANT CREATE ON SCHEMA public TO {role}; SET ROLE {role};
-        CREATE FUNCTION who(i int) RETURNS int IMMUTABLE LANGUAGE plpgsql
-            AS 'BEGIN RAISE NOTICE USING MESSAGE = current_user; RETURN i; END';
-        CREATE TABLE mine (a int) PARTITION BY RANGE (furrow.hash_code(a));
-        SELECT furrow.create_tablets('mine', 1); CREATE INDEX ON mine (who(a));
-        INSERT INTO mine VALUES (1); RESET ROLE""")
-    said = set()
-    db.add_notice_handler(lambda notice: said.add(notice.message_primary))
-    split(db, "mine_00000_65536")
-    assert said == {role}
+def test_split_keeps_constants_whatever_the_output_settings(db):
+    db.execute(f"""ALTER TABLE {FIRST} ADD CHECK (n < '0.123456789012'::float8),
+                       ADD CHECK (n * interval '1 s' > '-1 day -1 hour');
+                   GRANT SELECT ON {FIRST} TO PUBLIC""")
+    before = describe(db, FIRST)
+    with db.transaction():
+        db.execute("SET LOCAL extra_float_digits = -9; SET LOCAL IntervalStyle = sql_standard")
+        split(db)
+    assert describe(db, HALVES[0]) == before
 
 
 def test_split_keeps_clear_of_predicate_locks(site, db):

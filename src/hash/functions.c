@@ -78,13 +78,13 @@ furrow_slices(PG_FUNCTION_ARGS)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("the number of slices must be between 1 and %d", HASH_CODES)));
 
-	int64 count = PG_GETARG_INT32(0);
+	int count = PG_GETARG_INT32(0);
 
 	InitMaterializedSRF(fcinfo, 0);
-	for (int64 i = 0; i < count; i++)
+	for (int i = 0; i < count; i++)
 	{
-		Datum values[] = {Int32GetDatum(i), Int32GetDatum(i * HASH_CODES / count),
-						  Int32GetDatum((i + 1) * HASH_CODES / count)};
+		Datum values[] = {Int32GetDatum(i), Int32GetDatum(hash_slice_start(i, count)),
+						  Int32GetDatum(hash_slice_start(i + 1, count))};
 		bool nulls[lengthof(values)] = {0};
 
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);

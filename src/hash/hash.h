@@ -68,4 +68,11 @@ hash_code_of(uint32 hash)
 	return (int) (hash >> 16);
 }
 
+/* Where one of this many equal slices starts, and so where the one before it ends. */
+static inline int
+hash_slice_start(int slice, int slices)
+{
+	return (int) ((int64) slice * HASH_CODES / slices);
+}
+
 #endif /* FURROW_HASH_H */

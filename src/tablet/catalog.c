@@ -3,7 +3,7 @@
  *	  Finds a table's key and tablets.
  *
  * Nothing marks a tablet: it is any partition of a table that is partitioned
- * by RANGE (hash_code(...)).  So pg_dump, ATTACH and DROP need no help.
+ * by RANGE (hash_code(columns)).  So pg_dump, ATTACH and DROP need no help.
  *
  * All of this reads the present catalog, whatever the transaction's snapshot,
  * as the planner does.  A list from an older snapshot would name a tablet that
@@ -67,6 +67,20 @@ tablet_key_call(Oid parent)
 	return hash_is_code_function(call->funcid) ? call : NULL;
 }
 
+/* An expression would be the owner's code, which the server runs in part to describe the key. */
+static bool
+has_plain_columns(const FuncExpr *call)
+{
+	ListCell *cell;
+
+	foreach(cell, call->args)
+	{
+		if (!IsA(lfirst(cell), Var) || lfirst_node(Var, cell)->varattno <= 0)
+			return false;
+	}
+	return true;
+}
+
 /* Will a value hash the same after a dump and restore, and on another server? */
 static bool
 hashes_alike_everywhere(Oid type, Oid collation)
@@ -81,28 +95,26 @@ hashes_alike_everywhere(Oid type, Oid collation)
 
 /* The names of the key's columns.  Raises an error if the table cannot have tablets. */
 List *
-tablet_key_columns(Relation parent)
+tablet_key_columns(Oid parent)
 {
-	FuncExpr *call = tablet_key_call(RelationGetRelid(parent));
+	FuncExpr *call = tablet_key_call(parent);
 	List *names = NIL;
 	ListCell *cell;
 
 	if (call == NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				 errmsg("\"%s\" is not partitioned by hash code", RelationGetRelationName(parent)),
+				 errmsg("\"%s\" is not partitioned by hash code", get_rel_name(parent)),
 				 errhint("Create it with PARTITION BY RANGE (furrow.hash_code(column, ...)).")));
+	if (!has_plain_columns(call))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("the key of \"%s\" must consist of plain columns", get_rel_name(parent))));
 
 	foreach(cell, call->args)
 	{
-		Var *column = lfirst(cell);
-
-		if (!IsA(column, Var) || column->varattno <= 0)
-			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-							errmsg("the key of \"%s\" must consist of plain columns",
-								   RelationGetRelationName(parent))));
-
-		char *name = get_attname(RelationGetRelid(parent), column->varattno, false);
+		Var *column = lfirst_node(Var, cell);
+		char *name = get_attname(parent, column->varattno, false);
 
 		if (!hashes_alike_everywhere(getBaseType(column->vartype), column->varcollid))
 			ereport(ERROR,
@@ -143,17 +155,19 @@ tablet_range(Oid partition, TabletRange *range)
 	return true;
 }
 
-/* Returns no rows for anything but a table with tablets. */
+/* Returns no rows for anything but a table with tablets that the caller may list. */
 Datum
 furrow_tablets_of(PG_FUNCTION_ARGS)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	Oid parent_id = PG_GETARG_OID(0);
+	FuncExpr *call = tablet_key_call(parent_id);
 
 	InitMaterializedSRF(fcinfo, 0);
+	if (call == NULL || !has_plain_columns(call) || !tablet_may_list(parent_id))
+		return (Datum) 0;
 
-	Relation parent =
-		tablet_key_call(parent_id) != NULL ? try_relation_open(parent_id, AccessShareLock) : NULL;
+	Relation parent = try_relation_open(parent_id, AccessShareLock);
 
 	if (parent == NULL)
 		return (Datum) 0;

@@ -4,15 +4,18 @@
  */
 #include "postgres.h"
 
-#include "access/relation.h"
+#include "access/twophase.h"
 #include "catalog/pg_inherits.h"
 #include "funcapi.h"
 #include "hash/hash.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
+
+/* The server rereads all bounds for each new partition, so this many take some seconds. */
+#define MAX_NEW_TABLETS 1024
 
 PG_FUNCTION_INFO_V1(furrow_create_tablets);
 
@@ -32,24 +35,61 @@ primary_key_clause(List *columns)
 }
 
 static Oid
-create_tablet(Oid parent_id, TabletRange range, const char *constraints)
+create_tablet(Oid parent, TabletRange range, const char *constraints)
 {
-	Relation parent = relation_open(parent_id, NoLock);
-	Oid schema = RelationGetNamespace(parent);
-	Oid owner = parent->rd_rel->relowner;
+	Oid schema = get_rel_namespace(parent);
 	char *name = tablet_choose_name(parent, schema, range);
-	char *sql_name = quote_qualified_identifier(get_namespace_name(schema), name);
-
-	/* A table that is open cannot be given a partition. */
-	relation_close(parent, NoLock);
 
 	tablet_execute(psprintf("CREATE TABLE %s PARTITION OF %s %s FOR VALUES FROM (%d) TO (%d)",
-							sql_name, tablet_sql_name(parent_id), constraints, range.start,
-							range.end));
-	if (owner != GetUserId())
-		tablet_execute(psprintf("ALTER TABLE %s OWNER TO %s", sql_name,
-								quote_identifier(GetUserNameFromId(owner, false))));
+							quote_qualified_identifier(get_namespace_name(schema), name),
+							tablet_sql_name(parent), constraints, range.start, range.end));
 	return get_relname_relid(name, schema);
+}
+
+/* How many objects this backend has locked. */
+static int64
+count_our_locks(void)
+{
+	return pg_strtoint64(linitial(
+		tablet_select("SELECT count(DISTINCT (locktype, relation, classid, objid)) FROM pg_locks "
+					  "WHERE pid = pg_backend_pid()")));
+}
+
+/* A full lock table would fail not only us, at the very end, but every session that wants a lock.
+ */
+static void
+check_room_for_locks(int count, int64 each)
+{
+	int64 processes = MaxBackends + max_prepared_xacts;
+	int64 room = max_locks_per_xact * processes;
+
+	if (count * each > room)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			 errmsg("%d tablets need %lld locks, but the server has room for %lld", count,
+					(long long) (count * each), (long long) room),
+			 errhint(
+				 "Create at most %lld tablets, or raise max_locks_per_transaction to at least %lld.",
+				 (long long) (room / each),
+				 (long long) ((count * each + processes - 1) / processes))));
+}
+
+/* Returns the names of the key's columns. */
+static List *
+lock_empty_parent(Oid parent)
+{
+	/* Not even a superuser's slip should lock a table of another kind. */
+	tablet_check_owner(parent);
+	(void) tablet_key_columns(parent);
+
+	LockRelationOid(parent, AccessExclusiveLock);
+	tablet_check_owner(parent);
+	if (find_inheritance_children(parent, NoLock) != NIL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("\"%s\" already has partitions", get_rel_name(parent)),
+						errhint("Use furrow.split_tablet() to get more tablets.")));
+	return tablet_key_columns(parent);
 }
 
 Datum
@@ -60,31 +100,33 @@ furrow_create_tablets(PG_FUNCTION_ARGS)
 						errmsg("the arguments of create_tablets must not be null")));
 
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	Oid parent_id = PG_GETARG_OID(0);
-	int64 count = PG_GETARG_INT32(1);
+	Oid parent = PG_GETARG_OID(0);
+	int count = PG_GETARG_INT32(1);
 
-	if (count < 1 || count > HASH_CODES)
+	if (count < 1 || count > MAX_NEW_TABLETS)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("the number of tablets must be between 1 and %d", HASH_CODES)));
-	tablet_check_owner(parent_id);
+						errmsg("the number of tablets must be between 1 and %d", MAX_NEW_TABLETS)));
+	PreventCommandIfReadOnly("furrow.create_tablets()");
 
-	Relation parent = relation_open(parent_id, AccessExclusiveLock);
-	List *columns = tablet_key_columns(parent);
+	List *columns = lock_empty_parent(parent);
 	const char *constraints = PG_GETARG_BOOL(2) ? primary_key_clause(columns) : "";
-
-	if (find_inheritance_children(parent_id, NoLock) != NIL)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("\"%s\" already has partitions", RelationGetRelationName(parent)),
-						errhint("Use furrow.split_tablet() to get more tablets.")));
-	relation_close(parent, NoLock);
+	TabletCaller caller = tablet_become_owner(parent);
+	int64 locks_after_first = 0;
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
-	for (int64 i = 0; i < count; i++)
+	for (int i = 0; i < count; i++)
 	{
-		TabletRange range = {(int) (i * HASH_CODES / count), (int) ((i + 1) * HASH_CODES / count)};
-		Datum tablet = ObjectIdGetDatum(create_tablet(parent_id, range, constraints));
+		TabletRange range = {hash_slice_start(i, count), hash_slice_start(i + 1, count)};
+		Datum tablet = ObjectIdGetDatum(create_tablet(parent, range, constraints));
 
 		tuplestore_putvalues(result->setResult, result->setDesc, &tablet, &(bool){false});
+
+		/* The first also locks what they all share, so the second shows what each one takes. */
+		if (i == 0)
+			locks_after_first = count_our_locks();
+		else if (i == 1)
+			check_room_for_locks(count, count_our_locks() - locks_after_first);
 	}
+	tablet_become_caller(caller);
 	return (Datum) 0;
 }

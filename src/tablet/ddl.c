@@ -9,21 +9,11 @@
 
 #include "access/xact.h"
 #include "commands/defrem.h"
-#include "compat.h"
 #include "executor/spi.h"
-#include "miscadmin.h"
 #include "tablet/tablet.h"
-#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-
-/* Comes before any lock, so that a stranger cannot make a table's users queue. */
-void
-tablet_check_owner(Oid relation)
-{
-	if (!compat_owns_relation(relation))
-		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relation));
-}
+#include "utils/snapmgr.h"
 
 char *
 tablet_sql_name(Oid relation)
@@ -34,9 +24,9 @@ tablet_sql_name(Oid relation)
 
 /* An unused name, such as jobs_00000_10922, that sorts in the order of the ranges. */
 char *
-tablet_choose_name(Relation parent, Oid schema, TabletRange range)
+tablet_choose_name(Oid parent, Oid schema, TabletRange range)
 {
-	return ChooseRelationName(RelationGetRelationName(parent), NULL,
+	return ChooseRelationName(get_rel_name(parent), NULL,
 							  psprintf("%05d_%05d", range.start, range.end), schema, false);
 }
 

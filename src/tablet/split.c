@@ -6,6 +6,7 @@
 
 #include "access/relation.h"
 #include "access/tableam.h"
+#include "access/xact.h"
 #include "catalog/partition.h"
 #include "commands/tablecmds.h"
 #include "funcapi.h"
@@ -13,7 +14,6 @@
 #include "storage/lmgr.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
@@ -51,6 +51,8 @@ lock_with_parent(Oid tablet, TabletRange *range)
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("\"%s\" was concurrently attached to another table",
 							   get_rel_name(tablet))));
+	tablet_check_owner(parent);
+	tablet_check_owner(tablet);
 	return parent;
 }
 
@@ -72,9 +74,8 @@ find_obstacle(Relation tablet, TabletRange range)
 }
 
 static void
-execute_generated(const char *query)
+execute_all(List *statements)
 {
-	List *statements = tablet_select(query);
 	ListCell *cell;
 
 	foreach(cell, statements)
@@ -83,13 +84,13 @@ execute_generated(const char *query)
 
 /* An empty table with the tablet's columns, storage and indexes. */
 static Oid
-create_half(Relation parent, Relation tablet, TabletRange range)
+create_half(Oid parent, Oid tablet, TabletRange range)
 {
-	Oid schema = RelationGetNamespace(tablet);
+	Oid schema = get_rel_namespace(tablet);
 	char *name = tablet_choose_name(parent, schema, range);
 
-	execute_generated(psprintf("SELECT furrow.tablet_definition(%u, %s)", RelationGetRelid(tablet),
-							   quote_literal_cstr(name)));
+	execute_all(tablet_select(
+		psprintf("SELECT furrow.tablet_definition(%u, %s)", tablet, quote_literal_cstr(name))));
 	return get_relname_relid(name, schema);
 }
 
@@ -98,8 +99,32 @@ static void
 finish_half(Oid tablet, Oid half)
 {
 	tablet_execute(psprintf("REINDEX TABLE %s", tablet_sql_name(half)));
-	execute_generated(psprintf("SELECT furrow.tablet_properties(%u, %u)", tablet, half));
-	execute_generated(psprintf("SELECT furrow.tablet_grants(%u, %u)", tablet, half));
+	execute_all(tablet_select(psprintf("SELECT furrow.tablet_properties(%u, %u)", tablet, half)));
+}
+
+/* Without the checks of ALTER TABLE, since the caller has the rights of both roles. */
+static void
+hand_over(Oid half, Oid owner)
+{
+	ATExecChangeOwner(half, owner, true, AccessExclusiveLock);
+	CommandCounterIncrement();
+}
+
+/* That takes one role who owns both tables, so the parent's owner borrows the half. */
+static void
+attach_half(Oid parent, Oid half, TabletRange range)
+{
+	Oid owner = tablet_owner(half);
+
+	hand_over(half, tablet_owner(parent));
+
+	TabletCaller caller = tablet_become_owner(parent);
+
+	tablet_execute(psprintf("ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%d) TO (%d)",
+							tablet_sql_name(parent), tablet_sql_name(half), range.start,
+							range.end));
+	tablet_become_caller(caller);
+	hand_over(half, owner);
 }
 
 /* A serializable transaction's predicate locks outlast it, and would go with the tablet. */
@@ -117,20 +142,11 @@ check_predicate_locks(Relation tablet)
 				 errhint("Try again when they have ended.")));
 }
 
-Datum
-furrow_split_tablet(PG_FUNCTION_ARGS)
+static void
+check_can_split(Oid parent_id, Relation tablet, TabletRange range)
 {
-	if (PG_ARGISNULL(0))
-		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-						errmsg("the tablet to split must not be null")));
-
-	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	Oid tablet_id = PG_GETARG_OID(0);
-	TabletRange whole;
-	Oid parent_id = lock_with_parent(tablet_id, &whole);
 	Relation parent = relation_open(parent_id, NoLock);
-	Relation tablet = relation_open(tablet_id, NoLock);
-	const char *obstacle = find_obstacle(tablet, whole);
+	const char *obstacle = find_obstacle(tablet, range);
 
 	if (obstacle != NULL)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -139,41 +155,60 @@ furrow_split_tablet(PG_FUNCTION_ARGS)
 	CheckTableNotInUse(parent, "split_tablet");
 	CheckTableNotInUse(tablet, "split_tablet");
 	check_predicate_locks(tablet);
+	relation_close(parent, NoLock);
+}
+
+Datum
+furrow_split_tablet(PG_FUNCTION_ARGS)
+{
+	if (PG_ARGISNULL(0))
+		ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+						errmsg("the tablet to split must not be null")));
+	PreventCommandIfReadOnly("furrow.split_tablet()");
+
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	Oid tablet_id = PG_GETARG_OID(0);
+	TabletRange whole;
+	Oid parent = lock_with_parent(tablet_id, &whole);
+	Relation tablet = relation_open(tablet_id, NoLock);
+
+	check_can_split(parent, tablet, whole);
 
 	List *key_columns = tablet_key_columns(parent);
 	int middle = (whole.start + whole.end) / 2;
 	TabletRange ranges[] = {{whole.start, middle}, {middle, whole.end}};
 	Oid halves[2];
-	Oid caller;
-	int security_context;
-	int guc_level = NewGUCNestLevel();
+	List *grants = NIL;
+	TabletCaller caller = tablet_become_owner(tablet_id);
 
-	/* Index expressions are the owner's code, and must not get the caller's rights. */
-	GetUserIdAndSecContext(&caller, &security_context);
-	if (tablet->rd_rel->relowner != caller)
-		SetUserIdAndSecContext(tablet->rd_rel->relowner,
-							   security_context | SECURITY_RESTRICTED_OPERATION);
 	for (int i = 0; i < 2; i++)
-		halves[i] = create_half(parent, tablet, ranges[i]);
+		halves[i] = create_half(parent, tablet_id, ranges[i]);
 	tablet_deal_rows(tablet, key_columns, middle, halves);
 	relation_close(tablet, NoLock);
-	relation_close(parent, NoLock);
+	for (int i = 0; i < 2; i++)
+	{
+		finish_half(tablet_id, halves[i]);
+		grants = list_concat(grants, tablet_select(psprintf("SELECT furrow.tablet_grants(%u, %u)",
+															tablet_id, halves[i])));
+	}
+	tablet_execute(psprintf("DROP TABLE %s", tablet_sql_name(tablet_id)));
+	tablet_become_caller(caller);
 
 	for (int i = 0; i < 2; i++)
-		finish_half(tablet_id, halves[i]);
-	AtEOXact_GUC(false, guc_level);
-	SetUserIdAndSecContext(caller, security_context);
-	tablet_execute(psprintf("DROP TABLE %s", tablet_sql_name(tablet_id)));
+		attach_half(parent, halves[i], ranges[i]);
+
+	/* Only now, because a change of owner merges the two roles' privileges. */
+	caller = tablet_become_owner(halves[0]);
+	execute_all(grants);
+	tablet_become_caller(caller);
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 	for (int i = 0; i < 2; i++)
 	{
-		char *name = tablet_sql_name(halves[i]);
 		Datum half = ObjectIdGetDatum(halves[i]);
 
-		tablet_execute(psprintf("ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%d) TO (%d)",
-								tablet_sql_name(parent_id), name, ranges[i].start, ranges[i].end));
-		tablet_execute(psprintf("ANALYZE %s", name));
+		/* This becomes the owner by itself. */
+		tablet_execute(psprintf("ANALYZE %s", tablet_sql_name(halves[i])));
 		tuplestore_putvalues(result->setResult, result->setDesc, &half, &(bool){false});
 	}
 	return (Datum) 0;

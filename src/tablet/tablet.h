@@ -15,17 +15,31 @@ typedef struct TabletRange
 	int end;
 } TabletRange;
 
+/* What tablet_become_owner() has replaced. */
+typedef struct TabletCaller
+{
+	Oid role;
+	int security_context;
+	int guc_level;
+} TabletCaller;
+
 /* catalog.c */
 extern FuncExpr *tablet_key_call(Oid parent);
-extern List *tablet_key_columns(Relation parent);
+extern List *tablet_key_columns(Oid parent);
 extern bool tablet_range(Oid partition, TabletRange *range);
 
 /* ddl.c */
-extern void tablet_check_owner(Oid relation);
 extern char *tablet_sql_name(Oid relation);
-extern char *tablet_choose_name(Relation parent, Oid schema, TabletRange range);
+extern char *tablet_choose_name(Oid parent, Oid schema, TabletRange range);
 extern void tablet_execute(const char *statement);
 extern List *tablet_select(const char *query);
+
+/* rights.c */
+extern bool tablet_may_list(Oid parent);
+extern void tablet_check_owner(Oid relation);
+extern Oid tablet_owner(Oid relation);
+extern TabletCaller tablet_become_owner(Oid relation);
+extern void tablet_become_caller(TabletCaller caller);
 
 /* rewrite.c */
 extern void tablet_deal_rows(Relation tablet, List *key_columns, int middle, const Oid halves[2]);
