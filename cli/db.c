@@ -120,6 +120,12 @@ adopt(PGconn *conn, const Node *node)
 	return db;
 }
 
+static PGconn *
+connect_to(const Node *node)
+{
+	return PQconnectdbParams(node->keywords, node->values, false);
+}
+
 /* An idle connection, as it was released, or else a new one. */
 Db *
 db_take(const Node *node)
@@ -137,7 +143,36 @@ db_take(const Node *node)
 	}
 	allow_failure();
 
-	return db != NULL ? db : adopt(PQconnectdbParams(node->keywords, node->values, false), node);
+	return db != NULL ? db : adopt(connect_to(node), node);
+}
+
+/*
+ * Sees to it that this many connections are idle, so that a server with too few
+ * refuses us before any work is done.  No other thread may be running.
+ */
+void
+db_reserve(const Node *node, int count)
+{
+	int open = 0;
+
+	for (const Db *db = connections; db != NULL; db = db->next)
+	{
+		open += db->node == node;
+		count += db->node == node && db->is_taken;
+	}
+	for (; open < count; open++)
+	{
+		PGconn *conn = connect_to(node);
+
+		/* libpq does not tell the SQLSTATE, but a server that let us in and is still up is full. */
+		if (PQstatus(conn) != CONNECTION_OK && open > 0 &&
+			PQpingParams(node->keywords, node->values, false) == PQPING_OK)
+			fail(EXIT_REFUSED,
+				 "--jobs %d needs %d connections to %s, but got only %d: %s" HINT
+				 "Lower --jobs, or raise max_connections or the CONNECTION LIMIT.",
+				 options.jobs, count, node->label, open, without_newline(PQerrorMessage(conn)));
+		db_release(adopt(conn, node));
+	}
 }
 
 void

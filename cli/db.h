@@ -50,6 +50,7 @@ extern Cluster cluster;
 
 extern void db_start(void);
 extern Db *db_take(const Node *node);
+extern void db_reserve(const Node *node, int count);
 extern void db_release(Db *db);
 extern void db_close_all(void);
 extern void db_cancel_all(void);

@@ -131,8 +131,7 @@ assign_tablets(const Table *table, Server *servers)
 	return homes;
 }
 
-/* postgres_fdw sends a condition on hash_code() to a node only if told that it has the extension.
- */
+/* postgres_fdw sends hash_code() to a node only if told that the node has the extension. */
 static void
 allow_pushdown(Db *db, const Node *node)
 {
@@ -178,10 +177,10 @@ place_command(void)
 	Db *db = db_open(&coordinator, READ_WRITE);
 	Table *table = table_find(db, options.table);
 
-	table_load_tablets(db, table);
-	table_require_tablets(table);
 	if (!db_holds(db, "SELECT WHERE pg_has_role($1::regrole, 'USAGE')", PARAMS(table->owner)))
 		fail(EXIT_REFUSED, "only the owner of %s can place it", table->name);
+	table_load_tablets(db, table);
+	table_require_tablets(table);
 
 	/* Each move loads the tablets afresh. */
 	const Table before = *table;

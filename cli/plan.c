@@ -276,18 +276,21 @@ index_hint(Db *db, const Plan *plan, int scan)
 					ncolumns > 1 ? psprintf(" WITH (hash_columns = %d)", ncolumns) : "");
 }
 
-/* Takes one slice, of several that share a table or a tablet. */
+/* Takes the coordinator's connection, and one slice of several that share a table or a tablet. */
 void
-plan_warn_of_full_scans(Db *db, const Statement *statement, int start, int end)
+plan_warn_of_full_scans(Db *db, const Statement *statement, const Piece *slice)
 {
-	char *sql = statement_for_slice(statement, start, end);
-	Plan *plan = plan_explain(db, sql);
-	int scan = find_full_scan(plan, end);
+	Db *there = slice->node == &coordinator ? db : db_open(slice->node, READ_ONLY);
+	char *sql = statement_for_slice(statement, slice->start, slice->end);
+	Plan *plan = plan_explain(there, sql);
+	int scan = find_full_scan(plan, slice->end);
 
-	if (scan >= 0 && !has_slice_index(db, sql))
+	if (scan >= 0 && !has_slice_index(there, sql))
 		warn("every slice reads all of %s%s%s",
 			 cell_equals(plan, scan, "parent", "") ? "" : "a partition, such as ",
-			 cell_text(plan, scan, "relation"), index_hint(db, plan, scan));
+			 cell_text(plan, scan, "relation"), index_hint(there, plan, scan));
 	PQclear(plan);
 	free(sql);
+	if (there != db)
+		db_rollback(there);
 }

@@ -5,6 +5,7 @@
 #ifndef FURROW_CLI_PLAN_H
 #define FURROW_CLI_PLAN_H
 
+#include "crew.h"
 #include "statement.h"
 #include "table.h"
 
@@ -19,6 +20,6 @@ extern bool plan_has_foreign(const Plan *plan, bool writes_only);
 extern int plan_count_tablets(const Plan *plan, const Table *table);
 extern bool plan_stays_within(const Plan *plan, const Table *table, const Tablet *tablet);
 extern const char *plan_why_not_direct(Db *db, const Table *table, const Statement *statement);
-extern void plan_warn_of_full_scans(Db *db, const Statement *statement, int start, int end);
+extern void plan_warn_of_full_scans(Db *db, const Statement *statement, const Piece *slice);
 
 #endif /* FURROW_CLI_PLAN_H */

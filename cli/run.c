@@ -16,6 +16,10 @@
 #include "report.h"
 
 #define DEFAULT_SLICES 256
+
+/* The name is in the key of every row of progress. */
+#define MAX_NAME_BYTES 255
+
 #define CONSENT_HINT HINT "With --at-least-once it runs, but a retry may repeat a slice."
 
 static Statement *statement;
@@ -167,18 +171,13 @@ list_pieces(int slices)
 	}
 }
 
+/* A slice on a leader also has its pin on the coordinator. */
 static void
-check_plan_of_slice(Db *db, int slices)
+reserve_connections(void)
 {
-	if (pieces.count == 0 || slices <= (target != NULL ? Max(target->ntablets, 1) : 1))
-		return;
-
-	const Piece *piece = &pieces.items[0];
-	Db *there = piece->node == &coordinator ? db : db_open(piece->node, READ_ONLY);
-
-	plan_warn_of_full_scans(there, statement, piece->start, piece->end);
-	if (there != db)
-		db_rollback(there);
+	for (const Node *node = &coordinator; node != NULL; node = node->next)
+		db_reserve(node, Min(options.jobs,
+							 node == &coordinator ? pieces.count : pieces_on(&pieces, node)));
 }
 
 static void
@@ -197,6 +196,8 @@ print_dry_run(void)
 void
 run_command(void)
 {
+	if (strlen(options.name) > MAX_NAME_BYTES)
+		fail(EXIT_REFUSED, "--name takes at most %d bytes", MAX_NAME_BYTES);
 	statement = statement_from_options();
 
 	Db *db = db_open(&coordinator, READ_ONLY);
@@ -219,7 +220,8 @@ run_command(void)
 	int slices = choose_slices();
 
 	list_pieces(slices);
-	check_plan_of_slice(db, slices);
+	if (pieces.count > 0 && slices > (target != NULL ? Max(target->ntablets, 1) : 1))
+		plan_warn_of_full_scans(db, statement, &pieces.items[0]);
 	db_commit(db);
 
 	if (pieces.count == 0)
@@ -228,6 +230,7 @@ run_command(void)
 		print_dry_run();
 	else
 	{
+		reserve_connections();
 		ledger_open(&ledger, &pieces, slices);
 		say("%s \"%s\": %d %s to run%s", ledger.slices > 0 ? "resuming" : "starting", options.name,
 			pieces.count, pieces.count == 1 ? "slice" : "slices",

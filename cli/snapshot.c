@@ -97,22 +97,18 @@ export_snapshots(void)
 		db_commit(gate);
 }
 
-/* Connects the readers that the start needs, while a timeout can still be retried. */
+/* Starts every reader that could be needed, while a timeout can still be retried. */
 static void
-prepare_readers(void)
+prepare_readers(const Node *node)
 {
-	int nodes = pieces_count_nodes(&work->pieces);
-	int share = (options.jobs + nodes - 1) / nodes;
-	Db **readers = pg_malloc(sizeof(Db *) * share * nodes);
-	int count = 0;
+	int count = Min(options.jobs, pieces_on(&work->pieces, node));
+	Db **readers = pg_malloc(sizeof(Db *) * count);
 
-	for (const Node *node = &coordinator; node != NULL; node = node->next)
-	{
-		for (int i = Min(share, pieces_on(&work->pieces, node)); i > 0; i--)
-			readers[count++] = snapshot_reader(node);
-	}
-	while (count > 0)
-		db_release(readers[--count]);
+	db_reserve(node, count);
+	for (int i = 0; i < count; i++)
+		readers[i] = snapshot_reader(node);
+	for (int i = 0; i < count; i++)
+		db_release(readers[i]);
 	free(readers);
 }
 
@@ -150,7 +146,8 @@ snapshot_take(Db *first, const Split *split)
 		}
 	}
 	export_snapshots();
-	prepare_readers();
+	for (const Node *node = &coordinator; node != NULL; node = node->next)
+		prepare_readers(node);
 }
 
 /* A connection that sees the node's snapshot.  Release it with its transaction open. */

@@ -26,6 +26,10 @@
 /* Up to this many pages, it is cheap to count rows in order to cut inside a page. */
 #define SMALL_HEAP 4096
 
+/* What we add to the user's SQL runs on the user's search_path, where any operator may be shadowed.
+ */
+#define OURS(symbol) " OPERATOR(pg_catalog." symbol ") "
+
 /* The table that is exported, and the parts of a query on it. */
 typedef struct Source
 {
@@ -41,6 +45,23 @@ select_from(const Source *source, const char *relation, const char *condition)
 	return psprintf("SELECT %s FROM %s AS %s WHERE %s AND %s", source->split->columns, relation,
 					source->table->bare_name, source->where,
 					condition != NULL ? condition : "true");
+}
+
+/* YugabyteDB can raise an error for a bound that is not itself a hash code. */
+static char *
+code_within(const char *code, const char *start, const char *end)
+{
+	return psprintf("%s" OURS(">=") "%s AND %s" OURS("<=") "(%s" OURS("-") "1)", code, start, code,
+					end);
+}
+
+/* Reads a tablet through its parent. */
+static char *
+select_by_code(const Source *source, const Tablet *tablet)
+{
+	return select_from(source, source->table->name,
+					   code_within(source->table->code, psprintf("%d", tablet->start),
+								   psprintf("%d", tablet->end)));
 }
 
 /*
@@ -107,10 +128,10 @@ cut_by_rows(Db *db, const char *relation, int wanted, char **cuts)
 {
 	PGresult *found = db_users_rows(
 		db,
-		psprintf(
-			"SELECT DISTINCT ON (share) ctid FROM (SELECT ctid, pg_catalog.ntile(%d)"
-			"    OVER (ORDER BY ctid) AS share FROM %s) t WHERE share > 1 ORDER BY share, ctid",
-			wanted, relation),
+		psprintf("SELECT DISTINCT ON (share) ctid FROM (SELECT ctid, pg_catalog.ntile(%d)"
+				 "    OVER (ORDER BY ctid) AS share FROM %s) t "
+				 "WHERE share" OURS(">") "1 ORDER BY share, ctid",
+				 wanted, relation),
 		NULL);
 	int count = PQntuples(found);
 
@@ -162,10 +183,11 @@ add_ranges(const Source *source, Piece piece, const char *relation, char **cuts)
 {
 	for (const char *from = NULL;; from = *cuts++)
 	{
-		char *lower = from != NULL ? psprintf("ctid >= '%s'", from) : "true";
+		char *lower = from != NULL ? psprintf("ctid" OURS(">=") "'%s'", from) : "true";
 
 		piece.query = select_from(
-			source, relation, *cuts != NULL ? psprintf("%s AND ctid < '%s'", lower, *cuts) : lower);
+			source, relation,
+			*cuts != NULL ? psprintf("%s AND ctid" OURS("<") "'%s'", lower, *cuts) : lower);
 		pieces_add(&source->split->pieces, piece);
 		if (*cuts == NULL)
 			return;
@@ -184,11 +206,8 @@ why_not_from_leader(Db *db, const Source *source, const Tablet *tablet)
 	if (options.where == NULL)
 		return NULL;
 
-	const Table *table = source->table;
-	char *slice =
-		psprintf("%s >= %d AND %s < %d", table->code, tablet->start, table->code, tablet->end);
-	Plan *plan = plan_explain(db, select_from(source, table->name, slice));
-	bool stays = plan_stays_within(plan, table, tablet);
+	Plan *plan = plan_explain(db, select_by_code(source, tablet));
+	bool stays = plan_stays_within(plan, source->table, tablet);
 
 	PQclear(plan);
 	if (!stays)
@@ -238,12 +257,19 @@ add_tablet(Db *db, const Source *source, const Tablet *tablet)
 		add_ranges(source, piece, tablet->name, choose_cuts(db, tablet->name, wanted));
 	else
 	{
-		const char *code = source->table->code;
-
-		piece.query =
-			select_from(source, source->table->name,
-						psprintf("%s >= %d AND %s < %d", code, piece.start, code, piece.end));
+		piece.query = select_by_code(source, tablet);
 		pieces_add(&split->pieces, piece);
+	}
+}
+
+/* A placed table is read on its leaders, unless something was found to speak against that. */
+static void
+note_route(Split *split, const Table *table)
+{
+	if (table->is_placed && split->why_not_direct == NULL)
+	{
+		split->placed_table = table->name;
+		split->through_fdw = false;
 	}
 }
 
@@ -258,11 +284,7 @@ split_by_tablet(Db *db, const Source *source)
 		if (table->tablets[i].server != NULL)
 			split->why_not_direct = why_not_from_leader(db, source, &table->tablets[i]);
 	}
-	if (table->is_placed && split->why_not_direct == NULL)
-	{
-		split->placed_table = table->name;
-		split->through_fdw = false;
-	}
+	note_route(split, table);
 	split->method = "tablet";
 	for (int i = 0; i < table->ntablets; i++)
 		add_tablet(db, source, &table->tablets[i]);
@@ -287,11 +309,9 @@ static void
 split_by_slice(Db *db, Split *split, const Table *table)
 {
 	if (table != NULL && table->is_placed)
-		split->why_not_direct = plan_why_not_direct(db, table, split->statement);
-	if (table != NULL && table->is_placed && split->why_not_direct == NULL)
 	{
-		split->placed_table = table->name;
-		split->through_fdw = false;
+		split->why_not_direct = plan_why_not_direct(db, table, split->statement);
+		note_route(split, table);
 	}
 
 	split->method = table != NULL ? "tablet" : "hash slice";
@@ -307,14 +327,7 @@ split_by_slice(Db *db, Split *split, const Table *table)
 	}
 
 	if (split->pieces.count > (table != NULL ? table->ntablets : 1))
-	{
-		const Piece *first = &split->pieces.items[0];
-		Db *there = first->node == &coordinator ? db : db_open(first->node, READ_ONLY);
-
-		plan_warn_of_full_scans(there, split->statement, first->start, first->end);
-		if (there != db)
-			db_rollback(there);
-	}
+		plan_warn_of_full_scans(db, split->statement, &split->pieces.items[0]);
 }
 
 /* Tablets are of no use to slices of some other key, which would each read them all. */
@@ -401,8 +414,8 @@ split_table(Db *db)
 
 	if (code != NULL)
 	{
-		split->statement = statement_parse(
-			select_from(&source, table->name, psprintf("%s >= :lo AND %s < :hi", code, code)));
+		split->statement =
+			statement_parse(select_from(&source, table->name, code_within(code, ":lo", ":hi")));
 		split_by_slice(db, split,
 					   slices_follow_tablets(db, split->statement, table) ? table : NULL);
 	}
@@ -439,9 +452,11 @@ split_query_for_locks(const Split *split, const Node *node)
 	initStringInfo(&all);
 	for (int i = 0; i < split->pieces.count; i++)
 	{
-		if (split->pieces.items[i].node == node)
-			appendStringInfo(&all, "%s%s", all.len > 0 ? " UNION ALL " : "",
-							 split->pieces.items[i].query);
+		const Piece *piece = &split->pieces.items[i];
+
+		/* One range stands for its tablet.  Thousands would overflow the server's stack. */
+		if (piece->node == node && (i == 0 || piece->start != piece[-1].start))
+			appendStringInfo(&all, "%s%s", all.len > 0 ? " UNION ALL " : "", piece->query);
 	}
 	return all.data;
 }

@@ -199,20 +199,22 @@ table_require_tablets(const Table *table)
 		fail(EXIT_REFUSED, "this database does not have the extension pg_furrow" HINT
 						   "Run CREATE EXTENSION pg_furrow.");
 	fail(EXIT_REFUSED, "table %s has no tablets%s", table->name,
-		 cluster.is_yugabyte ? "" : HINT "See furrow.create_tablets().");
+		 cluster.is_yugabyte ? ""
+							 : ", or you have no privilege on it" HINT
+							   "See furrow.create_tablets().");
 }
 
 /* The named columns, or else all that COPY would load, quoted and with commas between. */
 char *
 table_column_list(Db *db, const Table *table, char **names)
 {
-	PGresult *columns =
-		db_rows(db,
-				"SELECT attname, quote_ident(attname),"
-				"    coalesce(to_jsonb(a) ->> 'attgenerated', '') <> '' AS is_generated "
-				"FROM pg_attribute a WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped "
-				"ORDER BY attnum",
-				PARAMS(table->oid));
+	const char *is_generated = PQserverVersion(db->conn) >= 120000 ? "attgenerated <> ''" : "false";
+	PGresult *columns = db_rows(
+		db,
+		psprintf("SELECT attname, quote_ident(attname), %s AS is_generated FROM pg_attribute "
+				 "WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+				 is_generated),
+		PARAMS(table->oid));
 	StringInfoData list;
 
 	initStringInfo(&list);

@@ -234,3 +234,20 @@ def test_other_foreign_writes_need_consent(site, placed, setup, arguments, reaso
     assert counts(site, "jobs") == {0: ROWS}
     site.tool(*arguments, "--at-least-once")
     assert counts(site, "jobs")[1] == (8 if "f" in arguments else ROWS)
+
+
+def test_a_slice_whose_pin_was_lost_is_not_recorded(site, nodes):
+    """Its tablet leaves between the pin and the statement, which then finds no rows."""
+    node = nodes["a"]
+    site.tool("place", "-t", "jobs", "--servers", "a")
+    site.tool("run", "--name", "first", "--slices", 1, "-c", run("jobs", "false")[-1])
+    command = [*run("jobs"), "--slices", 6, "-j", 6]
+    with gate(node):
+        node.db.execute("ALTER TABLE furrow_progress ADD CHECK (public.gate(true)) NOT VALID")
+        process = site.start(*command)
+        node.blocked(6)
+        site.terminate(site.sessions())
+        site.tool("place", "-t", "jobs", "--servers", "a,b")
+    assert "has left" in finish(process, status=1).stderr
+    site.tool(*command)
+    assert counts(site, "jobs") == {1: ROWS}
