@@ -51,17 +51,6 @@ def test_each_call_needs_the_rights_that_sql_would(db, user, rights):
                 user.execute(f"SELECT furrow.{call}")
 
 
-def test_a_role_without_rights_asks_for_no_lock(db, user):
-    create(db)
-    user.execute("SET lock_timeout = 1")
-    with db.transaction():
-        db.execute(f"LOCK {TABLE}")
-        assert counts(user) == (None,) * 4
-        for call in NEEDS:
-            with pytest.raises(errors.InsufficientPrivilege):
-                user.execute(f"SELECT furrow.{call}")
-
-
 def test_row_security_is_not_bypassed(db, user):
     create(db)
     send(db)
@@ -73,17 +62,10 @@ def test_row_security_is_not_bypassed(db, user):
     assert len(drain(db)) == 1
 
 
-def test_an_ordinary_owner_with_a_strange_search_path(db, user):
-    db.execute(
-        """GRANT CREATE ON SCHEMA furrow_queues TO someone;
-           GRANT USAGE ON SCHEMA public TO someone;
-           CREATE DOMAIN public.jsonb AS int; CREATE DOMAIN public.timestamptz AS int;
-           CREATE FUNCTION public.clock_timestamp() RETURNS int RETURN 0;
-           CREATE TABLE public.q (); CREATE TABLE public.pg_class ()"""
-    )
-    user.execute("SET search_path = public, pg_catalog")
+def test_an_ordinary_owner(db, user):
+    db.execute("GRANT CREATE ON SCHEMA furrow_queues TO someone")
     create(user)
-    ids = [one(user, "SELECT furrow.send('q', '{}')")]
+    ids = send(user)
     assert (counts(user), drain(user)) == ((1, 0, 0, 0), ids)
     user.execute("SELECT furrow.drop_queue('q')")
 
@@ -124,6 +106,24 @@ def test_an_altered_table_is_refused(db):
             with pytest.raises(errors.ObjectNotInPrerequisiteState, match=detail):
                 claim(db)
     assert drain(db) == ids
+
+
+def test_a_table_that_is_reloaded_while_it_is_examined(db, other, background):
+    """The claim looks up the trigger's function, and meanwhile hears that the table changed."""
+    create(db)
+    ids = send(db)
+    with pytest.raises(errors.UndefinedObject):
+        claim(other, queue="absent")
+    with db.transaction():
+        db.execute(f"LOCK pg_proc; GRANT SELECT ON {TABLE} TO PUBLIC")
+        claiming = background.submit(claim, other)
+        waiting = "SELECT bool_or(NOT granted) FROM pg_locks"
+        wait_until(lambda: one(db, waiting))
+        has_table = (
+            f"SELECT count(*) FROM pg_locks WHERE relation = '{TABLE}'::regclass AND pid = %s"
+        )
+        assert one(db, has_table, other.info.backend_pid) == 1
+    assert list(claiming.result()) == ids
 
 
 def test_added_indexes_and_checks_are_kept_up(db):

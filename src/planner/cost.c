@@ -48,8 +48,7 @@ is_equality(Relation index, int column, Expr *condition, bool hashed)
 	return strategy == BTEqualStrategyNumber && (!hashed || hash_can_convert(right, left));
 }
 
-/* Follows conditions.c: all hashed columns, then sorted ones up to the first without an equality.
- */
+/* As in conditions.c: all hashed columns, then sorted ones up to the first without equality. */
 static SortedConditions
 sort_conditions(PlannerInfo *root, IndexPath *path, Relation index)
 {

@@ -34,8 +34,7 @@ create_paths_with(PlannerInfo *root, RelOptInfo *rel, List *indexes)
 	rel->indexlist = all;
 }
 
-/* The plain scan of one index with all the restrictions that it can use, or NULL if it has no use.
- */
+/* The plain scan of one index with all the restrictions that it can use.  May be NULL. */
 static IndexPath *
 plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 {

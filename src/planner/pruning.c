@@ -13,6 +13,7 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "hash/hash.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
@@ -345,6 +346,9 @@ derive_from_code(const Pruner *pruner, Node *condition)
 static Expr *
 derive(const Pruner *pruner, List *conditions, List *context)
 {
+	check_stack_depth();
+	CHECK_FOR_INTERRUPTS();
+
 	List *known = list_concat_copy(conditions, context);
 	Expr *by_key = derive_from_keys(pruner, known);
 	List *implied = NIL;

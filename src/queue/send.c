@@ -56,6 +56,8 @@ send_jobs(FunctionCallInfo fcinfo, const Datum *payloads, int count, Datum *ids)
 {
 	Writer writer;
 
+	for (int i = 0; i < count; i++)
+		check_size(payloads[i], "payload", MAX_PAYLOAD_BYTES);
 	writer_begin(&writer, fcinfo, CMD_INSERT);
 
 	TimestampTz due = queue_arg_delay(fcinfo, 3, writer.now);
@@ -72,7 +74,6 @@ send_jobs(FunctionCallInfo fcinfo, const Datum *payloads, int count, Datum *ids)
 	for (int i = 0; i < count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		check_size(payloads[i], "payload", MAX_PAYLOAD_BYTES);
 
 		/* As for any identity column, the right to insert is enough. */
 		int64 id = nextval_internal(writer.queue.sequence, false);

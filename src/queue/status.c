@@ -98,8 +98,7 @@ status_row(FunctionCallInfo fcinfo, const Queue *queue)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), values, nulls));
 }
 
-/* NULL for a queue that is gone, broken or closed to the caller, so that the view shows the rest.
- */
+/* NULL for a queue that is gone, broken or closed to the caller: the view shows the rest. */
 Datum
 furrow_queue_status(PG_FUNCTION_ARGS)
 {
