@@ -1,5 +1,8 @@
 """A table with many furrow indexes, and seeded writes and queries for it."""
 
+import re
+
+from effort import wait_until
 from queries import condition
 
 from devtools.cluster import configure, one
@@ -14,11 +17,11 @@ INDEXES = {
 }
 
 # Some notes and URLs are long, so that pages hold few entries and some keys are left out.
-ROWS = """
-    SELECT i, nullif((random() * 4)::int, 3), nullif((random() * 300)::int8, 77),
-           repeat(md5(i::text), CASE WHEN random() < 0.3 THEN 14 ELSE 0 END),
-           repeat('u' || i % 900, CASE WHEN i % 900 < 30 THEN 400 ELSE 1 END)
-    FROM generate_series({}, {}) i"""
+COLUMNS = """
+    i, nullif((random() * 4)::int, 3), nullif((random() * 300)::int8, 77),
+    repeat(md5(i::text), CASE WHEN random() < 0.3 THEN 14 ELSE 0 END),
+    repeat('u' || i % 900, CASE WHEN i % 900 < 30 THEN 400 ELSE 1 END)"""
+ROWS = f"SELECT {COLUMNS} FROM generate_series({{}}, {{}}) i"
 
 BY_TABLE = {"enable_seqscan": "on", "enable_indexscan": "off", "enable_bitmapscan": "off"}
 BY_INDEX = {"enable_seqscan": "off", "enable_indexscan": "on", "enable_bitmapscan": "off"}
@@ -37,6 +40,14 @@ def create(connection, rows, kind=""):
 def check_all(connection):
     for name in INDEXES:
         one(connection, "SELECT furrow.check_index(%s)", name)
+
+
+def catch_up(primary):
+    """Asks the primary, because replay may cancel any query on the standby."""
+    # A transaction that has written flushes all the WAL before it.
+    lsn = one(primary, "SELECT pg_logical_emit_message(true, '', '')")
+    replayed = "SELECT bool_or(replay_lsn > %s) FROM pg_stat_replication"
+    wait_until(lambda: one(primary, replayed, lsn))
 
 
 def write(rng):
@@ -83,9 +94,10 @@ def query(rng):
     )  # fmt: skip
 
 
-def compare_with_table(connection, rng):
+def compare_with_table(connection, rng, table="t"):
     """Runs a query three ways under one snapshot. Returns whether it had rows and used an index."""
     text, ordered = query(rng)
+    text = text.replace(" FROM t ", f" FROM {table} ")
     results = []
     with connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -95,4 +107,4 @@ def compare_with_table(connection, rng):
             results.append(rows if ordered else sorted(rows, key=repr))
         plan = connection.execute(f"EXPLAIN {text}").fetchall()
     assert results[0] == results[1] == results[2], text
-    return bool(results[0]) and "using by_" in str(plan)
+    return bool(results[0]) and bool(re.search(r"using (by_|\w+_idx)", str(plan)))

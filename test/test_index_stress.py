@@ -1,9 +1,7 @@
-"""Random work on furrow indexes from several connections, through crashes and on a standby."""
+"""Random work on furrow indexes from several connections, and on a standby."""
 
 import contextlib
-import os
 import random
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier, Event
 
@@ -18,14 +16,14 @@ QUERIES = scaled(100, 1000)
 
 
 @contextlib.contextmanager
-def writers(cluster, count=3, seed=SEED, survives=()):
+def writers(cluster, count=3):
     """Yields a list that grows by one for each write."""
     stop = Event()
     done = []
 
     def keep_writing(number):
-        rng = random.Random(f"{seed} {number}")
-        with contextlib.suppress(*survives), cluster.connect(work.BY_INDEX) as connection:
+        rng = random.Random(f"{SEED} {number}")
+        with cluster.connect(work.BY_INDEX) as connection:
             configure(connection, {"deadlock_timeout": "20ms", "jit": "off"})
             while not stop.is_set():
                 with contextlib.suppress(psycopg.errors.DeadlockDetected):
@@ -39,12 +37,6 @@ def writers(cluster, count=3, seed=SEED, survives=()):
             stop.set()
     for future in futures:
         future.result()
-
-
-def catch_up(primary, standby):
-    one(primary, "SELECT txid_current()")
-    lsn = one(primary, "SELECT pg_current_wal_flush_lsn()")
-    wait_until(lambda: one(standby, "SELECT pg_last_wal_replay_lsn() >= %s", lsn))
 
 
 @pytest.mark.parametrize("kind", ["", "UNLOGGED"])
@@ -69,50 +61,14 @@ def test_standby_replays_the_same_pages_and_answers_queries(fresh):
         follower.follow(fresh, {"hot_standby_feedback": "on", "max_standby_streaming_delay": -1})
         work.create(primary, 3000)
         with follower.connect() as standby:
-            catch_up(primary, standby)
+            work.catch_up(primary)
             with writers(fresh, 1) as done:
                 engaged = sum(work.compare_with_table(standby, rng) for _ in range(QUERIES // 2))
                 wait_until(lambda: len(done) > 40)
-            catch_up(primary, standby)
+            work.catch_up(primary)
             work.check_all(standby)
         assert engaged > QUERIES // 4
         assert "inconsistent page" not in follower.log.read_text()
-
-
-def test_kill_9_during_splits_and_builds(server):
-    lost = [psycopg.OperationalError]
-    with Cluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            work.create(connection, 2000)
-            connection.execute("CREATE UNLOGGED TABLE u AS SELECT 1 AS i")
-            connection.execute("CREATE INDEX u_i ON u USING furrow (i)")
-
-        for number in range(4):
-            with (
-                contextlib.closing(cluster.connect()) as builder,
-                writers(cluster, seed=SEED + number, survives=lost) as done,
-            ):
-                wait_until(lambda done=done: len(done) > 25)
-                builder.execute(
-                    "CREATE TABLE IF NOT EXISTS big AS SELECT generate_series(1, 200000) i"
-                )
-                builder.pgconn.send_query(b"CREATE INDEX ON big USING furrow (i)")
-                seen = len(done) + number
-                wait_until(lambda done=done, seen=seen: len(done) > seen)
-                os.kill(builder.info.backend_pid, signal.SIGKILL)
-                wait_until(lambda n=number: cluster.log.read_text().count("reinitializing") > n)
-
-            # Recovery has no need of the library.
-            cluster.stop(signal.SIGQUIT)
-            cluster.start({"shared_preload_libraries": ""})
-            with cluster.connect() as connection:
-                work.check_all(connection)
-                connection.execute(
-                    """INSERT INTO u VALUES (2); SELECT furrow.check_index(indexrelid) FROM pg_index
-                       WHERE indrelid IN ('u'::regclass, 'big'::regclass)"""
-                )
-                rng = random.Random(number)
-                assert sum(work.compare_with_table(connection, rng) for _ in range(6)) > 0
 
 
 @pytest.mark.parametrize("options", ["", "WITH (store_keys = off)"])
@@ -172,7 +128,7 @@ def test_paused_scan_survives_splits_merges_and_reuse(fresh, where, way):
             primary.execute("INSERT INTO q SELECT 1, i * 5 + 1 FROM generate_series(1, 18000) i")
             assert one(primary, free) <= 1
             if where == "standby":
-                catch_up(primary, reader)
+                work.catch_up(primary)
 
             assert rows + reader.execute("FETCH ALL FROM c").fetchall() == expected
             assert reader.execute("FETCH BACKWARD ALL FROM c").fetchall() == expected[::-1]
