@@ -1,0 +1,65 @@
+"""./dev compat passes a compatible change, and fails one that strands data or drops a name."""
+
+import contextlib
+
+import pytest
+from effort import SOAKING
+
+from devtools import compat
+from devtools.host import ROOT, DevError
+
+pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+slow = pytest.mark.skipif(not SOAKING, reason="it builds pg_furrow again; ./dev soak runs it")
+
+# name: (file, old text, new text, what the failure says)
+BREAKS = {
+    "index format": ("src/index/page.h", "SLOT_DEAD 1", "SLOT_DEAD 2", "is damaged"),
+    "hash code": ("src/hash/encode.c", "(value), 2)", "(value), 4)", "have changed: .*a_int2"),
+    "progress format": ("cli/ledger.c", 'FORMAT "1"', 'FORMAT "2"', "not in format 2"),
+    "flag": ("cli/options.c", '"no-header"', '"headless"', "--no-header of pg_furrow export"),
+    "setting": ("src/pg_furrow.c", '"furrow.convoy"', '"furrow.convoys"', "furrow.convoy bool"),
+    "argument": ("sql/20-hash.sql", "slices(n ", "slices(count ", "differs from a fresh one"),
+}
+
+
+@contextlib.contextmanager
+def edited(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+    try:
+        yield
+    finally:
+        path.write_text(text)
+
+
+@pytest.fixture(scope="module")
+def later(server):
+    with compat.installed(server, "HEAD") as built:
+        yield built
+
+
+def test_unknown_commit_is_refused(server):
+    with pytest.raises(DevError, match="--nothing is not a commit"):
+        compat.check(server, "HEAD", "--nothing")
+
+
+def test_a_build_takes_over_from_itself(server, capsys):
+    compat.compare(server, server)
+    assert "the sample is whole" in capsys.readouterr().err
+
+
+@slow
+def test_the_working_tree_takes_over_from_the_last_commit(server, capsys):
+    compat.check(server, "HEAD", None)
+    assert "the sample is whole" in capsys.readouterr().err
+
+
+@slow
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_break_is_found(server, later, name):
+    file, old, new, message = BREAKS[name]
+    with edited(later.source / file, old, new):
+        later.install()
+        with pytest.raises(DevError, match=message):
+            compat.compare(server, later)
