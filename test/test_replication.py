@@ -1,0 +1,120 @@
+"""Logical replication of tablets, and into tables that have furrow indexes."""
+
+import pytest
+from conftest import check_log
+from effort import wait_until
+from nodes import JOBS, Site
+from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
+
+from devtools.cluster import Cluster, one
+
+CHANGES = """
+    INSERT INTO jobs SELECT generate_series(-50, -1);
+    UPDATE jobs SET n = 1 WHERE id % 50 = 0;
+    UPDATE jobs SET id = id + 10000 WHERE id % 70 = 1;
+    DELETE FROM jobs WHERE id % 90 = 2"""
+
+INDEXES = {
+    "long keys": "(url)",
+    "no keys": "(url) WITH (store_keys = off)",
+    "sorted": "(site, tags) INCLUDE (n)",
+    "two hashed": "(site, n) WITH (hash_columns = 2)",
+    "half of a key": "(site, (n + 1)) WITH (hash_columns = 2)",
+    "an array": "(tags)",
+}
+
+
+@pytest.fixture(scope="module")
+def clusters(server):
+    with Cluster(server) as publisher, Cluster(server) as subscriber:
+        yield publisher.create(PUBLISHER), subscriber.create(SUBSCRIBER)
+
+
+@pytest.fixture
+def sites(clusters):
+    with Site(clusters[0]) as source, Site(clusters[1]) as copy:
+        yield source, copy
+    for cluster in clusters:
+        check_log(cluster)
+
+
+def test_tablet_to_tablet(sites):
+    source, copy = sites
+    source.db.execute(JOBS)
+    copy.db.execute(f"{JOBS}; TRUNCATE jobs; CREATE INDEX ON jobs USING furrow (payload)")
+    with replicating(source, copy, "TABLE jobs"):
+        source.db.execute(CHANGES)
+        await_same(source, copy, "jobs")
+    check = "SELECT count(furrow.check_index(relid)) FROM pg_partition_tree('jobs_payload_idx')"
+    assert one(copy.db, f"{check} WHERE isleaf") == 6
+
+
+@pytest.mark.parametrize("tablets", [0, 4])
+def test_through_the_parent_into_another_layout(sites, tablets):
+    source, copy = sites
+    source.db.execute(f"{JOBS}; ALTER TABLE jobs REPLICA IDENTITY FULL")
+    if tablets:
+        copy.db.execute(f"{JOBS.replace('6,', f'{tablets},')}; TRUNCATE jobs")
+    else:
+        copy.db.execute("CREATE TABLE jobs (id bigint PRIMARY KEY, payload text, n int)")
+    with replicating(source, copy, "TABLE jobs WITH (publish_via_partition_root)"):
+        source.db.execute(CHANGES)
+        await_same(source, copy, "jobs")
+        if tablets:
+            one(copy.db, "SELECT count(*) FROM furrow.split_tablet('jobs_00000_16384')")
+        source.db.execute("UPDATE jobs SET n = 2 WHERE id % 9 = 0")
+        await_same(source, copy, "jobs")
+
+
+def test_a_parent_without_an_identity_stops_the_subscriber(sites):
+    """The tablets' keys let the publisher write, but it is the parent's that it names."""
+    source, copy = sites
+    source.db.execute(JOBS)
+    copy.db.execute(f"{JOBS}; TRUNCATE jobs")
+    with replicating(source, copy, "TABLE jobs WITH (publish_via_partition_root)"):
+        source.db.execute("UPDATE jobs SET n = 1 WHERE id = 1")
+        wait_until(lambda: "did not send replica identity" in copy.cluster.log.read_text())
+
+
+@pytest.mark.parametrize("index", INDEXES)
+def test_subscriber_finds_whole_rows_by_a_furrow_index(sites, index):
+    source, copy = sites
+    table = "CREATE TABLE pages (site int, url text, n int, tags int[])"
+    copy.db.execute(f"{table}; CREATE INDEX i ON pages USING furrow {INDEXES[index]}")
+    # Some keys are null or too long to store, and most rows have a twin.
+    source.db.execute(
+        f"""{table}; ALTER TABLE pages REPLICA IDENTITY FULL;
+            INSERT INTO pages
+            SELECT nullif(i % 5, 0), repeat(nullif(i % 40, 0) || '/', 1 + i % 2 * 900), i % 200,
+                   nullif(ARRAY[i % 8], '{{0}}')
+            FROM generate_series(1, 390) i"""
+    )
+    with replicating(source, copy, "TABLE pages"):
+        source.db.execute(
+            """UPDATE pages SET n = -n, site = site + 1 WHERE n % 3 = 0;
+               UPDATE pages SET url = url || 'x' WHERE n % 7 = 0;
+               DELETE FROM pages WHERE ctid IN (SELECT min(ctid) FROM pages GROUP BY n % 50)"""
+        )
+        await_same(source, copy, "pages")
+    one(copy.db, "SELECT furrow.check_index('i')")
+
+    # Earlier servers look rows up only in their own kinds of index.
+    if copy.cluster.server.major >= 18:
+        scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'i'"
+        wait_until(lambda: one(copy.db, scans) > 200)
+
+
+def test_a_unique_index_reports_a_conflict(sites):
+    source, copy = sites
+    if copy.cluster.server.major < 18:
+        pytest.skip("UNIQUE needs PostgreSQL 18")
+    source.db.execute("CREATE TABLE users (email text)")
+    copy.db.execute(
+        """CREATE TABLE users AS SELECT repeat('a', 900) AS email;
+           CREATE UNIQUE INDEX ON users USING furrow (email)"""
+    )
+    with replicating(source, copy, "TABLE users"):
+        source.db.execute("INSERT INTO users VALUES (repeat('a', 900))")
+        wait_until(lambda: "conflict=insert_exists" in copy.cluster.log.read_text())
+        copy.db.execute("DELETE FROM users")
+        await_same(source, copy, "users")
