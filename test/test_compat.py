@@ -13,7 +13,7 @@ slow = pytest.mark.skipif(not SOAKING, reason="it builds pg_furrow again; ./dev 
 
 # name: (file, old text, new text, what the failure says)
 BREAKS = {
-    "index format": ("src/index/page.h", "SLOT_DEAD 1", "SLOT_DEAD 2", "is damaged"),
+    "index format": ("src/index/page.c", "INDEX_FORMAT_VERSION", "2", "has format version 1"),
     "hash code": ("src/hash/encode.c", "(value), 2)", "(value), 4)", "have changed: .*a_int2"),
     "progress format": ("cli/ledger.c", 'FORMAT "1"', 'FORMAT "2"', "not in format 2"),
     "flag": ("cli/options.c", '"no-header"', '"headless"', "--no-header of pg_furrow export"),
