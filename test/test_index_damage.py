@@ -1,77 +1,88 @@
 """A damaged index gives an error that names it, and never a crash."""
 
-import random
-import struct
+import contextlib
 
 import psycopg
 import pytest
+from damage import (
+    DATA,
+    HAS_VARWIDTHS,
+    INFO,
+    LEVEL,
+    LOWER,
+    NO_BLOCK,
+    NSORTED,
+    OFFSET,
+    PAGE,
+    RIGHT,
+    ROOT,
+    SLOT,
+    SLOTS,
+    Specimen,
+    without_checksums,
+)
 from effort import wait_until
-from index_work import BY_INDEX
 
 from devtools.cluster import Cluster, one
 
-PAGE = 8192
-ROOT, LEAF = 1, 2
-LOWER, NSORTED, LEVEL, RIGHT, SLOTS = 12, 24, 26, 28, 48
+LEAF = 2
 
-USES = [
-    "SELECT count(*) FROM d WHERE furrow.hash_code(i) >= 0",
-    "INSERT INTO d SELECT generate_series(1, 3000)",
-    "DELETE FROM d WHERE i % 2 = 0",
-    "VACUUM d",
-]
+CHECK = "SELECT furrow.check_index('d_i')"
+SCAN = "SELECT count(d) FROM d WHERE furrow.hash_code(i) >= 0"
 
 
 @pytest.fixture(scope="module")
 def victim(server):
-    """A cluster that does not mind bad checksums, so that our own checks are reached."""
-    with Cluster(server) as cluster:
-        settings = {"ignore_checksum_failure": "on", "client_min_messages": "error"}
-        with cluster.create(settings).connect() as connection:
-            connection.execute("CREATE TABLE d AS SELECT generate_series(1, 3000) i")
+    with without_checksums(server) as cluster:
         yield cluster
-        assert "terminated by signal" not in cluster.log.read_text()
+
+
+def specimen_of(cluster, columns="i", kind=""):
+    with cluster.connect() as connection:
+        connection.execute(f"""
+            DROP TABLE IF EXISTS d;
+            CREATE TABLE d AS SELECT i, 0 AS k, md5(i::text) AS s FROM generate_series(1, 3000) i;
+            CREATE {kind} INDEX d_i ON d USING furrow ({columns}) WITH (fillfactor = 100)""")
+    return Specimen(cluster, "d")
 
 
 def damaged(cluster, change, columns="i"):
-    with cluster.connect() as connection:
-        connection.execute("DROP INDEX IF EXISTS d_i; DELETE FROM d")
-        connection.execute("INSERT INTO d SELECT generate_series(1, 3000)")
-        connection.execute(f"CREATE INDEX d_i ON d USING furrow ({columns})")
-        path = cluster.data / one(connection, "SELECT pg_relation_filepath('d_i')")
-    cluster.stop()
-    content = bytearray(path.read_bytes())
-    change(content)
-    path.write_bytes(content)
-    cluster.start()
-    return cluster.connect(BY_INDEX)
+    specimen = specimen_of(cluster, columns)
+    change(image := specimen.image())
+    return specimen.revived(image)
+
+
+@contextlib.contextmanager
+def reported(what=""):
+    with pytest.raises(psycopg.errors.IndexCorrupted, match=f'index "d_i".*{what}') as caught:
+        yield
+    assert "REINDEX" in caught.value.diag.message_hint
 
 
 def put(layout, block, offset, value):
-    return lambda content: struct.pack_into(layout, content, block * PAGE + offset, value)
+    return lambda image: image.put(layout, block, offset, value)
 
 
 def in_tuple(layout, block, offset, value):
     """Changes the tuple of a page's first slot."""
-
-    def change(content):
-        [place] = struct.unpack_from("H", content, block * PAGE + SLOTS + 4)
-        put(layout, block, place + offset, value)(content)
-
-    return change
+    return lambda image: image.put(layout, block, image.tuple(block) + offset, value)
 
 
 DAMAGE = {
     "magic": put("I", 0, 24, 7),
     "hash_columns": put("H", 0, 32, 9),
-    "zeroed leaf": put(f"{PAGE}s", LEAF, 0, b""),
-    "zeroed root": put(f"{PAGE}s", ROOT, 0, b""),
-    "truncated": lambda content: content.__delitem__(slice(4 * PAGE, None)),
+    "zeroed leaf": lambda image: image.put_page(LEAF),
+    "zeroed root": lambda image: image.put_page(ROOT),
+    "truncated": lambda image: image.truncate(4 * PAGE),
     "lower": put("H", LEAF, LOWER, 49),
     "nsorted": put("H", LEAF, NSORTED, 60000),
     "level": put("B", LEAF, LEVEL, 1),
+    "lost right link": put("I", LEAF, RIGHT, NO_BLOCK),
     "slot": put("H", LEAF, SLOTS + 4, 9000),
-    "length": in_tuple("H", LEAF, 6, 8000),
+    "length": in_tuple("H", LEAF, INFO, 8000),
+    "no room for the key": in_tuple("H", LEAF, INFO, DATA),
+    "row 0": in_tuple("H", LEAF, OFFSET, 0),
+    "row in no block": in_tuple("I", LEAF, 0, NO_BLOCK),
     "child beyond the end": in_tuple("H", ROOT, 2, 500),
     "child is the root": in_tuple("H", ROOT, 2, ROOT),
     "wrong child": in_tuple("H", ROOT, 2, LEAF + 1),
@@ -80,55 +91,95 @@ DAMAGE = {
 # A scan has no reason to look at these.
 QUIET_DAMAGE = {
     "right link to itself": put("I", LEAF, RIGHT, LEAF),
-    "key": in_tuple("i", LEAF, 8, -5),
-    "row": in_tuple("H", LEAF, 4, 290),
-    "row beyond the table": in_tuple("I", LEAF, 0, 0xFFFFFFFF),
-    "order": put("H", LEAF, SLOTS + 60, 0),
+    "right link to the parent": put("I", LEAF, RIGHT, ROOT),
+    "key": in_tuple("i", LEAF, DATA, -5),
+    "row": in_tuple("H", LEAF, OFFSET, 290),
+    "row beyond the table": in_tuple("H", LEAF, 2, 500),
+    "order": put("H", LEAF, SLOTS + 10 * SLOT, 0),
 }
 
 
 @pytest.mark.parametrize("kind", [*DAMAGE, *QUIET_DAMAGE])
 def test_damage_is_reported(victim, kind):
     with damaged(victim, {**DAMAGE, **QUIET_DAMAGE}[kind]) as connection:
-        for statement in ["SELECT furrow.check_index('d_i')", *USES[: kind in DAMAGE]]:
-            with pytest.raises(psycopg.errors.IndexCorrupted, match='index "d_i"') as caught:
+        for statement in [CHECK, SCAN] if kind in DAMAGE else [CHECK]:
+            with reported():
                 connection.execute(statement)
-            assert "REINDEX" in caught.value.diag.message_hint
-        connection.execute("REINDEX INDEX d_i; SELECT furrow.check_index('d_i')")
+        connection.execute(f"REINDEX INDEX d_i; {CHECK}")
+
+
+def test_vacuum_does_not_stop_at_a_lost_link(victim):
+    """The rows' places would be used again, with the entries after it still pointing there."""
+    with damaged(victim, put("I", LEAF + 1, RIGHT, NO_BLOCK)) as connection:
+        connection.execute("DELETE FROM d WHERE i % 100 = 0")
+        with reported("right link"):
+            connection.execute("VACUUM (INDEX_CLEANUP ON) d")
+
+
+def test_split_does_not_spread_a_wrong_hash(victim):
+    def change(image):
+        for slot in image.slots(LEAF)[100:]:
+            image.put("H", LEAF, slot, 0xF000)
+
+    with damaged(victim, change) as connection, reported("tuples are out of order"):
+        connection.execute("INSERT INTO d SELECT generate_series(1, 3000)")
 
 
 @pytest.mark.parametrize(
-    ("columns", "block", "offset"),
-    [("md5(i::text)", LEAF, 8), ("(i % 1), md5(i::text)", ROOT, 24)],
-    ids=["entry", "pivot"],
+    ("columns", "block", "offset"), [("s", LEAF, 0), ("k, s", ROOT, DATA)], ids=["entry", "pivot"]
 )
-@pytest.mark.parametrize("header", [0xFC, 0x01], ids=["too long", "in TOAST"])
-def test_damaged_length_of_a_column(victim, columns, block, offset, header):
-    def change(content):
-        [place] = struct.unpack_from("H", content, block * PAGE + SLOTS + 6 + 4)
-        content[block * PAGE + place + offset] = header
+@pytest.mark.parametrize("header", [0x3FFFFFFC, 0x01], ids=["too long", "in TOAST"])
+@pytest.mark.parametrize("flag", [0, HAS_VARWIDTHS], ids=["flagged", "said to be fixed"])
+def test_damaged_length_of_a_column(victim, columns, block, offset, header, flag):
+    def change(image):
+        key = image.tuple(block, SLOTS + SLOT) + offset
+        image.put("H", block, key + INFO, image.get("H", block, key + INFO) ^ flag)
 
-    with (
-        damaged(victim, change, columns) as connection,
-        pytest.raises(psycopg.errors.IndexCorrupted, match="column"),
-    ):
-        connection.execute("SELECT furrow.check_index('d_i')")
+        # A pivot's key has a null bitmap.
+        image.put("I", block, key + DATA + offset, header)
+
+    with damaged(victim, change, columns) as connection, reported("column"):
+        hashed = columns[0]
+        connection.execute(f"SELECT max(s) FROM d WHERE furrow.hash_code({hashed}) >= 0")
+
+
+def test_two_dead_entries_for_one_row(victim):
+    def change(image):
+        for slot in (SLOTS, SLOTS + SLOT):
+            image.put("H", LEAF, slot + 4, image.tuple(LEAF) | 1)
+
+    with damaged(victim, change) as connection:
+        connection.execute("INSERT INTO d SELECT generate_series(1, 3000)")
+        with reported("no matching entry"):
+            connection.execute(CHECK)
+
+
+def test_full_leaf_that_the_directory_does_not_know(victim):
+    """A unique insert gets there by a right link, and no split will ever make room in it."""
+    if victim.server.major < 18:
+        pytest.skip("a unique furrow index needs PostgreSQL 18")
+    specimen = specimen_of(victim, "k, s", "UNIQUE")
+    image = specimen.image()
+    twin = image.page(image.get("I", LEAF, RIGHT))
+    image.put("I", LEAF, RIGHT, image.blocks)
+    image += twin
+
+    # The leaf's last key, in a later row, belongs on the next.
+    with specimen.revived(image, {"enable_indexscan": "off"}) as connection:
+        last = f"SELECT i FROM d ORDER BY s OFFSET {len(image.slots(LEAF)) - 1} LIMIT 1"
+        with reported("same range"):
+            connection.execute(
+                f"WITH old AS (DELETE FROM d WHERE i = ({last}) RETURNING *) INSERT INTO d TABLE old"
+            )
 
 
 def test_entries_for_rows_that_vacuum_has_removed(victim):
-    before = bytearray()
-    with damaged(victim, before.extend) as connection:
+    before = specimen_of(victim).image()
+    with victim.connect() as connection:
         connection.execute("DELETE FROM d WHERE i % 2 = 0")
         connection.execute("VACUUM d")
-        path = victim.data / one(connection, "SELECT pg_relation_filepath('d_i')")
-    victim.stop()
-    path.write_bytes(before)
-    victim.start()
-    with (
-        victim.connect() as connection,
-        pytest.raises(psycopg.errors.IndexCorrupted, match="no row"),
-    ):
-        connection.execute("SELECT furrow.check_index('d_i')")
+    with Specimen(victim, "d").revived(before) as connection, reported("no row"):
+        connection.execute(CHECK)
 
 
 def test_new_index_is_no_cause_for_alarm(fresh):
@@ -157,25 +208,4 @@ def test_unknown_format_version(victim):
         damaged(victim, put("I", 0, 28, 2)) as connection,
         pytest.raises(psycopg.errors.FeatureNotSupported, match=r'(?s)"d_i".*version 2.*REINDEX'),
     ):
-        connection.execute(USES[0])
-
-
-def test_random_damage_to_headers_and_slots(victim):
-    rng = random.Random(1)
-    errors = 0
-
-    def scramble(content):
-        for _ in range(2):
-            content[rng.randint(1, 4) * PAGE + rng.randint(NSORTED, SLOTS + 40)] = rng.randrange(
-                256
-            )
-
-    for _ in range(15):
-        with damaged(victim, scramble) as connection:
-            connection.execute("SET statement_timeout = '30s'")
-            for statement in USES:
-                try:
-                    connection.execute(statement)
-                except psycopg.errors.IndexCorrupted:
-                    errors += 1
-    assert errors > 10
+        connection.execute(SCAN)

@@ -146,8 +146,7 @@ find_entry(IndexState *state, const NodeItem *wanted, Buffer *leaf)
 	while (slot < node_nslots(node) &&
 		   position_compare(state, &position, node, &node->slots[slot]) != 0)
 		slot = Max(slot + 1, node->nsorted);
-	return slot < node_nslots(node) ? node_item(state->index, node, &node->slots[slot])
-									: (NodeItem){0};
+	return slot < node_nslots(node) ? node_item(state, node, &node->slots[slot]) : (NodeItem){0};
 }
 
 /* Does the heap have a row there, or a stub of one, that an entry may point to? */
@@ -201,26 +200,17 @@ check_node(Survey *survey, const NodePage *node, BlockNumber block, const Positi
 	for (int i = 0; i < contents.nitems; i++)
 	{
 		const NodeItem *item = &contents.items[i];
-		const NodeItem *before = item - (i > 0);
 
 		position_at(state, &position, item->hash, node->level > 0 ? pivot_key(item) : item->tuple);
 		if (!node_owns(state, node, &position, false))
 			page_damaged(survey->index, block, "a tuple lies outside its page's range");
-		if (i > 0 &&
-			(before->hash != item->hash
-				 ? before->hash > item->hash
-				 : position_compare_key(state, &position,
-										node->level > 0 ? pivot_key(before) : before->tuple) <= 0))
+		if (i > 0 && position_compare_item(state, &position, item - 1, node->level > 0) <= 0)
 			page_damaged(survey->index, block, "tuples are out of order");
 		if (node->level > 0)
 			continue;
 
-		if (!ItemPointerIsValid(&item->tuple->t_tid))
-			page_damaged(survey->index, block, "an entry points to no row");
-		page_check_columns(survey->index, item->tuple, false);
 		check_hash(state, item, block);
-		if (from->hash != item->hash ? from->hash > item->hash
-									 : position_compare_key(state, from, item->tuple) > 0)
+		if (position_compare_item(state, from, item, false) > 0)
 			continue;
 		survey->entries++;
 		survey->dead_entries += item->dead;
@@ -266,7 +256,7 @@ walk_tree(Survey *survey)
 
 			check_node(survey, node, block, &position);
 
-			NodeItem high = node_item(survey->index, node, &node->high);
+			NodeItem high = node_item(state, node, &node->high);
 
 			position_at(state, &position, high.hash, pivot_key(&high));
 		} while (node_has_high(node));

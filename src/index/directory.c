@@ -150,20 +150,28 @@ lock_linked(IndexState *state, Buffer from, BlockNumber block, int level, const 
 {
 	BlockNumber from_block = BufferGetBlockNumber(from);
 
-	if (block == from_block || block == ROOT_BLOCK)
+	if (block == from_block)
 		page_damaged(state->index, from_block, "a link leads back on itself");
 
-	Buffer buffer = directory_lock_block(state, block, mode, NULL);
+	Buffer buffer = read_block(state, block, NULL);
 	NodePage *node = buffer_node(buffer);
 
-	if (node->kind == KIND_NODE && node->level == level)
+	/*
+	 * To wait for the wrong page would break the lock order, and nothing ends
+	 * such a deadlock.  In the right page these bytes cannot change while "from"
+	 * is locked, so we can look at them first.
+	 */
+	if (node->kind == KIND_NODE && node->level == level && slot_hash(&node->low) == low->hash)
 	{
-		NodeItem its_low = node_item(state->index, node, &node->low);
+		LockBuffer(buffer, mode);
+
+		NodeItem its_low = node_item(state, page_check(state->index, buffer), &node->low);
 
 		if (pivots_equal(low, &its_low))
 			return buffer;
 	}
-	page_damaged(state->index, from_block, "a link leads to the wrong page");
+	page_damaged(state->index, from_block,
+				 psprintf("a link leads to the wrong page, block %u", block));
 }
 
 Buffer
@@ -172,11 +180,11 @@ directory_lock_child(IndexState *state, Buffer parent, int slot, int mode)
 	Relation index = state->index;
 	NodePage *above = buffer_node(parent);
 	bool last = slot == above->nsorted - 1;
-	NodeItem low = node_item(index, above, &above->slots[slot]);
-	NodeItem high = node_item(index, above, last ? &above->high : &above->slots[slot + 1]);
+	NodeItem low = node_item(state, above, &above->slots[slot]);
+	NodeItem high = node_item(state, above, last ? &above->high : &above->slots[slot + 1]);
 	Buffer buffer = lock_linked(state, parent, pivot_child(&low), above->level - 1, &low, mode);
 	NodePage *node = buffer_node(buffer);
-	NodeItem its_high = node_item(index, node, &node->high);
+	NodeItem its_high = node_item(state, node, &node->high);
 	bool bounded = !last || node_has_high(above);
 
 	if (node_has_high(node) != bounded || (bounded && !pivots_equal(&high, &its_high)) ||
@@ -189,8 +197,10 @@ Buffer
 directory_lock_right(IndexState *state, Buffer left, int mode)
 {
 	NodePage *node = buffer_node(left);
-	NodeItem high = node_item(state->index, node, &node->high);
+	NodeItem high = node_item(state, node, &node->high);
 
+	if (!node_has_range(state, node))
+		page_damaged(state->index, BufferGetBlockNumber(left), "a page's bounds are out of order");
 	return lock_linked(state, left, node->right, node->level, &high, mode);
 }
 
@@ -302,7 +312,7 @@ guess_leaf(IndexState *state, const Position *position, bool just_below, float *
 		if (likely(node->level > 0 && node->level < above))
 		{
 			int slot = directory_child_slot(state, node, position, just_below);
-			NodeItem pivot = node_item(state->index, node, &node->slots[slot]);
+			NodeItem pivot = node_item(state, node, &node->slots[slot]);
 
 			block = pivot_child(&pivot);
 			above = node->level;

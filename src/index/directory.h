@@ -5,7 +5,7 @@
 #ifndef FURROW_INDEX_DIRECTORY_H
 #define FURROW_INDEX_DIRECTORY_H
 
-#include "index/entry.h"
+#include "index/node.h"
 
 extern Buffer directory_lock_block(IndexState *state, BlockNumber block, int mode,
 								   BufferAccessStrategy strategy);
@@ -20,11 +20,5 @@ extern BlockNumber directory_guess_leaf(IndexState *state, const Position *posit
 extern int directory_child_slot(const IndexState *state, const NodePage *node,
 								const Position *position, bool just_below);
 extern void directory_forget_copies(IndexState *state);
-
-static inline NodePage *
-buffer_node(Buffer buffer)
-{
-	return (NodePage *) BufferGetPage(buffer);
-}
 
 #endif /* FURROW_INDEX_DIRECTORY_H */

@@ -11,9 +11,6 @@
 /* A key beyond this is left out.  It is below the size at which index_form_tuple() compresses. */
 #define MAX_STORED_KEY_SIZE TOAST_INDEX_TARGET
 
-/* How far either side of its expected slot a hash is looked for first. */
-#define GUESS_MARGIN 12
-
 uint32
 entry_hash(const IndexState *state, const Datum *values, const bool *isnull)
 {
@@ -214,6 +211,15 @@ position_compare_key(const IndexState *state, const Position *position, IndexTup
 }
 
 int
+position_compare_item(const IndexState *state, const Position *position, const NodeItem *item,
+					  bool is_pivot)
+{
+	if (position->hash != item->hash)
+		return position->hash < item->hash ? -1 : 1;
+	return position_compare_key(state, position, is_pivot ? pivot_key(item) : item->tuple);
+}
+
+int
 entry_compare(const IndexState *state, const NodeItem *a, const NodeItem *b)
 {
 	Position position;
@@ -222,101 +228,4 @@ entry_compare(const IndexState *state, const NodeItem *a, const NodeItem *b)
 		return a->hash < b->hash ? -1 : 1;
 	position_at(state, &position, a->hash, a->tuple);
 	return position_compare_key(state, &position, b->tuple);
-}
-
-/* How many of the sorted slots come before the position, or are at it if "or_equal". */
-int
-node_count_before(const IndexState *state, const NodePage *node, const Position *position,
-				  bool or_equal)
-{
-	int low = 0;
-	int high = node->nsorted;
-	uint32 first = slot_hash(&node->low);
-	uint32 last = node_has_high(node) ? slot_hash(&node->high) : PG_UINT32_MAX;
-
-	/* Hashes are spread evenly, so a guess spares most of the cache lines. */
-	if (position->hash >= first && position->hash < last)
-	{
-		int guess =
-			(int) ((float) (position->hash - first) / (float) (last - first) * (float) high);
-		int below = guess - GUESS_MARGIN;
-		int above = guess + GUESS_MARGIN;
-
-		if (below >= 0 && slot_hash(&node->slots[below]) < position->hash)
-			low = below + 1;
-		if (above < high && slot_hash(&node->slots[above]) > position->hash)
-			high = above;
-	}
-
-	while (low < high)
-	{
-		int middle = (low + high) / 2;
-
-		if (position_compare(state, position, node, &node->slots[middle]) >= (or_equal ? 0 : 1))
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
-/* Is the position, or with "just_below" the place just before it, in the node's range? */
-bool
-node_owns(const IndexState *state, const NodePage *node, const Position *position, bool just_below)
-{
-	int threshold = just_below ? 1 : 0;
-
-	return position_compare(state, position, node, &node->low) >= threshold &&
-		   (!node_has_high(node) ||
-			position_compare(state, position, node, &node->high) < threshold);
-}
-
-#define ST_SORT sort_entries
-#define ST_ELEMENT_TYPE NodeItem
-#define ST_COMPARE(a, b, state)                                                                    \
-	((a)->hash != (b)->hash ? ((a)->hash < (b)->hash ? -1 : 1) : entry_compare(state, a, b))
-#define ST_COMPARE_ARG_TYPE const IndexState
-#define ST_SCOPE static
-#define ST_DEFINE
-#include "lib/sort_template.h"
-
-/* All that a node holds, in order, pointing into it.  There is room for one more item. */
-NodeContents
-node_contents(const IndexState *state, const NodePage *node)
-{
-	Relation index = state->index;
-	int nitems = node_nslots(node);
-	int ntail = nitems - node->nsorted;
-	NodeItem *items = palloc(sizeof(NodeItem) * (nitems + 1 + ntail));
-	NodeItem *tail = items + nitems + 1;
-
-	for (int i = 0; i < ntail; i++)
-		tail[i] = node_item(index, node, &node->slots[node->nsorted + i]);
-	sort_entries(tail, ntail, state);
-
-	for (int sorted = 0, merged = 0; sorted + merged < nitems;)
-	{
-		NodeItem *out = &items[sorted + merged];
-
-		if (sorted < node->nsorted)
-			*out = node_item(index, node, &node->slots[sorted]);
-		if (sorted == node->nsorted ||
-			(merged < ntail && entry_compare(state, &tail[merged], out) < 0))
-			*out = tail[merged++];
-		else
-			sorted++;
-	}
-
-	NodeContents contents = {
-		.level = node->level,
-		.right = node->right,
-		.low = node_item(index, node, &node->low),
-		.high = node_item(index, node, &node->high),
-		.items = items,
-		.nitems = nitems,
-	};
-
-	if (page_space_needed(&contents) != NODE_CAPACITY - node_free_space(node))
-		page_damaged(index, InvalidBlockNumber, "the tuples on a page do not add up to its size");
-	return contents;
 }

@@ -40,13 +40,9 @@ extern bool pivots_equal(const NodeItem *a, const NodeItem *b);
 
 extern void position_at(const IndexState *state, Position *position, uint32 hash, IndexTuple key);
 extern int position_compare_key(const IndexState *state, const Position *position, IndexTuple key);
+extern int position_compare_item(const IndexState *state, const Position *position,
+								 const NodeItem *item, bool is_pivot);
 extern int entry_compare(const IndexState *state, const NodeItem *a, const NodeItem *b);
-
-extern int node_count_before(const IndexState *state, const NodePage *node,
-							 const Position *position, bool or_equal);
-extern bool node_owns(const IndexState *state, const NodePage *node, const Position *position,
-					  bool just_below);
-extern NodeContents node_contents(const IndexState *state, const NodePage *node);
 
 /* Before or after all the entries with a hash. */
 static inline void
@@ -61,26 +57,6 @@ static inline bool
 entry_has_key(IndexTuple entry)
 {
 	return !(entry->t_info & ENTRY_KEY_OMITTED);
-}
-
-/* Negative if the position comes before what a slot of this node holds. */
-static inline int
-position_compare(const IndexState *state, const Position *position, const NodePage *node,
-				 const Slot *slot)
-{
-	uint32 hash = slot_hash(slot);
-
-	if (position->hash != hash)
-		return position->hash < hash ? -1 : 1;
-
-	bool is_pivot = node->level > 0 || slot < node->slots;
-
-	if (!is_pivot && position->ncolumns == 0 && position->tie != TIE_BY_TID)
-		return position->tie;
-
-	NodeItem item = node_item(state->index, node, slot);
-
-	return position_compare_key(state, position, is_pivot ? pivot_key(&item) : item.tuple);
 }
 
 #endif /* FURROW_INDEX_ENTRY_H */

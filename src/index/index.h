@@ -6,6 +6,7 @@
 #define FURROW_INDEX_H
 
 #include "access/amapi.h"
+#include "access/itup.h"
 #include "access/stratnum.h"
 #include "hash/hash.h"
 
@@ -25,6 +26,9 @@ extern const KeyEncoder *index_encoder(Relation index, int column);
 extern bool index_is_furrow(Relation index);
 extern void index_check_statement(Node *statement);
 
+/* columns.c */
+extern Size index_columns_end(Relation index, IndexTuple tuple, int ncolumns);
+
 /* forecast.c */
 typedef struct IndexForecast IndexForecast;
 
@@ -35,5 +39,13 @@ extern BlockNumber index_forecast_step(IndexForecast *forecast);
 extern ItemPointer index_forecast_rows(IndexForecast *forecast, int *count);
 extern BlockNumber index_forecast_leaf(IndexForecast *forecast, bool afresh);
 extern BlockNumber index_scan_leaf(IndexScanDesc scan);
+
+/* To read InvalidBlockNumber is to add a block to the table. */
+static inline bool
+index_tid_is_possible(const ItemPointerData *tid)
+{
+	return tid->ip_posid != InvalidOffsetNumber &&
+		   (tid->ip_blkid.bi_hi & tid->ip_blkid.bi_lo) != PG_UINT16_MAX;
+}
 
 #endif /* FURROW_INDEX_H */

@@ -10,12 +10,19 @@
 #include "index/split.h"
 #include "index/unique.h"
 #include "index/wal.h"
+#include "lib/qunique.h"
 #include "miscadmin.h"
 #include "storage/predicate.h"
 #include "utils/memutils.h"
 
 /* Where there are sorted columns, a scan has to compare and sort this many entries at most. */
 #define MAX_TAIL 32
+
+static int
+compare_rows(const void *a, const void *b)
+{
+	return ItemPointerCompare(&((TM_IndexDelete *) a)->tid, &((TM_IndexDelete *) b)->tid);
+}
 
 /* Asks the table which transaction was the last to delete any of these entries' rows. */
 static TransactionId
@@ -39,6 +46,10 @@ removal_horizon(Relation index, Relation table, Buffer leaf, const NodeContents 
 		removal.deltids[n] = (TM_IndexDelete){.tid = contents->items[i].tuple->t_tid, .id = n};
 		removal.status[n] = (TM_IndexStatus){.idxoffnum = i + 1, .knowndeletable = true};
 	}
+
+	/* The table counts on no row coming twice, as one can on a damaged page. */
+	qsort(removal.deltids, ndead, sizeof(TM_IndexDelete), compare_rows);
+	removal.ndeltids = (int) qunique(removal.deltids, ndead, sizeof(TM_IndexDelete), compare_rows);
 	return table_index_delete_tuples(table, &removal);
 }
 
@@ -133,19 +144,33 @@ insert_row(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relatio
 		.mode = unique_mode,
 	};
 
+	/* A leaf that we found full, whereupon the directory led to one with room. */
+	BlockNumber doubted = InvalidBlockNumber;
+	uint32 doubted_rewrites = 0;
+
 	for (;;)
 	{
 		Buffer leaf = checking
 						  ? unique_lock_leaf(&check)
 						  : directory_find_leaf(state, &position, false, BUFFER_LOCK_EXCLUSIVE);
-		bool done = unique_mode == UNIQUE_CHECK_EXISTING ||
-					add_to_leaf(state, table, leaf, &entry, &position);
 
-		UnlockReleaseBuffer(leaf);
-		if (done)
+		if (unique_mode == UNIQUE_CHECK_EXISTING ||
+			add_to_leaf(state, table, leaf, &entry, &position))
+		{
+			UnlockReleaseBuffer(leaf);
 			break;
+		}
+
+		BlockNumber block = BufferGetBlockNumber(leaf);
+		uint32 rewrites = buffer_node(leaf)->rewrites;
+
+		/* Had someone else made the room, they would have rewritten it. */
+		if (block == doubted && rewrites == doubted_rewrites)
+			page_damaged(index, block, "two leaves have the same range");
+		UnlockReleaseBuffer(leaf);
 		CHECK_FOR_INTERRUPTS();
-		split_leaf(state, &position, item_space(&entry));
+		doubted = split_leaf(state, &position, item_space(&entry)) ? InvalidBlockNumber : block;
+		doubted_rewrites = rewrites;
 	}
 
 	if (check.reader != NULL)

@@ -23,7 +23,7 @@ page_damaged(Relation index, BlockNumber block, const char *detail)
 NodePage *
 page_check(Relation index, Buffer buffer)
 {
-	NodePage *node = (NodePage *) BufferGetPage(buffer);
+	NodePage *node = buffer_node(buffer);
 	PageHeader header = (PageHeader) node;
 
 	if (unlikely(header->pd_lower < offsetof(NodePage, slots) ||
@@ -34,51 +34,12 @@ page_check(Relation index, Buffer buffer)
 				 node_nslots(node) > MAX_SLOTS || node->nsorted > node_nslots(node) ||
 				 (node->level > 0 && (node->nsorted == 0 || node->nsorted != node_nslots(node)))))
 		page_damaged(index, BufferGetBlockNumber(buffer), "a page has an invalid header");
+
+	/* Otherwise VACUUM would stop here, and leave entries for the rows that it frees. */
+	if (unlikely(!node_has_high(node)) && node->kind == KIND_NODE &&
+		slot_hash(&node->high) != PG_UINT32_MAX)
+		page_damaged(index, BufferGetBlockNumber(buffer), "a page has lost its right link");
 	return node;
-}
-
-/* Where a column that begins at or after "offset" ends, or 0 if that is not within "size". */
-static Size
-column_end(Form_pg_attribute column, const char *data, Size offset, Size size)
-{
-	if (column->attlen != -1 || (offset < size && !VARATT_NOT_PAD_BYTE(data + offset)))
-		offset = att_align_nominal(offset, column->attalign);
-	if (offset >= size)
-		return 0;
-
-	const char *value = data + offset;
-	Size length = column->attlen;
-
-	if (column->attlen == -2)
-		length = strnlen(value, size - offset) + 1;
-	else if (column->attlen == -1 && VARATT_IS_1B(value))
-		length = VARSIZE_1B(value); /* 0 for a pointer to TOAST, which no index has */
-	else if (column->attlen == -1)
-	{
-		Size header = VARATT_IS_COMPRESSED(value) ? 2 * VARHDRSZ : VARHDRSZ;
-
-		length = offset == INTALIGN(offset) && VARSIZE(value) >= header ? VARSIZE(value) : 0;
-	}
-	return length > 0 && length <= size - offset ? offset + length : 0;
-}
-
-/* Takes a tuple that lies within its page, and makes sure that its columns lie within it. */
-void
-page_check_columns(Relation index, IndexTuple tuple, bool is_pivot)
-{
-	TupleDesc desc = RelationGetDescr(index);
-	Size size = IndexTupleSize(tuple) - (is_pivot ? BARE_SIZE : 0);
-	IndexTuple key = is_pivot ? tuple + 1 : tuple;
-	Size offset = IndexTupleSize(key) == size ? IndexInfoFindDataOffset(key->t_info) : 0;
-	const bits8 *present = (const bits8 *) (key + 1);
-
-	for (int i = 0; i < desc->natts && offset > 0 && size > BARE_SIZE; i++)
-	{
-		if (!IndexTupleHasNulls(key) || !att_isnull(i, present))
-			offset = column_end(TupleDescAttr(desc, i), (const char *) key, offset, size);
-	}
-	if (offset == 0)
-		page_damaged(index, InvalidBlockNumber, "a column has an impossible length");
 }
 
 bool

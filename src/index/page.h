@@ -85,7 +85,6 @@ typedef struct NodeContents
 
 compat_noreturn extern void page_damaged(Relation index, BlockNumber block, const char *detail);
 extern NodePage *page_check(Relation index, Buffer buffer);
-extern void page_check_columns(Relation index, IndexTuple tuple, bool is_pivot);
 extern bool page_is_reusable(Buffer buffer);
 extern Size page_space_needed(const NodeContents *contents);
 extern void page_write(Page page, const NodeContents *contents, Page old_page);
@@ -133,25 +132,16 @@ item_space(const NodeItem *item)
 	return sizeof(Slot) + IndexTupleSize(item->tuple);
 }
 
-/* Every tuple on a page is reached through here, so none can lie outside it. */
-static inline NodeItem
-node_item(Relation index, const NodePage *node, const Slot *slot)
+static inline bool
+slot_is_pivot(const NodePage *node, const Slot *slot)
 {
-	Size offset = slot->place & ~SLOT_DEAD;
-	IndexTuple tuple = (IndexTuple) ((char *) node + offset);
+	return node->level > 0 || slot < node->slots;
+}
 
-	if (unlikely(offset < ((const PageHeaderData *) node)->pd_upper ||
-				 offset > BLCKSZ - BARE_SIZE || offset != MAXALIGN(offset) ||
-				 IndexTupleSize(tuple) < BARE_SIZE ||
-				 IndexTupleSize(tuple) != MAXALIGN(IndexTupleSize(tuple)) ||
-				 IndexTupleSize(tuple) > Min(BLCKSZ - offset, MAX_PIVOT_SIZE)))
-		page_damaged(index, InvalidBlockNumber, "a tuple has an impossible offset or length");
-
-	bool is_pivot = node->level > 0 || slot < node->slots;
-
-	if (is_pivot ? IndexTupleSize(tuple) > BARE_SIZE : IndexTupleHasVarwidths(tuple))
-		page_check_columns(index, tuple, is_pivot);
-	return (NodeItem){slot_hash(slot), slot->place & SLOT_DEAD, tuple};
+static inline NodePage *
+buffer_node(Buffer buffer)
+{
+	return (NodePage *) BufferGetPage(buffer);
 }
 
 static inline BlockNumber

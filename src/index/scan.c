@@ -135,7 +135,7 @@ static inline void
 consider_slot(IndexScanDesc scan, const NodePage *node, int slot)
 {
 	FurrowScan *fs = scan->opaque;
-	NodeItem entry = node_item(scan->indexRelation, node, &node->slots[slot]);
+	NodeItem entry = node_item(fs->state, node, &node->slots[slot]);
 	bool recheck = false;
 
 	if ((entry.dead && scan->ignore_killed_tuples) ||
@@ -168,8 +168,8 @@ compare_matches(const Match *a, const Match *b, const SlotOrder *order)
 	if (slot_hash(&node->slots[a->slot]) != slot_hash(&node->slots[b->slot]))
 		return slot_hash(&node->slots[a->slot]) < slot_hash(&node->slots[b->slot]) ? -1 : 1;
 
-	NodeItem first = node_item(order->state->index, node, &node->slots[a->slot]);
-	NodeItem second = node_item(order->state->index, node, &node->slots[b->slot]);
+	NodeItem first = node_item(order->state, node, &node->slots[a->slot]);
+	NodeItem second = node_item(order->state, node, &node->slots[b->slot]);
 
 	return entry_compare(order->state, &first, &second);
 }
@@ -215,7 +215,7 @@ collect_matches(IndexScanDesc scan, const NodePage *node, const Position *from, 
 void
 scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *bound)
 {
-	NodeItem pivot = node_item(fs->state->index, node, bound);
+	NodeItem pivot = node_item(fs->state, node, bound);
 	IndexTuple key = pivot_key(&pivot);
 	Size size = IndexTupleSize(pivot.tuple) - BARE_SIZE;
 

@@ -6,6 +6,7 @@
 #define FURROW_INDEX_SCAN_H
 
 #include "index/conditions.h"
+#include "index/node.h"
 #include "index/rows.h"
 
 /* A lookup allocates no more than this at first. */

@@ -112,12 +112,8 @@ divide(const IndexState *state, const NodePage *node, const Position *position, 
 	for (int high = all.nitems; arrival < high;)
 	{
 		int middle = (arrival + high) / 2;
-		const NodeItem *item = &all.items[middle];
 
-		if (position->hash != item->hash
-				? position->hash > item->hash
-				: position_compare_key(state, position,
-									   all.level > 0 ? pivot_key(item) : item->tuple) >= 0)
+		if (position_compare_item(state, position, &all.items[middle], all.level > 0) >= 0)
 			arrival = middle + 1;
 		else
 			high = middle;
@@ -197,17 +193,22 @@ split_child(IndexState *state, Buffer parent, int slot, Buffer child, const Posi
 	return 0;
 }
 
-/* Makes one attempt at one change that brings a page of this level nearer to having room. */
-static void
+/*
+ * Makes one attempt at one change that brings a page of this level nearer to
+ * having room.  Returns false if it has room already.
+ */
+static bool
 make_room(IndexState *state, const Position *position, int level, Size needed, Buffer *spare)
 {
 	Buffer parent = directory_descend(state, position, false, level + 1, BUFFER_LOCK_EXCLUSIVE);
 	NodePage *above = buffer_node(parent);
 	Size parent_needs = 0;
+	bool full;
 
 	if (above->level == level)
 	{
-		if (!has_room(above, needed) && claim_spare(spare))
+		full = !has_room(above, needed);
+		if (full && claim_spare(spare))
 			deepen(state, parent, spare);
 	}
 	else
@@ -215,7 +216,11 @@ make_room(IndexState *state, const Position *position, int level, Size needed, B
 		int slot = directory_child_slot(state, above, position, false);
 		Buffer child = directory_lock_child(state, parent, slot, BUFFER_LOCK_EXCLUSIVE);
 
-		if (!has_room(buffer_node(child), needed))
+		if (!node_owns(state, buffer_node(child), position, false))
+			page_damaged(state->index, BufferGetBlockNumber(parent),
+						 "its directory is out of order");
+		full = !has_room(buffer_node(child), needed);
+		if (full)
 			parent_needs = split_child(state, parent, slot, child, position, spare);
 		UnlockReleaseBuffer(child);
 	}
@@ -223,18 +228,19 @@ make_room(IndexState *state, const Position *position, int level, Size needed, B
 
 	if (parent_needs > 0)
 		make_room(state, position, level + 1, parent_needs, spare);
+	return full;
 }
 
 /*
  * Splits the leaf for a position unless it has "needed" bytes free, or else
  * does what has to come first.  The caller holds no lock, and tries again.
+ * Returns false if the leaf had the room.
  */
-void
+bool
 split_leaf(IndexState *state, const Position *position, Size needed)
 {
 	Buffer spare = find_spare(state);
-
-	make_room(state, position, 0, needed, &spare);
+	bool full = make_room(state, position, 0, needed, &spare);
 
 	/* Someone else got there first. */
 	if (BufferIsValid(spare))
@@ -245,4 +251,5 @@ split_leaf(IndexState *state, const Position *position, Size needed)
 		RecordFreeIndexPage(state->index, block);
 		FreeSpaceMapVacuumRange(state->index, block, block + 1);
 	}
+	return full;
 }

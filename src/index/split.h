@@ -7,6 +7,6 @@
 
 #include "index/entry.h"
 
-extern void split_leaf(IndexState *state, const Position *position, Size needed);
+extern bool split_leaf(IndexState *state, const Position *position, Size needed);
 
 #endif /* FURROW_INDEX_SPLIT_H */

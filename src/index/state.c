@@ -67,6 +67,26 @@ column_encoder(Relation index, int column)
 	return hash_encoder(type, index->rd_indcollation[column]);
 }
 
+/* The t_info of an entry without nulls, if it is the same for all. */
+static int
+plain_entry_info(Relation index, int hash_columns, bool store_keys)
+{
+	TupleDesc desc = RelationGetDescr(index);
+	Size size = BARE_SIZE;
+
+	if (!store_keys && hash_columns == desc->natts)
+		return BARE_SIZE | ENTRY_KEY_OMITTED;
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (column->attlen < 0)
+			return -1;
+		size = att_align_nominal(size, column->attalign) + column->attlen;
+	}
+	return size <= MAX_ENTRY_SIZE ? (int) MAXALIGN(size) : -1;
+}
+
 static IndexState *
 new_state(Relation index)
 {
@@ -105,6 +125,7 @@ state_create(Relation index, int hash_columns, bool store_keys)
 	state->nhashed = hash_columns;
 	state->nsorted = nkeys - hash_columns;
 	state->store_keys = store_keys;
+	state->plain_info = plain_entry_info(index, hash_columns, store_keys);
 	memcpy(state->encoders, encoders, sizeof(KeyEncoder) * hash_columns);
 	memcpy(state->compare, compare, sizeof(FmgrInfo *) * nkeys);
 	state->nblocks = 0;

@@ -28,6 +28,7 @@ typedef struct IndexState
 	int nhashed;
 	int nsorted;
 	bool store_keys;
+	int plain_info; /* an entry with this t_info has no length to check; -1 if none has */
 	KeyEncoder encoders[INDEX_MAX_KEYS];
 	FmgrInfo *compare[INDEX_MAX_KEYS]; /* for each key column */
 

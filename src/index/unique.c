@@ -77,7 +77,7 @@ is_rival(UniqueCheck *check, Buffer leaf, uint16 slot, Rival *rival)
 {
 	IndexState *state = check->state;
 	NodePage *node = buffer_node(leaf);
-	NodeItem entry = node_item(state->index, node, &node->slots[slot]);
+	NodeItem entry = node_item(state, node, &node->slots[slot]);
 	ItemPointerData ours = check->position->tid;
 
 	if (entry.dead || ItemPointerEquals(&entry.tuple->t_tid, &ours))

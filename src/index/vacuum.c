@@ -40,7 +40,7 @@ typedef struct Vacuum
 static void
 move_to(Vacuum *vacuum, const NodePage *node, const Slot *slot)
 {
-	NodeItem pivot = node_item(vacuum->state->index, node, slot);
+	NodeItem pivot = node_item(vacuum->state, node, slot);
 	IndexTuple key = pivot_key(&pivot);
 
 	if (key != NULL)
@@ -72,7 +72,7 @@ prefetch_leaves(Vacuum *vacuum)
 	for (int i = directory_child_slot(state, node, &vacuum->position, false);
 		 i < node->nsorted && count < PREFETCH_LEAVES; i++)
 	{
-		NodeItem pivot = node_item(state->index, node, &node->slots[i]);
+		NodeItem pivot = node_item(state, node, &node->slots[i]);
 
 		leaves[count++] = pivot_child(&pivot);
 	}
@@ -157,7 +157,7 @@ worth_merging(int left_fill, int right_fill)
 static int
 child_fill(const Vacuum *vacuum, const NodePage *parent, int slot)
 {
-	NodeItem pivot = node_item(vacuum->state->index, parent, &parent->slots[slot]);
+	NodeItem pivot = node_item(vacuum->state, parent, &parent->slots[slot]);
 
 	return pivot_child(&pivot) < vacuum->nblocks ? vacuum->fill[pivot_child(&pivot)] : FILL_UNSEEN;
 }
@@ -227,8 +227,14 @@ merge_below(Vacuum *vacuum, int level)
 			slot++;
 
 		if (slot + 1 < node->nsorted)
+		{
+			/* Or we could come back to a pair that cannot merge, for ever. */
+			if (position_compare(state, &vacuum->position, node, &node->slots[slot + 1]) >= 0)
+				page_damaged(state->index, BufferGetBlockNumber(parent),
+							 "its directory is out of order");
 			move_to(vacuum, node,
 					&node->slots[merge_children(vacuum, parent, slot) ? slot : slot + 1]);
+		}
 		else
 		{
 			note_fill(vacuum, parent);
