@@ -4,24 +4,20 @@
  *
  * The separators in a parent are the edges of its children, so the keys can
  * choose the route here just as they do among the leaves.  The blocks named
- * are only ever read ahead, never interpreted, so a stale copy does no harm.
+ * are only a forecast, so a stale copy does no harm.
  */
 #include "postgres.h"
 
 #include "compat.h"
-#include "miscadmin.h"
 #include "prefetch/btree_parent.h"
 
-static inline IndexTuple
-item_at(Page page, OffsetNumber offset)
-{
-	return (IndexTuple) PageGetItem(page, PageGetItemId(page, offset));
-}
+/* No B-tree is this deep, with all its splits under way.  A longer descent is going in circles. */
+#define MAX_DESCENT 64
 
 static inline bool
 is_right_of(Relation index, BTScanInsert key, Page page, OffsetNumber offset)
 {
-	return _bt_compare(index, key, page, offset) >= (key->nextkey ? 0 : 1);
+	return btree_compare(index, key, page, offset) >= (key->nextkey ? 0 : 1);
 }
 
 static inline bool
@@ -60,10 +56,25 @@ btree_first_at(Relation index, BTScanInsert key, Page leaf)
 	return first_not_left(index, key, leaf, P_FIRSTDATAKEY(BTPageGetOpaque(leaf)));
 }
 
-/* Copies and releases a locked page.  Returns false if it is not a live parent of leaves. */
+/* Returns InvalidBlockNumber for a damaged one. */
+static BlockNumber
+downlink(BtreeFile *file, Page page, int offset)
+{
+	IndexTuple pivot = btree_item(page, offset);
+
+	if (pivot == NULL || !btree_has_block(file, BTreeTupleGetDownLink(pivot)))
+		return InvalidBlockNumber;
+	return BTreeTupleGetDownLink(pivot);
+}
+
+/* Copies and releases a locked page, if any.  Returns false if it is not a live parent of leaves.
+ */
 static bool
 adopt(BtreeParent *parent, Buffer buffer)
 {
+	if (!BufferIsValid(buffer))
+		return false;
+
 	Page page = BufferGetPage(buffer);
 	BTPageOpaque opaque = BTPageGetOpaque(page);
 	bool usable = !P_IGNORE(opaque) && opaque->btpo_level == 1 &&
@@ -71,48 +82,57 @@ adopt(BtreeParent *parent, Buffer buffer)
 
 	if (usable)
 		memcpy(parent->page.data, page, BLCKSZ);
-	_bt_relbuf(parent->index, buffer);
+	_bt_relbuf(parent->file.index, buffer);
 	return usable;
 }
 
-/* Unlike _bt_search(), this stops short of the leaf, which we must not wait for. */
-static bool
-descend(BtreeParent *parent, BTScanInsert key)
+/*
+ * Unlike _bt_search(), this stops short of the leaf, which we must not wait
+ * for.  Returns its parent locked, or a root that is a leaf, or InvalidBuffer.
+ */
+static Buffer
+descend(BtreeFile *file, BTScanInsert key)
 {
-	Relation index = parent->index;
+	Relation index = file->index;
 	Buffer buffer = compat_btree_root(index);
 
-	while (BufferIsValid(buffer))
+	for (int steps = 0; BufferIsValid(buffer); steps++)
 	{
 		Page page = BufferGetPage(buffer);
 		BTPageOpaque opaque = BTPageGetOpaque(page);
 		BlockNumber next;
 
-		if (P_IGNORE(opaque) || P_ISLEAF(opaque))
-			return adopt(parent, buffer);
-		if (is_right_of_page(index, key, page))
+		if (P_IGNORE(opaque) || steps == MAX_DESCENT)
+			next = InvalidBlockNumber;
+		else if (is_right_of_page(index, key, page))
 			next = opaque->btpo_next;
 		else if (opaque->btpo_level > 1)
-			next = BTreeTupleGetDownLink(item_at(page, child_for(index, key, page)));
+			next = downlink(file, page, child_for(index, key, page));
 		else
-			return adopt(parent, buffer);
+			break;
 
 		_bt_relbuf(index, buffer);
-		CHECK_FOR_INTERRUPTS();
-		buffer = _bt_getbuf(index, next, BT_READ);
+		buffer = btree_lock_page(file, next);
 	}
-	return false;
+	return buffer;
 }
 
-/* Names a key's leaf.  Returns InvalidBlockNumber if the index has no other page. */
+/* Names a key's leaf, or InvalidBlockNumber.  It may have split since its parent last heard. */
 BlockNumber
-btree_parent_leaf_for(BtreeParent *parent, BTScanInsert key)
+btree_leaf_for(BtreeFile *file, BTScanInsert key)
 {
-	Page page = parent->page.data;
+	Buffer buffer = descend(file, key);
 
-	if (!descend(parent, key))
+	if (!BufferIsValid(buffer))
 		return InvalidBlockNumber;
-	return BTreeTupleGetDownLink(item_at(page, child_for(parent->index, key, page)));
+
+	Page page = BufferGetPage(buffer);
+	BlockNumber leaf = P_ISLEAF(BTPageGetOpaque(page))
+						   ? BufferGetBlockNumber(buffer)
+						   : downlink(file, page, child_for(file->index, key, page));
+
+	_bt_relbuf(file->index, buffer);
+	return leaf;
 }
 
 /* Starts after "leaf", whose edge is given.  At the end of a parent this can fail. */
@@ -122,13 +142,13 @@ btree_parent_find(BtreeParent *parent, BlockNumber leaf, IndexTuple edge)
 	Page page = parent->page.data;
 
 	parent->child = InvalidOffsetNumber;
-	if (!descend(parent, _bt_mkscankey(parent->index, edge)))
+	if (!adopt(parent, descend(&parent->file, _bt_mkscankey(parent->file.index, edge))))
 		return;
 
 	for (int i = P_FIRSTDATAKEY(BTPageGetOpaque(page)); i <= (int) PageGetMaxOffsetNumber(page);
 		 i++)
 	{
-		if (BTreeTupleGetDownLink(item_at(page, i)) == leaf)
+		if (downlink(&parent->file, page, i) == leaf)
 			parent->child = i;
 	}
 }
@@ -143,7 +163,7 @@ sibling_child(BtreeParent *parent)
 
 	if (child >= P_FIRSTDATAKEY(opaque) && child <= (int) PageGetMaxOffsetNumber(page))
 		return child;
-	if (neighbour == P_NONE || !adopt(parent, _bt_getbuf(parent->index, neighbour, BT_READ)))
+	if (neighbour == P_NONE || !adopt(parent, btree_lock_page(&parent->file, neighbour)))
 		return InvalidOffsetNumber;
 	return parent->forward ? P_FIRSTDATAKEY(BTPageGetOpaque(page)) : PageGetMaxOffsetNumber(page);
 }
@@ -154,12 +174,14 @@ child_edge(BtreeParent *parent)
 {
 	Page page = parent->page.data;
 	BTPageOpaque opaque = BTPageGetOpaque(page);
+	Relation index = parent->file.index;
 
 	if (!parent->forward)
-		return parent->child > P_FIRSTDATAKEY(opaque) ? item_at(page, parent->child) : NULL;
+		return parent->child > P_FIRSTDATAKEY(opaque) ? btree_sound_item(index, page, parent->child)
+													  : NULL;
 	if (parent->child < PageGetMaxOffsetNumber(page))
-		return item_at(page, parent->child + 1);
-	return P_RIGHTMOST(opaque) ? NULL : item_at(page, P_HIKEY);
+		return btree_sound_item(index, page, parent->child + 1);
+	return P_RIGHTMOST(opaque) ? NULL : btree_sound_item(index, page, P_HIKEY);
 }
 
 static OffsetNumber
@@ -167,19 +189,20 @@ next_child(BtreeParent *parent, const BtreeKeys *keys)
 {
 	Page page = parent->page.data;
 	IndexTuple edge = child_edge(parent);
-	BlockNumber leaf = BTreeTupleGetDownLink(item_at(page, parent->child));
+	BlockNumber leaf = downlink(&parent->file, page, parent->child);
 	BTScanInsert target;
 
 	/* The target points into the edge, and descending overwrites the page. */
 	BtreeRoute route =
 		edge != NULL ? btree_keys_route(keys, CopyIndexTuple(edge), &target) : ROUTE_SIBLING;
 
-	if (route == ROUTE_END || (route == ROUTE_DESCEND && !descend(parent, target)))
+	if (route == ROUTE_END ||
+		(route == ROUTE_DESCEND && !adopt(parent, descend(&parent->file, target))))
 		return InvalidOffsetNumber;
 	if (route == ROUTE_DESCEND)
 	{
-		parent->child = child_for(parent->index, target, page);
-		if (BTreeTupleGetDownLink(item_at(page, parent->child)) != leaf)
+		parent->child = child_for(parent->file.index, target, page);
+		if (downlink(&parent->file, page, parent->child) != leaf)
 			return parent->child;
 	}
 	return sibling_child(parent);
@@ -193,5 +216,5 @@ btree_parent_next(BtreeParent *parent, const BtreeKeys *keys)
 		parent->child = next_child(parent, keys);
 	if (parent->child == InvalidOffsetNumber)
 		return InvalidBlockNumber;
-	return BTreeTupleGetDownLink(item_at(parent->page.data, parent->child));
+	return downlink(&parent->file, parent->page.data, parent->child);
 }

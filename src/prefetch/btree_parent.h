@@ -6,17 +6,18 @@
 #define FURROW_PREFETCH_BTREE_PARENT_H
 
 #include "prefetch/btree_keys.h"
+#include "prefetch/btree_page.h"
 
 typedef struct BtreeParent
 {
-	Relation index;
+	BtreeFile file;
 	bool forward;
 	OffsetNumber child;	 /* the downlink named last; invalid when there are no more */
 	PGAlignedBlock page; /* a private copy */
 } BtreeParent;
 
 extern OffsetNumber btree_first_at(Relation index, BTScanInsert key, Page leaf);
-extern BlockNumber btree_parent_leaf_for(BtreeParent *parent, BTScanInsert key);
+extern BlockNumber btree_leaf_for(BtreeFile *file, BTScanInsert key);
 extern void btree_parent_find(BtreeParent *parent, BlockNumber leaf, IndexTuple edge);
 extern BlockNumber btree_parent_next(BtreeParent *parent, const BtreeKeys *keys);
 

@@ -40,7 +40,7 @@ struct Prober
 	IndexForecast *forecast; /* for a furrow index; the rest is for a B-tree */
 	BTScanInsert target;
 	int target_keys[INDEX_MAX_KEYS];
-	BtreeParent parent;
+	BtreeFile file;
 };
 
 static PlanState *
@@ -173,7 +173,7 @@ make_btree_target(Prober *prober)
 	Relation index = prober->scan->indexRelation;
 	BTScanInsert target = prober->target = _bt_mkscankey(index, NULL);
 
-	prober->parent.index = index;
+	prober->file.index = index;
 	_bt_metaversion(index, &target->heapkeyspace, &target->allequalimage);
 	for (int i; (i = equality_on(prober, (AttrNumber) (target->keysz + 1))) >= 0; target->keysz++)
 	{
@@ -280,7 +280,7 @@ probe_leaf(Prober *prober, TupleTableSlot *outer)
 	MemoryContextReset(prober->scratch);
 	if (aim(prober, outer))
 		leaf = prober->forecast != NULL ? index_forecast_leaf(prober->forecast, true)
-										: btree_parent_leaf_for(&prober->parent, prober->target);
+										: btree_leaf_for(&prober->file, prober->target);
 	MemoryContextSwitchTo(caller);
 	return leaf;
 }
@@ -307,17 +307,18 @@ static int
 btree_rows(Prober *prober, ItemPointer rows)
 {
 	Relation index = prober->scan->indexRelation;
-	Buffer buffer = compat_btree_search(index, prober->target);
+	Buffer buffer = btree_lock_page(&prober->file, btree_leaf_for(&prober->file, prober->target));
 	int count = 0;
 
 	if (!BufferIsValid(buffer))
 		return 0;
 
 	Page page = BufferGetPage(buffer);
+	BTPageOpaque opaque = BTPageGetOpaque(page);
 
 	for (int i = btree_first_at(index, prober->target, page);
-		 i <= (int) PageGetMaxOffsetNumber(page) && count < prober->max_rows &&
-		 _bt_compare(index, prober->target, page, i) == 0;
+		 P_ISLEAF(opaque) && !P_IGNORE(opaque) && count < prober->max_rows &&
+		 btree_compare(index, prober->target, page, i) == 0;
 		 i++)
 	{
 		ItemId id = PageGetItemId(page, i);
@@ -362,7 +363,8 @@ probe_blocks(Prober *prober, TupleTableSlot *outer, BlockNumber *blocks)
 	{
 		BlockNumber block = ItemPointerGetBlockNumberNoCheck(&rows[i]);
 
-		if (!scan->xs_want_itup || !VM_ALL_VISIBLE(scan->heapRelation, block, &map))
+		if (index_tid_is_possible(&rows[i]) &&
+			(!scan->xs_want_itup || !VM_ALL_VISIBLE(scan->heapRelation, block, &map)))
 			blocks[count++] = block;
 	}
 	if (BufferIsValid(map))

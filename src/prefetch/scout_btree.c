@@ -13,7 +13,6 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
 #include "prefetch/btree_parent.h"
 #include "prefetch/scout.h"
 #include "utils/memutils.h"
@@ -97,20 +96,19 @@ consider_entry(BtreeScout *scout, IndexTuple entry)
 	if (!scout->base.exact && !posting &&
 		ItemPointerGetBlockNumberNoCheck(&entry->t_tid) == scout->last_block)
 		return;
-	if (!btree_keys_match(scout->keys, entry))
+	if (BTreeTupleIsPivot(entry) || !btree_entry_is_sound(scout->scan->indexRelation, entry) ||
+		!btree_keys_match(scout->keys, entry))
 		return;
 
 	int count = posting ? BTreeTupleGetNPosting(entry) : 1;
 	ItemPointer tids = posting ? BTreeTupleGetPosting(entry) : &entry->t_tid;
-	ItemPointer out = &scout->found[scout->base.nfound];
-
-	if (unlikely(count == 0 || scout->base.nfound + count > MaxTIDsPerBTreePage))
-		return; /* damaged, which is not for us to report */
 
 	/* nbtree returns a posting list in ascending order in either direction. */
-	for (int i = 0; i < count; i++)
-		out[i] = tids[i];
-	scout->base.nfound += count;
+	for (int i = 0; i < count && scout->base.nfound < MaxTIDsPerBTreePage; i++)
+	{
+		if (index_tid_is_possible(&tids[i]))
+			scout->found[scout->base.nfound++] = tids[i];
+	}
 	scout->last_block = ItemPointerGetBlockNumberNoCheck(&tids[count - 1]);
 }
 
@@ -123,7 +121,6 @@ read_leaf(BtreeScout *scout, Page page)
 	int first = P_FIRSTDATAKEY(opaque);
 	int last = PageGetMaxOffsetNumber(page);
 	int edge = forward ? P_HIKEY : first;
-	bool has_edge = forward || first <= last;
 
 	scout->sibling = forward ? opaque->btpo_next : opaque->btpo_prev;
 	scout->edge = NULL;
@@ -144,41 +141,39 @@ read_leaf(BtreeScout *scout, Page page)
 
 	for (int i = 0; i <= last - first; i++)
 	{
-		ItemId id = PageGetItemId(page, forward ? first + i : last - i);
+		int offset = forward ? first + i : last - i;
+		IndexTuple entry = btree_item(page, offset);
 
-		if (!ItemIdIsDead(id) || !scout->scan->ignore_killed_tuples)
-			consider_entry(scout, (IndexTuple) PageGetItem(page, id));
+		if (entry != NULL &&
+			(!ItemIdIsDead(PageGetItemId(page, offset)) || !scout->scan->ignore_killed_tuples))
+			consider_entry(scout, entry);
 	}
 
-	if (has_edge && !scout->base.done)
-	{
-		IndexTuple entry = (IndexTuple) PageGetItem(page, PageGetItemId(page, edge));
+	IndexTuple entry =
+		scout->base.done ? NULL : btree_sound_item(scout->scan->indexRelation, page, edge);
 
+	if (entry != NULL)
 		scout->edge = memcpy(scout->edge_space.data, entry, IndexTupleSize(entry));
-	}
 }
 
 /* Returns the next leaf that can hold a match, share-locked, or InvalidBuffer. */
 static Buffer
 next_leaf(BtreeScout *scout)
 {
-	Relation index = scout->scan->indexRelation;
+	BtreeFile *file = &scout->parent.file;
 	BTScanInsert target;
 	BtreeRoute route =
 		scout->edge != NULL ? btree_keys_route(scout->keys, scout->edge, &target) : ROUTE_SIBLING;
 
 	if (route == ROUTE_END)
 		return InvalidBuffer;
-	if (route == ROUTE_DESCEND)
-	{
-		Buffer buffer = compat_btree_search(index, target);
 
-		/* Going backward, the target can lie between a leaf's bound and its first entry. */
-		if (!BufferIsValid(buffer) || BufferGetBlockNumber(buffer) != scout->base.leaf)
-			return buffer;
-		_bt_relbuf(index, buffer);
-	}
-	return _bt_getbuf(index, scout->sibling, BT_READ);
+	BlockNumber leaf = route == ROUTE_DESCEND ? btree_leaf_for(file, target) : scout->sibling;
+
+	/* Going backward, the target can lie between a leaf's bound and its first entry. */
+	if (route == ROUTE_DESCEND && leaf == scout->base.leaf)
+		leaf = scout->sibling;
+	return btree_lock_page(file, leaf);
 }
 
 /* Gets ready to compare.  Returns the memory context to go back to. */
@@ -267,7 +262,7 @@ scout_btree_begin(IndexScanDesc scan)
 
 	scout->base = (Scout){.methods = &methods, .found = scout->found, .done = true};
 	scout->scan = scan;
-	scout->parent.index = scan->indexRelation;
+	scout->parent.file = (BtreeFile){.index = scan->indexRelation};
 	scout->keys = NULL;
 	scout->keys_context =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow scout keys", ALLOCSET_SMALL_SIZES);
