@@ -18,6 +18,7 @@
 #include "statement.h"
 
 #define BLANKS " \t\n\r\f\v"
+#define LINE_ENDS "\r\n"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define SLICE_HINT HINT "Write furrow.hash_code(key) >= :lo AND furrow.hash_code(key) < :hi."
 
@@ -70,18 +71,40 @@ skip_block_comment(const char *at)
 }
 
 static const char *
+skip_blanks_and_line_comments(const char *at)
+{
+	at += strspn(at, BLANKS);
+	while (strncmp(at, "--", 2) == 0)
+	{
+		at += strcspn(at, LINE_ENDS);
+		at += strspn(at, BLANKS);
+	}
+	return at;
+}
+
+static const char *
 skip_blanks_and_comments(const char *at)
 {
-	for (;;)
-	{
-		at += strspn(at, BLANKS);
-		if (strncmp(at, "--", 2) == 0)
-			at += strcspn(at, "\r\n");
-		else if (strncmp(at, "/*", 2) == 0)
-			at = skip_block_comment(at);
-		else
-			return at;
-	}
+	at = skip_blanks_and_line_comments(at);
+	while (strncmp(at, "/*", 2) == 0)
+		at = skip_blanks_and_line_comments(skip_block_comment(at));
+	return at;
+}
+
+/* Takes what follows a quote.  Returns the quote with which its text goes on, or NULL. */
+static const char *
+find_continuation(const char *at, char quote)
+{
+	if (*at == quote)
+		return at;
+
+	/* A string can go on in a later line, and keeps its escapes there. */
+	const char *next = skip_blanks_and_line_comments(at);
+	size_t gap = next - at;
+
+	if (quote == '\'' && *next == quote && (memchr(at, '\n', gap) || memchr(at, '\r', gap)))
+		return next;
+	return NULL;
 }
 
 static const char *
@@ -97,10 +120,9 @@ skip_quoted(const char *at, bool has_escapes)
 			reject_unclosed(quote == '"' ? "a quoted name" : "a string");
 		else if (*at == quote)
 		{
-			/* A doubled quote, or a string that goes on in the next line, keeps its escapes. */
-			const char *next = quote == '\'' ? at + 1 + strspn(at + 1, BLANKS) : at + 1;
+			const char *next = find_continuation(at + 1, quote);
 
-			if (*next != quote)
+			if (next == NULL)
 				return at + 1;
 			at = next;
 		}
@@ -130,8 +152,15 @@ skip_dollar_quoted(const char *at)
 	return closing + (tag_end + 1 - at);
 }
 
+static bool
+starts_placeholder(const char *at)
+{
+	return (pg_strncasecmp(at, ":lo", 3) == 0 || pg_strncasecmp(at, ":hi", 3) == 0) &&
+		   !continues_word(at[3]);
+}
+
 static const char *
-skip_token(const char *at, bool colon_can_start_name)
+skip_token(const char *at, bool can_be_placeholder)
 {
 	if (*at == '\'' || *at == '"')
 		return skip_quoted(at, *at == '\'' && !cluster.standard_strings);
@@ -143,7 +172,7 @@ skip_token(const char *at, bool colon_can_start_name)
 		return at + 2;
 	if (strchr("<>=", *at) != NULL)
 		return at + strspn(at, "<>=");
-	if (!continues_word(*at) && !(*at == ':' && colon_can_start_name))
+	if (!continues_word(*at) && !(can_be_placeholder && starts_placeholder(at)))
 		return at + 1;
 
 	while (continues_word(*++at))
@@ -173,7 +202,7 @@ lex(const char *text)
 	for (const char *at = skip_blanks_and_comments(text); *at != '\0';)
 	{
 		/* In array[lo:hi] the colon belongs to the subscript. */
-		bool in_subscript = brackets > 0 && (continues_word(at[-1]) || strchr(")]\"", at[-1]));
+		bool in_subscript = brackets > 0 && (continues_word(at[-1]) || strchr(")]\"'", at[-1]));
 		const char *end = skip_token(at, !in_subscript);
 
 		brackets += (*at == '[') - (*at == ']');
