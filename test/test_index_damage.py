@@ -167,10 +167,9 @@ def test_full_leaf_that_the_directory_does_not_know(victim):
     # The leaf's last key, in a later row, belongs on the next.
     with specimen.revived(image, {"enable_indexscan": "off"}) as connection:
         last = f"SELECT i FROM d ORDER BY s OFFSET {len(image.slots(LEAF)) - 1} LIMIT 1"
+        delete = f"DELETE FROM d WHERE i = ({last}) RETURNING *"
         with reported("same range"):
-            connection.execute(
-                f"WITH old AS (DELETE FROM d WHERE i = ({last}) RETURNING *) INSERT INTO d TABLE old"
-            )
+            connection.execute(f"WITH old AS ({delete}) INSERT INTO d TABLE old")
 
 
 def test_entries_for_rows_that_vacuum_has_removed(victim):
