@@ -19,6 +19,7 @@
 
 #define BLANKS " \t\n\r\f\v"
 #define LINE_ENDS "\r\n"
+#define NO_BREAK_SPACE "\xC2\xA0"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define SLICE_HINT HINT "Write furrow.hash_code(key) >= :lo AND furrow.hash_code(key) < :hi."
 
@@ -175,8 +176,13 @@ skip_token(const char *at, bool can_be_placeholder)
 	if (!continues_word(*at) && !(can_be_placeholder && starts_placeholder(at)))
 		return at + 1;
 
-	while (continues_word(*++at))
-		continue;
+	/* The server takes one for a letter, and its syntax error would show nothing amiss. */
+	do
+	{
+		if (strncmp(at, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0)
+			fail(EXIT_REFUSED, "the SQL has a no-break space outside quotes" HINT
+							   "Replace it with a plain space.");
+	} while (continues_word(*++at));
 	return at;
 }
 

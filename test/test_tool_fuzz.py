@@ -14,7 +14,7 @@ from devtools.host import ROOT, need_packages, run
 PIECES = [
     *[":lo", ":hi", ":LO", ":low", "::", ":", ";", "(", ")", "[", "]", "<=", ">", "-", "between"],
     *["'", "''", '"', "\\", "\\'", "E'", "e", "$", "$$", "$a$", "$1", "--", "/*", "*/", "*", "/"],
-    *[" ", "\n", "\r", "'\n'", "1", "é"],
+    *[" ", "\n", "\r", "'\n'", "1", "é", "\N{NO-BREAK SPACE}"],
 ]
 
 SAMPLES = [
@@ -55,6 +55,11 @@ def test_scanner_under_libfuzzer(server, tmp_path):
     assert int(last) > int(first)
 
 
+def test_no_break_space_is_named(site):
+    query = "SELECT\N{NO-BREAK SPACE}:lo, :hi"
+    assert "no-break space" in site.tool("export", "-c", query, status=2).stderr
+
+
 def noise(rng):
     return "".join(rng.choices(PIECES, k=rng.randint(0, 6)))
 
@@ -81,10 +86,14 @@ def string(rng, standard):
     prefix = rng.choice(["", "E", "e"])
     parts = [noise(rng) for _ in range(rng.choice([1, 1, 3]))]
     if prefix or not standard:
-        parts = [part.replace("\\", "\\\\").replace("'", rng.choice(["\\'", "''"])) for part in parts]
+        parts = [
+            part.replace("\\", "\\\\").replace("'", rng.choice(["\\'", "''"])) for part in parts
+        ]
     else:
         parts = [part.replace("'", "''") for part in parts]
-    return prefix + rng.choice(["\n", " \r ", line_comment(rng)]).join(f"'{part}'" for part in parts)
+    return prefix + rng.choice(["\n", " \r ", line_comment(rng)]).join(
+        f"'{part}'" for part in parts
+    )
 
 
 def column(rng, standard):

@@ -18,6 +18,7 @@
 
 #define MAX_LENGTH 1024
 #define START 17
+#define NO_BREAK_SPACE "\xC2\xA0"
 
 /* Stands for each byte of a string or a quoted name, and for each of a comment. */
 #define QUOTED '\''
@@ -264,7 +265,7 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 
 	cluster.standard_strings = data[0] & 1;
 
-	int end = mark(sql, marks) ? statement_end(marks) : 0;
+	int end = mark(sql, marks) && strstr(marks, NO_BREAK_SPACE) == NULL ? statement_end(marks) : 0;
 
 	check_condition(sql, end);
 	check_statement(sql, marks, end, data[0] & 2 ? HASH_CODES : START + 1);
