@@ -130,14 +130,18 @@ static inline bool
 compat_btree_skip_array(const BTArrayKeyInfo *array, ScanKey bounds[2], bool *has_null)
 {
 #if PG_VERSION_NUM >= 180000
-	bounds[0] = array->low_compare;
-	bounds[1] = array->high_compare;
-	*has_null = array->null_elem;
-#else
+	/* In other arrays these fields are not set. */
+	if (array->num_elems < 0)
+	{
+		bounds[0] = array->low_compare;
+		bounds[1] = array->high_compare;
+		*has_null = array->null_elem;
+		return true;
+	}
+#endif
 	bounds[0] = bounds[1] = NULL;
 	*has_null = false;
-#endif
-	return array->num_elems < 0;
+	return false;
 }
 
 /* Returns a new block, pinned and not locked. */
