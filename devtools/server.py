@@ -106,7 +106,9 @@ class Server:
             return {}
         # Both leave it to the end of the process to free most of their memory.
         options = f"abort_on_error=1:detect_leaks=0:log_path={self.sanitizer_reports}/report"
-        return {"ASAN_OPTIONS": options, "UBSAN_OPTIONS": f"{options}:print_stacktrace=1"}
+        # gcc's UBSan writes only to stderr, so ASan has to report its abort.
+        options += ":handle_abort=1"
+        return {"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options}
 
     @functools.cached_property
     def has_io_uring(self) -> bool:
