@@ -67,13 +67,26 @@ def unpacked(checkout, outside):
     return outside / f"pg_furrow-{VERSION}"
 
 
+def bare_server(pg_config, source):
+    """A PostgreSQL with a private copy of its own, which lacks pg_furrow."""
+    server = Server(pg_config, source)
+    server.sanitized = False
+    yield server
+    shutil.rmtree(server.home, ignore_errors=True)
+
+
 @pytest.fixture
-def bare(server, outside):
-    """The same PostgreSQL, with a private copy of its own that lacks pg_furrow."""
-    bare = Server(server.pg_config, outside)
-    bare.sanitized = False
-    yield bare
-    shutil.rmtree(bare.home, ignore_errors=True)
+def bare(server, checkout):
+    yield from bare_server(server.pg_config, checkout)
+
+
+@pytest.fixture
+def debian(checkout):
+    if not shutil.which("apt-get"):
+        pytest.skip("needs Debian")
+    need_packages(f"postgresql-{DEBIAN_VERSION}", "postgresql-server-dev-all")
+    need_packages("build-essential", "debhelper")
+    yield from bare_server(Path(f"/usr/lib/postgresql/{DEBIAN_VERSION}/bin/pg_config"), checkout)
 
 
 def check_that_it_works(cluster):
@@ -164,7 +177,6 @@ def test_another_server_gets_other_objects(server, checkout, outside):
 def test_dev_ignores_a_build_in_the_checkout(bare, checkout):
     for name in ("cli/main.o", "cli/pg_furrow", "src/stats.o"):
         (checkout / name).touch()
-    bare.source = checkout
     bare.make("output-dirs")
     assert (bare.build_dir / "cli/main.c").exists()
     assert [*bare.build_dir.rglob("*.o"), *bare.build_dir.glob("cli/pg_furrow")] == []
@@ -195,43 +207,41 @@ def test_install_from_a_clone(bare, checkout, outside):
 
 
 @compiles
-def test_install_the_debian_package(bare, checkout, outside):
-    if bare.pg_config != Path(f"/usr/lib/postgresql/{bare.major}/bin/pg_config"):
-        pytest.skip("needs Debian's PostgreSQL: try --pg 15")
-    need_packages("build-essential", "debhelper", "postgresql-server-dev-all")
+def test_install_the_debian_package(debian, checkout, outside):
     env = {
         "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
-        "PG_SUPPORTED_VERSIONS": str(bare.major),
+        "PG_SUPPORTED_VERSIONS": str(debian.major),
         "PGPORT": str(free_port()),
     }
     run(["pg_buildext", "updatecontrol"], checkout, env)
-    if bare.major == DEBIAN_VERSION:
-        assert git(checkout, "status", "--porcelain") == ""
+    assert git(checkout, "status", "--porcelain") == ""
     log = run(["dpkg-buildpackage", "--build=binary", "--no-sign"], checkout, env)
     assert log.count("tests passed") == 2
     assert "??" not in git(checkout, "status", "--porcelain")
 
     # This dpkg knows of no other package, and changes nothing outside the private copy.
-    name, root = f"postgresql-{bare.major}-pg-furrow", bare.private_copy()
+    name, root = f"postgresql-{debian.major}-pg-furrow", debian.private_copy()
     [package] = outside.glob(f"{name}_{VERSION}_*.deb")
-    assert f"postgresql-{bare.major}," in run(["dpkg-deb", "--field", package, "Depends"])
+    assert f"postgresql-{debian.major}," in run(["dpkg-deb", "--field", package, "Depends"])
     force = "--force-depends,not-root,script-chrootless"
     dpkg = ["dpkg", f"--root={root}", f"--log={outside}/dpkg.log", force]
     (root / "var/lib/dpkg").mkdir(parents=True)
     run([*dpkg, "--install", package], env=env)
 
     def followed(path):
-        return followed(bare.staged(path.readlink())) if path.is_symlink() else path
+        return followed(debian.staged(path.readlink())) if path.is_symlink() else path
 
-    assert followed(root / "usr/bin/pg_furrow") == bare.tool
+    assert followed(root / "usr/bin/pg_furrow") == debian.tool
     for link in ("man/man1/pg_furrow.1.gz", "bash-completion/completions/pg_furrow"):
         assert followed(root / "usr/share" / link).is_file()
-    with Cluster(bare) as cluster:
+    with Cluster(debian) as cluster:
         check_that_it_works(cluster.create())
 
     # The packages for two versions can be installed together.
     listed = run([*dpkg, "--listfiles", name], env=env).split()
-    assert [p for p in listed if str(bare.major) not in p and bare.staged(Path(p)).is_file()] == []
+    assert [
+        p for p in listed if str(debian.major) not in p and debian.staged(Path(p)).is_file()
+    ] == []
 
     run([*dpkg, "--purge", name], env=env)
     assert list(root.rglob("*furrow*")) == []
