@@ -587,3 +587,10 @@ cell_is_true(const PGresult *result, int row, const char *column)
 {
 	return PQgetvalue(result, row, PQfnumber(result, column))[0] == 't';
 }
+
+/* A null counts as empty. */
+bool
+cell_equals(const PGresult *result, int row, const char *column, const char *text)
+{
+	return strcmp(PQgetvalue(result, row, PQfnumber(result, column)), text) == 0;
+}

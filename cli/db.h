@@ -70,6 +70,9 @@ extern char *db_value(Db *db, const char *sql, Params params);
 extern bool db_holds(Db *db, const char *sql, Params params);
 extern void db_do_each(Db *db, PGresult *statements);
 
+/* An operator that the user's search_path cannot shadow. */
+#define OURS(symbol) " OPERATOR(pg_catalog." symbol ") "
+
 /* For SQL with the user's text in it, which sees the user's search_path. */
 extern PGresult *db_users_rows(Db *db, const char *sql, Params params);
 extern char *db_users_error(Db *db, const char *sql);
@@ -85,5 +88,6 @@ extern char *db_literal(Db *db, const char *text);
 extern char *cell_text(const PGresult *result, int row, const char *column);
 extern int64 cell_number(const PGresult *result, int row, const char *column);
 extern bool cell_is_true(const PGresult *result, int row, const char *column);
+extern bool cell_equals(const PGresult *result, int row, const char *column, const char *text);
 
 #endif /* FURROW_CLI_DB_H */

@@ -33,8 +33,7 @@ describe_database(Db *db)
 static bool
 agree(const PGresult *a, const PGresult *b, const char *column)
 {
-	return strcmp(PQgetvalue(a, 0, PQfnumber(a, column)), PQgetvalue(b, 0, PQfnumber(b, column))) ==
-		   0;
+	return cell_equals(a, 0, column, PQgetvalue(b, 0, PQfnumber(b, column)));
 }
 
 /* Text is hashed as its bytes, so in another encoding a key would belong to another tablet. */

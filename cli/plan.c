@@ -51,12 +51,6 @@ plan_rows(const Plan *plan)
 	return cell_number(plan, 0, "rows");
 }
 
-static bool
-cell_equals(const Plan *plan, int row, const char *column, const char *text)
-{
-	return strcmp(PQgetvalue(plan, row, PQfnumber(plan, column)), text) == 0;
-}
-
 /* The table that the statement changes, with its tablets, or NULL. */
 Table *
 plan_target(Db *db, const Plan *plan)

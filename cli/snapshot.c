@@ -180,7 +180,7 @@ snapshot_consistency(void)
 	return options.single_point ? "one point in time" : "one snapshot per node";
 }
 
-/* Without its keeper, a node's tables could be changed under the readers that come later. */
+/* Without its keeper's locks, a placed table could be changed or moved under the readers. */
 void
 snapshot_check_alive(void)
 {

@@ -13,22 +13,12 @@
 #include "lib/stringinfo.h"
 #include "options.h"
 #include "plan.h"
+#include "ranges.h"
 #include "report.h"
 #include "split.h"
 
-/* Ranges differ in cost.  With this many each, the connections end close together. */
-#define RANGES_PER_JOB 4
-#define LARGEST_RANGE ((int64) 1024 * 1024 * 1024)
-
 /* Tablets that should be equal are this much apart, which is no reason to cut one. */
 #define TABLET_SLACK 0.25
-
-/* Up to this many pages, it is cheap to count rows in order to cut inside a page. */
-#define SMALL_HEAP 4096
-
-/* What we add to the user's SQL runs on the user's search_path, where any operator may be shadowed.
- */
-#define OURS(symbol) " OPERATOR(pg_catalog." symbol ") "
 
 /* The table that is exported, and the parts of a query on it. */
 typedef struct Source
@@ -62,119 +52,6 @@ select_by_code(const Source *source, const Tablet *tablet)
 	return select_from(source, source->table->name,
 					   code_within(source->table->code, psprintf("%d", tablet->start),
 								   psprintf("%d", tablet->end)));
-}
-
-/*
- * The relation and all below it.  Column -1 is ctid, which a view lacks.  A
- * tablet that is newer than the snapshot is missing from pg_class, and a heap.
- */
-static PGresult *
-measure_heaps(Db *db, const char *relation)
-{
-	return db_rows(
-		db,
-		"WITH RECURSIVE tree (id) AS (SELECT $1::regclass::oid"
-		"    UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id) "
-		"SELECT pg_relation_size(id) / current_setting('block_size')::int AS pages,"
-		"    pg_relation_size(id) AS heap_size, pg_table_size(id) AS size,"
-		"    has_column_privilege($1::regclass, '-1'::int2, 'SELECT') AND NOT EXISTS ("
-		"        SELECT FROM pg_class LEFT JOIN pg_am ON pg_am.oid = relam WHERE pg_class.oid = id"
-		"        AND relkind <> 'p' AND amname IS DISTINCT FROM 'heap') AS has_ranges "
-		"FROM tree",
-		PARAMS(relation));
-}
-
-/* How many pages lie below a block number.  A range covers those blocks of every partition. */
-static int64
-pages_below(const PGresult *heaps, int64 block)
-{
-	int64 sum = 0;
-
-	for (int i = 0; i < PQntuples(heaps); i++)
-		sum += Min(cell_number(heaps, i, "pages"), block);
-	return sum;
-}
-
-/* The cuts are ctids in ascending order.  These return how many they made. */
-static int
-cut_by_pages(const PGresult *heaps, int wanted, char **cuts)
-{
-	int64 total = pages_below(heaps, PG_UINT32_MAX);
-	int64 block = 0;
-	int count = 0;
-
-	for (int i = 1; i < wanted; i++)
-	{
-		int64 high = PG_UINT32_MAX;
-
-		for (block++; block < high;)
-		{
-			int64 middle = (block + high) / 2;
-
-			if (pages_below(heaps, middle) >= total * i / wanted)
-				high = middle;
-			else
-				block = middle + 1;
-		}
-		if (pages_below(heaps, block) >= total)
-			break;
-		cuts[count++] = psprintf("(" INT64_FORMAT ",0)", block);
-	}
-	return count;
-}
-
-static int
-cut_by_rows(Db *db, const char *relation, int wanted, char **cuts)
-{
-	PGresult *found = db_users_rows(
-		db,
-		psprintf("SELECT DISTINCT ON (share) ctid FROM (SELECT ctid, pg_catalog.ntile(%d)"
-				 "    OVER (ORDER BY ctid) AS share FROM %s) t "
-				 "WHERE share" OURS(">") "1 ORDER BY share, ctid",
-				 wanted, relation),
-		NULL);
-	int count = PQntuples(found);
-
-	for (int i = 0; i < count; i++)
-		cuts[i] = cell_text(found, i, "ctid");
-	PQclear(found);
-	return count;
-}
-
-/* With "wanted" 0, goes by the size.  Returns NULL after the last cut. */
-static char **
-choose_cuts(Db *db, const char *relation, int wanted)
-{
-	static char *none[] = {NULL};
-
-	/* Before 14, each range would read the whole table. */
-	if (wanted == 1 || PQserverVersion(db->conn) < 140000 || cluster.is_yugabyte)
-		return none;
-
-	PGresult *heaps = measure_heaps(db, relation);
-	int64 size = 0;
-	int64 heap_size = 0;
-
-	for (int i = 0; i < PQntuples(heaps); i++)
-	{
-		if (!cell_is_true(heaps, i, "has_ranges"))
-			return none;
-		size += cell_number(heaps, i, "size");
-		heap_size += cell_number(heaps, i, "heap_size");
-	}
-	if (wanted == 0)
-		wanted =
-			(int) Max(options.jobs > 1 ? options.jobs * RANGES_PER_JOB : 1, size / LARGEST_RANGE);
-
-	char **cuts = pg_malloc(sizeof(char *) * wanted);
-	bool mostly_toast = size > 2 * heap_size + 1024 * 1024;
-	int count = mostly_toast && pages_below(heaps, PG_UINT32_MAX) <= SMALL_HEAP
-					? cut_by_rows(db, relation, wanted, cuts)
-					: cut_by_pages(heaps, wanted, cuts);
-
-	cuts[count] = NULL;
-	PQclear(heaps);
-	return cuts;
 }
 
 /* The first and last ranges are open, so the sizes need not be exact. */
@@ -250,11 +127,11 @@ add_tablet(Db *db, const Source *source, const Tablet *tablet)
 		db_limit_lock_waits(leader, options.lock_timeout);
 		piece.node = tablet->node;
 		add_ranges(source, piece, tablet->remote_name,
-				   choose_cuts(leader, tablet->remote_name, wanted));
+				   ranges_choose_cuts(leader, tablet->remote_name, wanted));
 		db_rollback(leader);
 	}
 	else if (tablet->server == NULL && tablet->is_readable && !source->table->has_row_security)
-		add_ranges(source, piece, tablet->name, choose_cuts(db, tablet->name, wanted));
+		add_ranges(source, piece, tablet->name, ranges_choose_cuts(db, tablet->name, wanted));
 	else
 	{
 		piece.query = select_by_code(source, tablet);
@@ -426,7 +303,7 @@ split_table(Db *db)
 	else
 	{
 		add_ranges(&source, (Piece){.node = &coordinator}, table->name,
-				   choose_cuts(db, table->name, options.slices));
+				   ranges_choose_cuts(db, table->name, options.slices));
 		split->method = split->pieces.count > 1 ? "ctid range" : "none";
 	}
 	return split;

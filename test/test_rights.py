@@ -271,28 +271,27 @@ def spy(site):
     return role, superuser, said
 
 
-def test_the_owners_code_never_runs_as_the_caller(site, spy):
+@pytest.mark.parametrize(
+    "call", ["check_index('i')", "create_tablets('bare', 3)", "split_tablet('mine_00000_65536')"]
+)
+def test_the_owners_code_never_runs_as_the_caller(spy, call):
     role, superuser, said = spy
-    for call in (
-        "check_index('i')",
-        "create_tablets('bare', 3)",
-        "split_tablet('mine_00000_65536')",
-    ):
-        said.clear()
-        superuser.execute(f"SELECT furrow.{call}")
-        assert said == {f"run by {role}"}, call
-        assert one(superuser, "SELECT current_user") == "postgres"
+    superuser.execute(f"SELECT furrow.{call}")
+    assert (said, one(superuser, "SELECT current_user")) == ({f"run by {role}"}, "postgres")
     owners = "SELECT DISTINCT relowner::regrole::text FROM pg_class WHERE relispartition"
     assert rows(superuser, owners) == [(role,)]
 
 
-def test_reports_run_none_of_the_owners_code(site, spy):
+def test_reports_run_none_of_the_owners_code(spy):
     _, superuser, said = spy
     for name, types in extension_objects(superuser):
         if types is None:
             superuser.execute(f"TABLE furrow.{name}")
     superuser.execute("SELECT furrow.dead_jobs('q')")
     assert said == set()
+
+
+def test_an_export_runs_no_code_that_copy_would_not(site, spy):
     done = site.tool("export", "-t", "late", "--no-header")
     assert (done.stdout, "run by" in done.stderr) == (b"1,ok\n", False)
 
