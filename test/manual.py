@@ -1,0 +1,73 @@
+"""Reads the Markdown files: their code blocks, headings, tables and links."""
+
+import re
+from typing import NamedTuple
+
+from devtools.host import ROOT
+
+FENCED = re.compile(
+    r"^(?:<!-- needs (?P<needs>\d+) -->\n)? *```(?P<language>.*)\n(?P<text>(?s:.*?))^ *```$", re.M
+)
+HEADING = re.compile(r"^(#+) (.*)$", re.M)
+
+
+class Block(NamedTuple):
+    language: str
+    text: str
+    needs: int  # the first version of PostgreSQL that it holds for
+    line: int
+
+
+class Page:
+    def __init__(self, path):
+        self.path = ROOT / path
+        self.name = str(self.path.relative_to(ROOT))
+        self.text = self.path.read_text()
+        self.prose = FENCED.sub("", self.text)
+
+    def blocks(self):
+        """Those inside HTML comments count too, which is how a page hides its set-up."""
+        for found in FENCED.finditer(self.text):
+            line = self.text.count("\n", 0, found.start("text"))
+            yield Block(found["language"], found["text"], int(found["needs"] or 0), line)
+
+    def anchors(self):
+        """As GitHub makes them from the headings."""
+        anchors = []
+        for _, title in HEADING.findall(self.prose):
+            stem = anchor = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+            repeats = 0
+            while anchor in anchors:
+                repeats += 1
+                anchor = f"{stem}-{repeats}"
+            anchors.append(anchor)
+        return anchors
+
+    def links(self):
+        return re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", self.prose))
+
+    def section(self, title):
+        """The text from a heading to the next of any level."""
+        parts = HEADING.split(self.prose)
+        return dict(zip(parts[2::3], parts[3::3], strict=True))[title]
+
+    def rows(self, first_column, section=None):
+        """The rows of the tables whose first column has this title, each as a dictionary."""
+        text = self.prose if section is None else self.section(section)
+        for table in re.findall(r"(?:^\|.*\n)+", text, re.M):
+            titles, _, *rows = (
+                [cell.strip() for cell in line[1:-1].split("|")] for line in table.splitlines()
+            )
+            if titles[0] == first_column:
+                yield from (dict(zip(titles, row, strict=True)) for row in rows)
+
+
+def quoted(text):
+    """Whatever stands in backquotes."""
+    return re.findall(r"`([^`]+)`", text)
+
+
+def every_page():
+    folders = [path for path in ROOT.iterdir() if path.is_dir() and path.name != ".dev"]
+    paths = [*ROOT.glob("*.md"), *(path for folder in folders for path in folder.rglob("*.md"))]
+    return [Page(path) for path in sorted(paths)]
