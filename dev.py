@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from bench import BENCHMARKS, demo, page
+from devtools import compat
 from devtools.cluster import Cluster
 from devtools.host import ROOT, DevError, need_packages, say
 from devtools.lint import lint
@@ -72,6 +73,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     slow.add_argument(
         "--source", type=lambda text: Path(text).resolve(), help="the server's source tree"
     )
+    pair = command("compat", "store data with one commit and open it with another")
+    pair.add_argument("old", metavar="OLD")
+    pair.add_argument("new", metavar="NEW", nargs="?", help="default: the working tree")
     bench = command("bench", "rewrite the figures in docs/benchmarks.md; with options, just print")
     bench.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
     bench.add_argument("--rounds", type=int, help=f"runs of each variant (default: {ROUNDS})")
@@ -114,6 +118,8 @@ def main() -> int:
             lint(server, options.fix)
         case "soak":
             soak(server, options.names, options.source)
+        case "compat":
+            compat.check(server, options.old, options.new)
         case "bench":
             benchmark(server, options)
     return 0

@@ -10,24 +10,24 @@ from pathlib import Path
 from devtools.host import ROOT, DevError, conda_package, need_packages, run, say
 from devtools.server import Server
 
-RUFF_VERSION = "0.16"
+# What Debian 12 lacks, with the versions that conda-forge supplies.
+LINTERS = {"ruff": "0.16", "actionlint": "1.7"}
 
 
 def _files(*patterns: str) -> list[Path]:
     return sorted(path for pattern in patterns for path in ROOT.glob(pattern))
 
 
-def _ruff() -> str | Path:
-    on_path = shutil.which("ruff")
-    ruff = conda_package("ruff", RUFF_VERSION, "ruff") or on_path
-    if ruff is None:
-        raise DevError("Debian 12 has no ruff: put it on the PATH, or install micromamba")
-    return ruff
+def _linter(name: str) -> str | Path:
+    found = conda_package(name, LINTERS[name], name) or shutil.which(name)
+    if found is None:
+        raise DevError(f"Debian 12 has no {name}: put it on the PATH, or install micromamba")
+    return found
 
 
 def _clang_tidy(server: Server) -> None:
     includes = [f"-isystem{server.folder(name)}" for name in ("INCLUDEDIR-SERVER", "INCLUDEDIR")]
-    ours = [f"-I{ROOT / 'src'}", f"-idirafter{ROOT / 'src/port'}"]
+    ours = [f"-I{ROOT / 'src'}", f"-I{ROOT / 'cli'}", f"-idirafter{ROOT / 'src/port'}"]
     # Assertions tell the analyzer what cannot happen.
     defines = ["-D_GNU_SOURCE", "-DUSE_ASSERT_CHECKING", '-DFURROW_VERSION=""']
     flags = [*defines, "-isystem/usr/include/fuse3", *ours, *includes]
@@ -40,7 +40,9 @@ def _clang_tidy(server: Server) -> None:
         return ""
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        found = "".join(pool.map(complaints, _files("src/**/*.c", "cli/*.c", "bench/**/*.c")))
+        found = "".join(
+            pool.map(complaints, _files("src/**/*.c", "cli/*.c", "bench/**/*.c", "test/**/*.c"))
+        )
     if found:
         raise DevError(found)
 
@@ -48,9 +50,11 @@ def _clang_tidy(server: Server) -> None:
 def lint(server: Server, fix: bool) -> None:
     need_packages("clang-format", "clang-tidy", "shellcheck", "mypy", "libfuse3-dev")
     need_packages("libzstd-dev", "zlib1g-dev")
-    ruff = _ruff()
-    c_files = _files("src/**/*.[ch]", "cli/*.[ch]", "bench/**/*.[ch]")
-    scripts = _files("dev", ".ci/run", "devtools/need-packages", "bench/slow-disk/slow-disk")
+    ruff, actionlint = map(_linter, LINTERS)
+    c_files = _files("src/**/*.[ch]", "cli/*.[ch]", "bench/**/*.[ch]", "test/**/*.[ch]")
+    scripts = _files(
+        "dev", ".ci/run", "devtools/need-packages", "bench/slow-disk/slow-disk", "cli/*.bash"
+    )
     if fix:
         run(["clang-format", "-i", *c_files])
         run([ruff, "check", "--fix-only"], ROOT)
@@ -64,6 +68,7 @@ def lint(server: Server, fix: bool) -> None:
         "ruff check": lambda: run([ruff, "check"], ROOT),
         "mypy": lambda: run([sys.executable, "-m", "mypy"], ROOT),
         "shellcheck": lambda: run(["shellcheck", *scripts]),
+        "actionlint": lambda: run([actionlint, *_files(".github/workflows/*.yml")], ROOT),
     }
     failed = []
     for name, check in checks.items():

@@ -18,6 +18,8 @@ LONG_TESTS = {
     "damage": ["test/test_index_mutations.py"],
     "fuzz": ["test/test_tool_fuzz.py"],
     "queries": ["test/test_prefetch_differential.py", "test/test_index_stress.py"],
+    "compat": ["test/test_compat.py"],
+    "limits": ["test/test_limits.py"],
     "packages": ["test/test_packages.py"],
 }
 
