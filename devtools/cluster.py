@@ -146,10 +146,16 @@ class Cluster:
 
     def stop(self, how: signal.Signals = signal.SIGINT) -> None:
         """SIGINT is a fast shutdown, and SIGQUIT an immediate one."""
-        if self._process is not None:
-            self._process.send_signal(how)
+        if self._process is None:
+            return
+        self._process.send_signal(how)
+        try:
             self._process.wait(PATIENCE_SECONDS)
-            self._process = None
+        except subprocess.TimeoutExpired:
+            # Otherwise every later use of the cluster would wait as long.
+            self._process.send_signal(signal.SIGQUIT)
+            raise
+        self._process = None
 
     def env(self) -> dict[str, str]:
         """An environment in which client programs reach this cluster and no other."""

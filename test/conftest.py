@@ -7,7 +7,9 @@ from tables import SCHEMA
 from devtools.cluster import IO_MODES, Cluster, io_modes
 from devtools.server import find_server
 
-TROUBLE = re.compile(r"TRAP:|PANIC:|\S+ runtime error:|terminated by signal|WARNING:.*(leak|not closed)")
+TROUBLE = re.compile(
+    r"TRAP:|PANIC:|\S+ runtime error:|terminated by signal|WARNING:.*(leak|not closed)"
+)
 
 
 def check_log(cluster):

@@ -42,7 +42,8 @@ def test_data_in_the_kernels_cache_does_not_wake_it(cluster):
 
 def test_it_stops_where_the_kernels_cache_begins(cluster):
     with cold_connection(cluster, {"furrow.prefetch_depth": 16}) as connection:
-        one(connection, "SELECT pg_prewarm('items', 'read', last_block => 2500)")
+        # After very slow reads, the balance pays for up to 1,400 needless requests.
+        one(connection, "SELECT pg_prewarm('items', 'read', last_block => 3000)")
         one(connection, "SELECT pg_prewarm('items_seq', 'read')")
         outcome = observe(connection, "SELECT id FROM items ORDER BY seq DESC")
     assert 100 < outcome.stats.requested < outcome.table_reads - 1000
