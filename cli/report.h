@@ -5,7 +5,7 @@
 #ifndef FURROW_CLI_REPORT_H
 #define FURROW_CLI_REPORT_H
 
-/* docs/tool.md promises these numbers. */
+/* docs/reference.md promises these numbers. */
 typedef enum ExitCode
 {
 	EXIT_SERVER = 1,	 /* a statement failed */

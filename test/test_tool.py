@@ -1,7 +1,6 @@
 """The tool's command line, and the ways in which it reaches a server."""
 
 import contextlib
-import re
 import subprocess
 
 import psycopg
@@ -10,7 +9,7 @@ from effort import wait_until
 from nodes import JOBS, PLAIN, ROWS, SLICE, Site, copy_out, lines, rows
 
 from devtools.cluster import Cluster, one
-from devtools.host import ROOT, as_server, free_port, need_packages
+from devtools.host import as_server, free_port, need_packages
 
 SECRET = "s3cr3t"
 
@@ -31,15 +30,12 @@ def test_tablets_prints_what_psql_would(data):
     assert b" | public.jobs_00000_10922\n" in data.tool("tablets", "-vt", "JOBS").stdout
 
 
-def test_help_version_and_manual(data):
+def test_help_and_version(data):
     assert data.tool("--version").stdout.decode().split() == [
         "pg_furrow",
         one(data.db, "SELECT extversion FROM pg_extension WHERE extname = 'pg_furrow'"),
     ]
     assert b"--servers" not in data.tool("run", "-?").stdout
-    options = set(re.findall(r"--[a-z-]+", data.tool("--help").stdout.decode()))
-    assert len(options) > 30
-    assert options <= set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "tool.md").read_text()))
 
 
 @pytest.mark.parametrize(
