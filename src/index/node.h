@@ -30,7 +30,7 @@ node_item(const IndexState *state, const NodePage *node, const Slot *slot)
 
 	if (unlikely(IndexTupleSize(tuple) > BLCKSZ - offset))
 		page_damaged(state->index, InvalidBlockNumber, "a tuple has an impossible length");
-	if (tuple->t_info != (is_pivot ? BARE_SIZE : state->plain_info))
+	if (tuple->t_info != (is_pivot ? (int) BARE_SIZE : state->plain_info))
 		node_check_tuple(state, tuple, is_pivot);
 	if (!is_pivot && unlikely(!index_tid_is_possible(&tuple->t_tid)))
 		page_damaged(state->index, InvalidBlockNumber, "an entry points to no row");
