@@ -93,20 +93,23 @@ def run(server: Server, rounds: int, only: str) -> Results:
     with Cluster(server) as cluster:
         cluster.create().client("pgbench", "--initialize")
         cluster.wrapper = ["valgrind", "--quiet", "--tool=callgrind"]
-        for library in ("", "pg_furrow"):
+        for library in ("pg_furrow", ""):
             say(f"counting instructions {'with' if library else 'without'} the library")
             logging = {"log_connections": "on", "log_line_prefix": "[%p] "}
             # The table fits in this pool, and is large enough for convoys.
             ours = {"shared_preload_libraries": library, "shared_buffers": "32MB"}
             cluster.start({**ours, **logging, **INDEX_SCANS_ONLY})
             with cluster.connect() as connection:
+                # On 18, planning any query would load the library for its index method.
+                if not library:
+                    connection.execute("DROP EXTENSION pg_furrow")
                 for relation in ("pgbench_accounts", "pgbench_accounts_pkey"):
                     one(connection, "SELECT pg_prewarm(%s)", relation)
             counts.append([_per_transaction(cluster, workload) for workload in workloads])
 
     rows = [
         [workload.name, f"{stock:,.0f}", f"{ours:,.0f}", f"{ours / stock - 1:+.2%}"]
-        for workload, stock, ours in zip(workloads, *counts, strict=True)
+        for workload, ours, stock in zip(workloads, *counts, strict=True)
     ]
     header = ["Case", "Without the library", "With it", "Change"]
     yield Report("Instructions per query:", header, rows)
