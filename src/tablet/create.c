@@ -55,8 +55,7 @@ count_our_locks(void)
 					  "WHERE pid = pg_backend_pid()")));
 }
 
-/* A full lock table would fail not only us, at the very end, but every session that wants a lock.
- */
+/* A full lock table would fail us at the very end, and every session that wants a lock. */
 static void
 check_room_for_locks(int count, int64 each)
 {
