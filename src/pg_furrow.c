@@ -108,9 +108,14 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 					   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *env,
 					   DestReceiver *dest, QueryCompletion *completion)
 {
+	/* Some statements, such as ROLLBACK, may be freed by the time they return. */
+	bool alters = IsA(statement->utilityStmt, AlterTableStmt);
+
 	index_check_statement(statement->utilityStmt);
 	(next_process_utility ? next_process_utility : standard_ProcessUtility)(
 		statement, text, read_only, context, params, env, dest, completion);
+	if (alters)
+		index_check_altered((AlterTableStmt *) statement->utilityStmt);
 }
 
 #if HAVE_EXPLAIN_NODE_HOOK

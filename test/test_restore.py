@@ -2,6 +2,7 @@
 
 import re
 
+import psycopg
 import pytest
 from conftest import check_log
 from nodes import Site, checksum
@@ -90,3 +91,12 @@ def test_another_encoding_needs_rows_loaded_through_the_parent(source, tmp_path)
         utf8 = "(SELECT shop, convert_to(sku, 'UTF8'), n FROM lines)"
         assert checksum(copy.db, utf8) == checksum(db, utf8)
         assert one(copy.db, "SELECT n FROM lines WHERE shop = 7 AND sku = 'é7'") == 7
+
+
+@pytest.mark.parametrize("kind", ["INDEX", "TABLE"])
+def test_an_option_that_no_restore_could_build_is_refused(site, kind):
+    site.db.execute("CREATE TABLE t (a int, b int); CREATE INDEX i ON t USING furrow (a, b)")
+    site.db.execute(f"ALTER {kind} i SET (hash_columns = 2)")
+    with pytest.raises(psycopg.errors.InvalidObjectDefinition, match="only 2 key columns"):
+        site.db.execute(f"ALTER {kind} i SET (hash_columns = 3)")
+    assert "hash_columns='2'" in schema_of(site.cluster, site.name)

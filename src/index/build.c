@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "commands/progress.h"
 #include "index/am.h"
@@ -59,6 +61,36 @@ check_definition(Relation index, const IndexOptions *options)
 								   format_type_be(accepts)),
 							errhint("Use another operator class, or index an expression.")));
 	}
+}
+
+/*
+ * Comes after the statement, which holds the lock.  New options wait for the
+ * next build, and that may be a restore or pg_upgrade: too late to refuse them.
+ */
+void
+index_check_altered(const AlterTableStmt *statement)
+{
+	bool sets_options = false;
+	ListCell *cell;
+
+	foreach(cell, statement->cmds)
+		sets_options |= lfirst_node(AlterTableCmd, cell)->subtype == AT_SetRelOptions;
+
+	Oid oid = sets_options ? RangeVarGetRelid(statement->relation, NoLock, true) : InvalidOid;
+
+	if (!OidIsValid(oid) || get_rel_relkind(oid) != RELKIND_INDEX)
+		return;
+	CommandCounterIncrement();
+
+	Relation index = index_open(oid, AccessShareLock);
+
+	if (index_is_furrow(index))
+	{
+		IndexOptions options = state_options(index);
+
+		check_definition(index, &options);
+	}
+	index_close(index, AccessShareLock);
 }
 
 static void

@@ -9,6 +9,7 @@
 #include "access/itup.h"
 #include "access/stratnum.h"
 #include "hash/hash.h"
+#include "nodes/parsenodes.h"
 
 /*
  * Strategies 1 to 5 are B-tree's.  With this added they compare the hash code
@@ -25,6 +26,9 @@ extern int index_hash_columns(Relation index);
 extern const KeyEncoder *index_encoder(Relation index, int column);
 extern bool index_is_furrow(Relation index);
 extern void index_check_statement(Node *statement);
+
+/* build.c */
+extern void index_check_altered(const AlterTableStmt *statement);
 
 /* columns.c */
 extern Size index_columns_end(Relation index, IndexTuple tuple, int ncolumns);
