@@ -12,6 +12,9 @@ from devtools.cluster import Cluster, one
 from devtools.host import DevError, as_server, run
 from devtools.server import SUPPORTED, find_server
 
+CHANGED_COLLATION = """SELECT FROM pg_collation
+    WHERE collname = 'loose' AND collversion <> pg_collation_actual_version(oid)"""
+
 
 @pytest.fixture(scope="module")
 def servers():
@@ -76,6 +79,9 @@ def test_pg_upgrade_keeps_everything(servers, transfer, libraries):
         with new.connect() as db:
             # A rebuilt index would have no free pages and no dead entries.
             assert one(db, pages) == before
+            # The two may have been built with different versions of ICU. Then any index needs this.
+            if db.execute(CHANGED_COLLATION).fetchall():
+                db.execute("ALTER COLLATION loose REFRESH VERSION; REINDEX INDEX users_loose")
         sample.check_like_fresh(new)
         sample.check(new)
         check_log(new)
