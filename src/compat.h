@@ -89,22 +89,6 @@ extern bool ignore_checksum_failure;
 #define compat_btree_root(index) _bt_getroot(index, BT_READ)
 #endif
 
-/* Descends to the leaf for a key and returns it share-locked, or InvalidBuffer. */
-static inline Buffer
-compat_btree_search(Relation index, BTScanInsert key)
-{
-	Buffer leaf;
-
-#if PG_VERSION_NUM >= 170000
-	_bt_freestack(_bt_search(index, NULL, key, &leaf, BT_READ));
-#elif PG_VERSION_NUM >= 160000
-	_bt_freestack(_bt_search(index, NULL, key, &leaf, BT_READ, NULL));
-#else
-	_bt_freestack(_bt_search(index, key, &leaf, BT_READ, NULL));
-#endif
-	return leaf;
-}
-
 /* The keys of a running B-tree scan that BTArrayKeyInfo.scan_key counts in. */
 static inline ScanKey
 compat_btree_keys(IndexScanDesc scan, int *nkeys)
