@@ -20,7 +20,7 @@ from effort import SEED, scaled, wait_until
 
 from devtools.cluster import Cluster, one
 
-ROUNDS = int(os.environ.get("FURROW_CRASHES", scaled(5, 200)))
+ROUNDS = scaled(5, 200)
 
 # So few buffers that changed pages reach the files at any moment, and not only at checkpoints.
 BOTH = {"shared_buffers": "2MB", "jit": "off"}

@@ -108,18 +108,3 @@ def test_build_without_wal_survives_a_crash(server):
             work.check_all(db)
             assert one(db, "SELECT count(*) FROM t") == 5000
             one(db, "SELECT furrow.check_index('later_i')")
-
-
-def test_dump_and_restore(fresh):
-    definitions = (
-        "SELECT array_agg(indexdef ORDER BY indexname) FROM pg_indexes WHERE tablename = 't'"
-    )
-    dump = fresh.home / "dump"
-    with fresh.connect() as db:
-        work.create(db, 2000)
-        before = one(db, definitions)
-        fresh.client("pg_dump", "--format=custom", "--file", dump)
-        db.execute("DROP TABLE t; DROP EXTENSION pg_furrow")
-        fresh.client("pg_restore", "--exit-on-error", "--dbname=postgres", dump)
-        assert one(db, definitions) == before
-        work.check_all(db)

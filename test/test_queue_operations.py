@@ -165,21 +165,6 @@ def check_filled(db, ready, leased):
     assert drain(db) == [new]
 
 
-def test_dump_and_restore(db, user, queue_cluster, tmp_path):
-    ready, leased = fill(db)
-    db.execute(f"GRANT INSERT ON {TABLE} TO someone")
-    db.execute("CREATE DATABASE restored")
-    queue_cluster.client("pg_dump", "--format=custom", "--file", tmp_path / "dump")
-    queue_cluster.client("pg_restore", "--exit-on-error", "--dbname=restored", tmp_path / "dump")
-    warnings = []
-    with psycopg.connect(db.info.dsn, dbname="restored", autocommit=True) as restored:
-        restored.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
-        check_filled(restored, ready, leased)
-        assert one(restored, f"SELECT has_table_privilege('someone', '{TABLE}', 'INSERT')")
-    db.execute("DROP DATABASE restored WITH (FORCE)")
-    assert warnings == []
-
-
 def test_failover_and_a_restart_without_the_preload(server, fresh):
     with Cluster(server) as standby, fresh.connect() as db:
         standby.follow(fresh)

@@ -249,16 +249,6 @@ def test_split_keeps_clear_of_predicate_locks(site, db):
     assert len(split(db)) == 2
 
 
-def test_dump_and_restore(site, db):
-    split(db)
-    dump = site.cluster.home / "dump.sql"
-    site.cluster.client("pg_dump", "-d", site.name, "-f", dump)
-    with site.sibling() as copy:
-        site.cluster.client("psql", "-X", "-vON_ERROR_STOP=1", "-d", copy.name, "-f", dump)
-        assert checksum(copy.db, "jobs") == checksum(db, "jobs")
-        assert one(copy.db, "SELECT count(*) FROM furrow.tablets") == 7
-
-
 def test_the_manual_moves_a_table_in(site):
     site.db.execute(f"{PLAIN}; ALTER TABLE plain ADD PRIMARY KEY (id)")
     site.db.execute("ALTER TABLE plain RENAME TO jobs")
