@@ -97,18 +97,27 @@ export_snapshots(void)
 		db_commit(gate);
 }
 
-/* Starts every reader that could be needed, while a timeout can still be retried. */
+/*
+ * Starts every reader that could be needed, while a timeout can still be retried.
+ * All stay taken until the last has its locks: a retry closes only those that
+ * are, and any other would keep its snapshot.
+ */
 static void
-prepare_readers(const Node *node)
+prepare_readers(void)
 {
-	int count = Min(options.jobs, pieces_on(&work->pieces, node));
-	Db **readers = pg_malloc(sizeof(Db *) * count);
+	Db **readers = pg_malloc(sizeof(Db *) * options.jobs * node_count);
+	int count = 0;
 
-	db_reserve(node, count);
-	for (int i = 0; i < count; i++)
-		readers[i] = snapshot_reader(node);
-	for (int i = 0; i < count; i++)
-		db_release(readers[i]);
+	for (const Node *node = &coordinator; node != NULL; node = node->next)
+	{
+		int wanted = Min(options.jobs, pieces_on(&work->pieces, node));
+
+		db_reserve(node, wanted);
+		while (wanted-- > 0)
+			readers[count++] = snapshot_reader(node);
+	}
+	while (count > 0)
+		db_release(readers[--count]);
 	free(readers);
 }
 
@@ -146,8 +155,7 @@ snapshot_take(Db *first, const Split *split)
 		}
 	}
 	export_snapshots();
-	for (const Node *node = &coordinator; node != NULL; node = node->next)
-		prepare_readers(node);
+	prepare_readers();
 }
 
 /* A connection that sees the node's snapshot.  Release it with its transaction open. */

@@ -7,9 +7,10 @@ import threading
 import psycopg
 import pytest
 from effort import wait_until
+from logs import CheckedCluster
 from nodes import JOBS, ROWS, SLICE, checksum, copy_out, finish, gate, lines, rows
 
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 
 PLACE = ["place", "--table", "jobs", "--servers"]
 FIRST = "jobs_00000_10922"
@@ -262,9 +263,26 @@ def test_a_single_point_in_time(site, nodes):
     assert "consistency: one point in time" in done.stderr
 
 
+def test_an_export_starts_afresh_on_every_node_if_one_is_altered(site, nodes):
+    site.tool(*PLACE, "a,b,c")
+    writer, middle = site.connect(), nodes["b"]
+    writer.execute("BEGIN; LOCK jobs IN ROW EXCLUSIVE MODE")
+    # It waits for the writer with its keepers' locks taken, and before it has any reader.
+    export = site.start("export", "-t", "jobs", "-F", "text", "--single-point", "--lock-timeout", 2)
+    site.blocked()
+    alter = middle.connect()
+    alter.pgconn.send_query(b"BEGIN; LOCK jobs; COMMIT")
+    wait_until(lambda: one(middle.db, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
+    writer.execute("COMMIT")
+
+    done = finish(export)
+    assert "retrying" in done.stderr
+    assert lines(done.stdout) == lines(copy_out(site.db, "TABLE jobs", "FORMAT text"))
+
+
 def test_a_node_dies(site, tmp_path):
     site.db.execute(JOBS)
-    with Cluster(site.cluster.server) as cluster:
+    with CheckedCluster(site.cluster.server) as cluster:
         node = site.add_node("a", cluster.create_node())
         site.tool(*PLACE, "a")
         with gate(site):
