@@ -316,10 +316,15 @@ btree_rows(Prober *prober, ItemPointer rows)
 	Page page = BufferGetPage(buffer);
 	BTPageOpaque opaque = BTPageGetOpaque(page);
 
+	/* It may have been deleted since we left its parent, and then has no line pointers. */
+	if (!P_ISLEAF(opaque) || P_IGNORE(opaque))
+	{
+		_bt_relbuf(index, buffer);
+		return 0;
+	}
+
 	for (int i = btree_first_at(index, prober->target, page);
-		 P_ISLEAF(opaque) && !P_IGNORE(opaque) && count < prober->max_rows &&
-		 btree_compare(index, prober->target, page, i) == 0;
-		 i++)
+		 count < prober->max_rows && btree_compare(index, prober->target, page, i) == 0; i++)
 	{
 		ItemId id = PageGetItemId(page, i);
 		IndexTuple entry = (IndexTuple) PageGetItem(page, id);
