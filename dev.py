@@ -42,7 +42,10 @@ def benchmark(server: Server, options: argparse.Namespace) -> None:
                 page.Job(name, server.major, options.rounds or ROUNDS, options.only), server
             )
     else:
-        page.regenerate([job for job in page.jobs() if job.name in options.names])
+        jobs = [job for job in page.jobs() if job.name in options.names]
+        if missing := set(options.names) - {job.name for job in jobs}:
+            raise DevError(f"{page.PAGE} has no place for the figures of {missing.pop()}")
+        page.regenerate(jobs)
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:

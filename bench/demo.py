@@ -52,10 +52,11 @@ def run(server: Server) -> None:
         name = "10,000 jobs while an old snapshot is open (SKIP LOCKED, furrow.claim)"
         rows.append(_row(name, "buffered", *queue.demo_drain(bench.cluster, ROUNDS)))
 
-    if DIRECT in plan:
-        with contextlib.suppress(NoSlowDiskError):
-            name = "6 sequential scans at once, at 125 MB/s"
-            rows.append(_row(name, DIRECT, *convoy.demo_scans(server)))
+    if DIRECT in plan and disk.is_slow:
+        name = "6 sequential scans at once, at 125 MB/s"
+        rows.append(_row(name, DIRECT, *convoy.demo_scans(server)))
+    else:
+        say("leaving out convoys, whose demo needs the 1 ms disk and PostgreSQL 18 with io_uring")
 
     say("timing an export")
     name = "Export of 1,000,000 rows (one COPY, pg_furrow export -j 2)"

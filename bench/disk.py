@@ -18,6 +18,7 @@ SLOW_DISK = ROOT / "bench" / "slow-disk" / "slow-disk"
 class Disk:
     name: str
     folder: Path
+    is_slow: bool = False
 
 
 class NoSlowDiskError(DevError):
@@ -43,7 +44,7 @@ def slow_disk(mb_per_second: int = 0) -> Iterator[Disk]:
             run([SLOW_DISK, "up", home, "1000", str(mb_per_second)])
         except DevError as error:
             raise NoSlowDiskError(f"could not make the 1 ms disk: {error}") from error
-        yield Disk("1 ms disk", home / "mnt")
+        yield Disk("1 ms disk", home / "mnt", is_slow=True)
     finally:
         run([SLOW_DISK, "down", home])
         shutil.rmtree(home)

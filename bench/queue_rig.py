@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import psycopg
-
 from devtools.cluster import Cluster, Connection, Settings
 from devtools.host import DevError, say
 from devtools.server import Server
@@ -56,7 +54,7 @@ class Rig:
         self._admin = admin
 
     def connect(self, database: str) -> Connection:
-        return psycopg.connect(self._admin.info.dsn, dbname=database, autocommit=True)
+        return self._cluster.connect(database=database)
 
     def make_templates(self, statements: Mapping[str, Sequence[str]]) -> None:
         def fill(name: str) -> None:

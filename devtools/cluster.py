@@ -166,8 +166,10 @@ class Cluster:
     def client(self, program: str, *arguments: str | Path) -> str:
         return run([self.server.program(program), *arguments], env=self.env())
 
-    def connect(self, settings: Settings | None = None) -> Connection:
-        connection = psycopg.connect(self.conninfo(), autocommit=True, prepare_threshold=None)
+    def connect(self, settings: Settings | None = None, database: str = "postgres") -> Connection:
+        connection = psycopg.connect(
+            self.conninfo(database), autocommit=True, prepare_threshold=None
+        )
         configure(connection, settings or {})
         return connection
 

@@ -20,7 +20,7 @@ def _resolve(commit: str) -> str:
         name = f"{commit}^{{commit}}"
         return run(["git", "rev-parse", "--verify", "--end-of-options", name], ROOT).strip()
     except DevError as error:
-        raise DevError(f"{commit} is not a commit of the repository in {ROOT}") from error
+        raise DevError(f"{commit} is not a commit of the repository in {ROOT}\n{error}") from error
 
 
 @contextlib.contextmanager
@@ -73,7 +73,7 @@ def compare(old: Server, new: Server) -> None:
     # The old commit's own sample has all that it could store, and no later change can weaken it.
     scripts = old.source / sample.FOLDER.relative_to(ROOT)
     if not scripts.exists():
-        scripts = sample.FOLDER
+        raise DevError("the older commit has no devtools/sample, so it is from before any release")
 
     with Cluster(old) as cluster:
         sample.store(cluster.create(), scripts=scripts)

@@ -19,7 +19,8 @@ def _files(*patterns: str) -> list[Path]:
 
 
 def _linter(name: str) -> str | Path:
-    found = conda_package(name, LINTERS[name], name) or shutil.which(name)
+    on_path = shutil.which(name)
+    found = conda_package(name, LINTERS[name], name) or on_path
     if found is None:
         raise DevError(f"Debian 12 has no {name}: put it on the PATH, or install micromamba")
     return found

@@ -19,6 +19,7 @@ LONG_TESTS = {
     "fuzz": ["test/test_tool_fuzz.py"],
     "queries": ["test/test_prefetch_differential.py", "test/test_index_stress.py"],
     "compat": ["test/test_compat.py"],
+    "upgrade": ["test/test_upgrade.py"],
     "limits": ["test/test_limits.py"],
     "packages": ["test/test_packages.py"],
 }

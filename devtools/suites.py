@@ -72,6 +72,8 @@ def _run(server: Server, source: Path, suite: str, mode: str) -> list[str]:
         total = len(list((folder / "results").glob("*.out")))
 
     say(f"{suite}, {mode}: {total - len(failed)} of {total} passed; {requested} blocks prefetched")
+    if mode == "forced" and requested == 0:
+        raise DevError(f"nothing was prefetched, so {suite} has proved nothing")
     return failed
 
 

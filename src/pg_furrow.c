@@ -145,8 +145,9 @@ check_preloaded(bool *value, void **extra, GucSource source)
 static void
 define_settings(void)
 {
-	DefineCustomBoolVariable("furrow.prefetch", "Lets index scans read table blocks ahead.", NULL,
-							 &prefetch_enabled, true, PGC_USERSET, 0, check_preloaded, NULL, NULL);
+	DefineCustomBoolVariable("furrow.prefetch", "Lets index scans and nested loops read ahead.",
+							 NULL, &prefetch_enabled, true, PGC_USERSET, 0, check_preloaded, NULL,
+							 NULL);
 	DefineCustomIntVariable("furrow.prefetch_depth",
 							"Sets how many blocks an index scan may read ahead.",
 							"0 turns prefetching off.", &prefetch_depth, PREFETCH_DEFAULT_DEPTH, 0,

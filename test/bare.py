@@ -9,5 +9,4 @@ class BareServer(Server):
     def __init__(self, server):
         super().__init__(server.pg_config)
         self._stage = self.home / "bare"
-        if not self._stage.exists():
-            self._copy_installation()
+        self.private_copy()

@@ -1,21 +1,10 @@
-import re
-
 import pytest
+from logs import CheckedCluster, check_log
 from nodes import JOBS, Site
 from tables import SCHEMA
 
-from devtools.cluster import IO_MODES, Cluster, io_modes
+from devtools.cluster import IO_MODES, io_modes
 from devtools.server import find_server
-
-TROUBLE = re.compile(
-    r"TRAP:|PANIC:|\S+ runtime error:|terminated by signal|WARNING:.*(leak|not closed)"
-)
-
-
-def check_log(cluster):
-    log = cluster.log.read_text()
-    if found := TROUBLE.search(log):
-        pytest.fail(log[found.start() :][:4000], pytrace=False)
 
 
 def pytest_generate_tests(metafunc):
@@ -52,14 +41,13 @@ def _no_sanitizer_reports(server):
 @pytest.fixture
 def fresh(server):
     """A cluster of the test's own."""
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         yield cluster.create()
-        check_log(cluster)
 
 
 @pytest.fixture(scope="session")
 def loaded(server):
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         with cluster.create().connect() as connection:
             for statement in SCHEMA:
                 connection.execute(statement)
@@ -71,21 +59,21 @@ def cluster(loaded, request):
     """The shared cluster with the tables of tables.py, whose rows tests must leave as they are."""
     mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
     loaded.settings = IO_MODES[mode]
-    loaded.log.write_text("")
+    check_log(loaded)
     yield loaded
     check_log(loaded)
 
 
 @pytest.fixture(scope="session")
 def coordinator(server):
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         yield cluster.create_node()
 
 
 @pytest.fixture
 def site(coordinator):
     """A database of the test's own."""
-    coordinator.log.write_text("")
+    check_log(coordinator)
     with Site(coordinator) as site:
         yield site
     check_log(coordinator)
@@ -93,7 +81,7 @@ def site(coordinator):
 
 @pytest.fixture(scope="session")
 def node_clusters(server):
-    with Cluster(server) as a, Cluster(server) as b, Cluster(server) as c:
+    with CheckedCluster(server) as a, CheckedCluster(server) as b, CheckedCluster(server) as c:
         yield [cluster.create_node() for cluster in (a, b, c)]
 
 

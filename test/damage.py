@@ -5,9 +5,9 @@ import struct
 import threading
 from signal import SIGQUIT
 
-from conftest import check_log
+from logs import CheckedCluster
 
-from devtools.cluster import INDEX_SCANS_ONLY, Cluster, one
+from devtools.cluster import INDEX_SCANS_ONLY, one
 from devtools.host import give_to_server
 
 PAGE = 8192
@@ -28,7 +28,7 @@ LOOP_SECONDS = 30
 @contextlib.contextmanager
 def without_checksums(server):
     """A cluster that cannot tell a damaged page. ignore_checksum_failure would stop prefetch."""
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         with cluster.create().connect() as connection:
             checked = one(connection, "SHOW data_checksums") == "on"
         if checked:
@@ -36,7 +36,6 @@ def without_checksums(server):
             cluster.client("pg_checksums", "--disable", "--no-sync", cluster.data)
             cluster.start()
         yield cluster
-        check_log(cluster)
 
 
 class Image(bytearray):

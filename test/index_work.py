@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from effort import wait_until
 from queries import condition
 
@@ -108,3 +109,8 @@ def compare_with_table(connection, rng, table="t"):
         plan = connection.execute(f"EXPLAIN {text}").fetchall()
     assert results[0] == results[1] == results[2], text
     return bool(results[0]) and bool(re.search(r"using (by_|\w+_idx)", str(plan)))
+
+
+def need_unique(server):
+    if server.major < 18:
+        pytest.skip("a unique furrow index needs PostgreSQL 18")

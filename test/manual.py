@@ -68,6 +68,6 @@ def quoted(text):
 
 
 def every_page():
-    folders = [path for path in ROOT.iterdir() if path.is_dir() and path.name != ".dev"]
-    paths = [*ROOT.glob("*.md"), *(path for folder in folders for path in folder.rglob("*.md"))]
+    patterns = ("*.md", "docs/*.md", "cli/*.md", "src/**/*.md")
+    paths = [path for pattern in patterns for path in ROOT.glob(pattern)]
     return [Page(path) for path in sorted(paths)]

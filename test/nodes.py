@@ -5,7 +5,6 @@ import itertools
 import signal
 import subprocess
 
-import psycopg
 from effort import wait_until
 
 from devtools.cluster import PATIENCE_SECONDS, one
@@ -60,9 +59,7 @@ class Site:
             self._admin(f"DROP DATABASE {self.name} WITH (FORCE)")
 
     def connect(self):
-        connection = psycopg.connect(
-            self.cluster.conninfo(self.name), autocommit=True, prepare_threshold=None
-        )
+        connection = self.cluster.connect(database=self.name)
         self._stack.callback(connection.close)
         return connection
 

@@ -1,16 +1,14 @@
 """Fixtures for the tests of the job queue."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from logs import CheckedCluster, check_log
 
-from devtools.cluster import Cluster
 
-
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def queue_cluster(server):
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         yield cluster.create({"max_prepared_transactions": 2, "wal_level": "logical"})
 
 
@@ -23,9 +21,9 @@ def db(queue_cluster):
                SELECT furrow.drop_queue(name) FROM furrow.queues;
                DROP TABLE IF EXISTS furrow_queues.plain"""
         )
-        queue_cluster.log.write_text("")
+        check_log(queue_cluster)
         yield connection
-    assert not re.search("WARNING:.*(leak|not closed)|TRAP:", queue_cluster.log.read_text())
+    check_log(queue_cluster)
 
 
 @pytest.fixture

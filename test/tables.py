@@ -113,3 +113,10 @@ def off_and_on(cluster, script, settings=None, kinds="r"):
 
 def plan_of(connection, query):
     return "\n".join(line for (line,) in connection.execute(f"EXPLAIN {query}"))
+
+
+def plan_nodes(plan):
+    """Every node of a plan in EXPLAIN's JSON."""
+    yield plan
+    for child in plan.get("Plans", []):
+        yield from plan_nodes(child)

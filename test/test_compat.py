@@ -8,7 +8,7 @@ from effort import SOAKING
 from devtools import compat
 from devtools.host import ROOT, DevError
 
-pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+needs_git = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 slow = pytest.mark.skipif(not SOAKING, reason="it builds pg_furrow again; ./dev soak runs it")
 
 # name: (file, old text, new text, what the failure says)
@@ -39,6 +39,7 @@ def later(server):
         yield built
 
 
+@needs_git
 def test_unknown_commit_is_refused(server):
     with pytest.raises(DevError, match="--nothing is not a commit"):
         compat.check(server, "HEAD", "--nothing")
@@ -49,12 +50,14 @@ def test_a_build_takes_over_from_itself(server, capsys):
     assert "the sample is whole" in capsys.readouterr().err
 
 
+@needs_git
 @slow
 def test_the_working_tree_takes_over_from_the_last_commit(server, capsys):
     compat.check(server, "HEAD", None)
     assert "the sample is whole" in capsys.readouterr().err
 
 
+@needs_git
 @slow
 @pytest.mark.parametrize("name", BREAKS)
 def test_a_break_is_found(server, later, name):

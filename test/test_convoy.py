@@ -8,11 +8,11 @@ from threading import Event
 
 import psycopg
 import pytest
-from conftest import check_log
 from effort import SEED, wait_until
+from logs import CheckedCluster, check_log
 from tables import plan_of
 
-from devtools.cluster import IO_MODES, Cluster, configure, one
+from devtools.cluster import IO_MODES, configure, one
 
 ROWS = 72_000  # 18 to a page
 PAGES = ROWS // 18
@@ -35,7 +35,7 @@ NO_ROW = f"CASE WHEN {FAST} THEN version < 0 END"
 
 @pytest.fixture(scope="module")
 def shared(server):
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         with cluster.create(SMALL_POOL).connect() as db:
             db.execute(
                 f"""CREATE EXTENSION pg_buffercache;
@@ -54,7 +54,7 @@ def shared(server):
 def cold(shared, request):
     """The cluster, with no table in any cache."""
     mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
-    shared.log.write_text("")
+    check_log(shared)
     shared.start({**SMALL_POOL, **IO_MODES[mode]})
     with shared.connect() as db:
         shared.drop_from_kernel_cache(db, ["big", "part_0", "part_1"])

@@ -15,10 +15,10 @@ import index_work
 import psycopg
 import pytest
 from bare import BareServer
-from conftest import TROUBLE
 from effort import SEED, scaled, wait_until
+from logs import CheckedCluster, check_log
 
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 
 ROUNDS = scaled(5, 200)
 
@@ -133,7 +133,7 @@ class Trial:
             cluster.start({**settings, "shared_preload_libraries": ""})
         for cluster in (self.primary, self.standby):
             # Where the extension exists, PostgreSQL 18 needs the library to plan any join.
-            with psycopg.connect(cluster.conninfo("template1"), autocommit=True) as db:
+            with cluster.connect(database="template1") as db:
                 with pytest.raises(psycopg.errors.UndefinedFile):
                     db.execute("LOAD 'pg_furrow'")
                 if cluster is self.primary:
@@ -230,10 +230,7 @@ class Trial:
 
     def check_logs(self):
         for cluster in (self.primary, self.standby):
-            log = cluster.log.read_text().replace("terminated by signal 9", "killed")
-            if found := TROUBLE.search(log):
-                pytest.fail(log[found.start() :][:4000], pytrace=False)
-            cluster.log.write_text("")
+            check_log(cluster)
 
 
 @contextlib.contextmanager
@@ -247,7 +244,11 @@ def showing_logs(*clusters):
 
 
 def test_kill_9_loses_and_invents_nothing(server):
-    with Cluster(server) as primary, Cluster(server) as standby, showing_logs(primary, standby):
+    with (
+        CheckedCluster(server) as primary,
+        CheckedCluster(server) as standby,
+        showing_logs(primary, standby),
+    ):
         with primary.create(BOTH).connect() as db:
             work.create(db)
             db.execute("SELECT pg_create_physical_replication_slot('standby', true)")

@@ -25,8 +25,8 @@ RESULT = re.compile(r"; +-- (.*)$", re.M)
 NODE_ADDRESS = re.compile(r"host 'db(\d)\.example\.org', dbname 'app'")
 
 # The first word of a shell block.  The second kind would change this machine, or run these tests.
-CLIENTS = {"pg_furrow", "psql", "pg_dump"}
-BUILDERS = {"./dev", "make", "sudo", "git", "dpkg-buildpackage"}
+CLIENTS = {"pg_furrow"}
+BUILDERS = {"./dev", "make", "sudo"}
 
 
 def squeeze(text):

@@ -7,15 +7,16 @@ import index_work as work
 import psycopg
 import pytest
 from effort import wait_until
+from logs import CheckedCluster
 
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 
 ROWS = 150_000
 
 
 @pytest.fixture(scope="module")
 def shared(server):
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         with cluster.create().connect() as db:
             db.execute(
                 f"""CREATE TABLE t AS SELECT i AS id, i % 3 AS few, i * 7919::int8 % 50021 AS at,
@@ -61,8 +62,7 @@ def test_build_in_limited_memory(shared, columns, memory, spills, merges):
 
 @pytest.mark.parametrize("memory", ["64MB", "1MB"])
 def test_unique_build_finds_the_one_duplicate(shared, memory):
-    if shared.server.major < 18:
-        pytest.skip("UNIQUE needs PostgreSQL 18")
+    work.need_unique(shared.server)
     build(shared, "CREATE UNIQUE INDEX built ON t USING furrow (note)", memory)
     with pytest.raises(psycopg.errors.UniqueViolation, match=r"=\(1\) is duplicated"):
         build(shared, f"CREATE UNIQUE INDEX built ON t USING furrow ((id % {ROWS - 1}))", memory)
@@ -94,7 +94,7 @@ def test_concurrent_build_reports_progress_and_misses_no_write(fresh):
 
 def test_build_without_wal_survives_a_crash(server):
     """Recovery goes by the pages' positions in the WAL, which such a build must leave at zero."""
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         with cluster.create({"wal_level": "minimal", "max_wal_senders": 0}).connect() as db:
             db.execute("SET wal_skip_threshold = 0")
             work.create(db, 5000)

@@ -22,8 +22,10 @@ from damage import (
     without_checksums,
 )
 from effort import wait_until
+from index_work import need_unique
+from logs import CheckedCluster
 
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 
 LEAF = 2
 
@@ -156,8 +158,7 @@ def test_two_dead_entries_for_one_row(victim):
 
 def test_full_leaf_that_the_directory_does_not_know(victim):
     """A unique insert gets there by a right link, and no split will ever make room in it."""
-    if victim.server.major < 18:
-        pytest.skip("a unique furrow index needs PostgreSQL 18")
+    need_unique(victim.server)
     specimen = specimen_of(victim, "k, s", "UNIQUE")
     image = specimen.image()
     twin = image.page(image.get("I", LEAF, RIGHT))
@@ -182,7 +183,7 @@ def test_entries_for_rows_that_vacuum_has_removed(victim):
 
 
 def test_new_index_is_no_cause_for_alarm(fresh):
-    with fresh.connect() as db, fresh.connect() as old, Cluster(fresh.server) as standby:
+    with fresh.connect() as db, fresh.connect() as old, CheckedCluster(fresh.server) as standby:
         db.execute("CREATE TABLE t AS SELECT generate_series(1, 100) i")
         with standby.follow(fresh, {"hot_standby_feedback": "on"}).connect() as reader:
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")

@@ -1,17 +1,20 @@
 """What a furrow index accepts, refuses and answers, and the plans that use it."""
 
+import os
+from pathlib import Path
+
 import psycopg
 import pytest
-from index_work import BY_INDEX, BY_TABLE
+from index_work import BY_INDEX, BY_TABLE, need_unique
+from logs import CheckedCluster
 from tables import plan_of
 
-from devtools.cluster import Cluster, configure, one
-from devtools.host import ROOT
+from devtools.cluster import configure, one
 
 
 @pytest.fixture(scope="module")
 def shared(server):
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         with cluster.create().connect() as connection:
             connection.execute(
                 """CREATE TABLE jobs AS
@@ -35,9 +38,8 @@ def db(shared):
 
 
 @pytest.fixture
-def db18(db):
-    if db.info.server_version < 180000:
-        pytest.skip("UNIQUE needs PostgreSQL 18")
+def db18(server, db):
+    need_unique(server)
     return db
 
 
@@ -58,9 +60,9 @@ def same_as_table(db, query, settings=None):
 
 
 def test_published_hash_codes(db):
-    vectors = ROOT.parent / "shared" / "hash-code" / "vectors.tsv"
-    if not vectors.exists():
-        pytest.skip("no file of published values")
+    if "FURROW_HASH_VECTORS" not in os.environ:
+        pytest.skip("FURROW_HASH_VECTORS names no file of YugabyteDB's values")
+    vectors = Path(os.environ["FURROW_HASH_VECTORS"])
     rows = [line.split("\t") for line in vectors.read_text().splitlines()[1:]]
     assert len(rows) > 50
     for arguments, code, _ in rows:

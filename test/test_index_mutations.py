@@ -30,7 +30,7 @@ from damage import (
     without_checksums,
 )
 from effort import SEED, scaled
-from index_work import BY_BITMAP, BY_INDEX, BY_TABLE
+from index_work import BY_BITMAP, BY_INDEX, BY_TABLE, need_unique
 from tables import FORCED, plan_of, stats
 
 from devtools.cluster import configure, one
@@ -343,8 +343,8 @@ def unguarded(server):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_mutations(unguarded, name):
-    if SHAPES[name].unique and unguarded.server.major < 18:
-        pytest.skip("a unique furrow index needs PostgreSQL 18")
+    if SHAPES[name].unique:
+        need_unique(unguarded.server)
     subject = Subject(unguarded, name, SHAPES[name])
     sound = subject.specimen.image()
     right, passed, smooth = exercise(subject, sound, random.Random(SEED))

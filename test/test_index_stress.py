@@ -9,8 +9,9 @@ import index_work as work
 import psycopg
 import pytest
 from effort import SEED, scaled, wait_until
+from logs import CheckedCluster
 
-from devtools.cluster import Cluster, configure, one
+from devtools.cluster import configure, one
 
 QUERIES = scaled(100, 1000)
 
@@ -57,7 +58,7 @@ def test_indexes_agree_with_the_table_under_writes(fresh, kind):
 def test_standby_replays_the_same_pages_and_answers_queries(fresh):
     fresh.start({"wal_consistency_checking": "generic"})
     rng = random.Random(SEED)
-    with fresh.connect() as primary, Cluster(fresh.server) as follower:
+    with fresh.connect() as primary, CheckedCluster(fresh.server) as follower:
         follower.follow(fresh, {"hot_standby_feedback": "on", "max_standby_streaming_delay": -1})
         work.create(primary, 3000)
         with follower.connect() as standby:
@@ -107,7 +108,7 @@ def test_one_of_many_racing_inserts_wins(fresh, options):
 @pytest.mark.parametrize("where", ["primary", "standby"])
 @pytest.mark.parametrize("way", ["", "DESC"])
 def test_paused_scan_survives_splits_merges_and_reuse(fresh, where, way):
-    with fresh.connect() as primary, Cluster(fresh.server) as follower:
+    with fresh.connect() as primary, CheckedCluster(fresh.server) as follower:
         primary.execute(
             """CREATE TABLE q AS SELECT 1 AS k, i * 10 AS n, '' AS x
                FROM generate_series(1, 9000) i;
@@ -135,7 +136,7 @@ def test_paused_scan_survives_splits_merges_and_reuse(fresh, where, way):
 
 
 def test_removing_dead_entries_cancels_a_standby_query_that_needs_them(fresh):
-    with fresh.connect(work.BY_INDEX) as primary, Cluster(fresh.server) as follower:
+    with fresh.connect(work.BY_INDEX) as primary, CheckedCluster(fresh.server) as follower:
         # The table's pages are too empty to be pruned, so the conflict can only be the index's.
         primary.execute(
             """CREATE TABLE q (k int, x int); CREATE INDEX q_k ON q USING furrow (k);
@@ -173,8 +174,7 @@ def test_size_levels_off_under_churn(fresh, columns):
 
 
 def test_racing_upserts_of_keys_in_toast(fresh):
-    if fresh.server.major < 18:
-        pytest.skip("UNIQUE needs PostgreSQL 18")
+    work.need_unique(fresh.server)
     together = Barrier(4, timeout=20)
 
     def race(_):
@@ -196,14 +196,13 @@ def test_racing_upserts_of_keys_in_toast(fresh):
 
 
 def test_logical_replication_tells_keys_with_one_hash_apart(fresh):
-    if fresh.server.major < 18:
-        pytest.skip("UNIQUE needs PostgreSQL 18")
+    work.need_unique(fresh.server)
     table = """CREATE TABLE u (a text NOT NULL, b text NOT NULL);
         CREATE UNIQUE INDEX i ON u USING furrow (a, b) WITH (hash_columns = 2, store_keys = off);
         ALTER TABLE u REPLICA IDENTITY USING INDEX i"""
     fresh.start({"wal_level": "logical"})
     with (
-        Cluster(fresh.server) as other,
+        CheckedCluster(fresh.server) as other,
         fresh.connect() as source,
         other.create().connect() as copy,
     ):

@@ -1,20 +1,17 @@
-"""The library beside others, without the preload, and taken away again."""
+"""The library beside others, and without the preload."""
 
 import contextlib
 import json
 import random
-import re
 
 import index_work
 import psycopg
 import pytest
 import queue_work
-from bare import BareServer
 from effort import SEED, wait_until
-from nodes import JOBS, checksum
-from tables import FORCED, cold_connection, run_cold
+from nodes import JOBS
+from tables import FORCED, cold_connection, plan_nodes, run_cold
 
-from devtools import sample
 from devtools.cluster import INDEX_SCANS_ONLY, one
 
 QUERY = "SELECT sum(seq) FROM items WHERE id < 600"
@@ -44,18 +41,6 @@ STATEMENTS = {
 
 SLOW_SCAN = b"SELECT max(name) FROM items WHERE seq % 30 > 0 OR pg_sleep(0.001) IS NULL"
 
-USES = {
-    "index": "CREATE TABLE t (id int); CREATE INDEX ON t USING furrow (id)",
-    "tablets": JOBS,
-    "queue": "SELECT furrow.create_queue('q')",
-}
-
-
-def nodes_of(plan):
-    yield plan
-    for child in plan.get("Plans", []):
-        yield from nodes_of(child)
-
 
 def as_others_see(cluster, db, statement):
     """Runs a statement, on which both must agree. Returns its reads, and its plan's rows."""
@@ -72,7 +57,7 @@ def as_others_see(cluster, db, statement):
     [(calls, rows, hit, read)] = db.execute(counted).fetchall()
     assert (calls, rows) == (1, count)
     assert (hit, read) == (plan["Shared Hit Blocks"], plan["Shared Read Blocks"])
-    return read, [(n["Node Type"], n["Actual Rows"], n["Actual Loops"]) for n in nodes_of(plan)]
+    return read, [(n["Node Type"], n["Actual Rows"], n["Actual Loops"]) for n in plan_nodes(plan)]
 
 
 @pytest.mark.parametrize("libraries", ORDERS)
@@ -157,59 +142,3 @@ def test_the_index_needs_no_preload(fresh):
         assert sum(index_work.compare_with_table(db, rng) for _ in range(20)) > 0
         db.execute(f"INSERT INTO t {index_work.ROWS.format(1, 2000)}")
         index_work.check_all(db)
-
-
-def test_removal_keeps_every_row(fresh):
-    """The manual's steps. Until the last is done, DROP EXTENSION must refuse."""
-    sample.store(fresh)
-    tables = ["kinds", "pages", "orders", "lines"]
-    steps = [
-        "DROP FUNCTION notes.observe; ALTER TABLE backfill DROP CONSTRAINT halt",
-        "ALTER TABLE pages DROP CONSTRAINT pages_exclusive",
-        """DO $$ DECLARE i regclass; BEGIN
-               FOR i IN SELECT c.oid FROM pg_class c JOIN pg_am am ON am.oid = relam
-                        WHERE amname = 'furrow' AND NOT relispartition
-               LOOP EXECUTE format('DROP INDEX %s', i); END LOOP;
-           END $$""",
-        *(
-            f"""CREATE TABLE plain (LIKE {table} INCLUDING ALL); INSERT INTO plain TABLE {table};
-                DROP TABLE {table}; ALTER TABLE plain RENAME TO {table}"""
-            for table in ("orders", "lines")
-        ),
-        "SELECT furrow.drop_queue(name) FROM furrow.queues",
-    ]
-    with fresh.connect() as db:
-        before = [checksum(db, table) for table in tables]
-        for step in steps:
-            with pytest.raises(psycopg.errors.DependentObjectsStillExist):
-                db.execute("DROP EXTENSION pg_furrow")
-            db.execute(step)
-        db.execute("DROP EXTENSION pg_furrow")
-
-    fresh.server = BareServer(fresh.server)
-    fresh.start({"shared_preload_libraries": ""})
-    fresh.client("vacuumdb", "--analyze")
-    with fresh.connect() as db:
-        assert [checksum(db, table) for table in tables] == before
-        assert one(db, "SELECT count(*) FROM pg_namespace WHERE nspname ~ 'furrow'") == 0
-    assert not re.search(r"furrow[ .]", fresh.client("pg_dump", "--schema-only"))
-
-
-@pytest.mark.parametrize("use", USES)
-def test_each_use_alone_keeps_the_extension_from_being_dropped(site, use):
-    site.db.execute(USES[use])
-    with pytest.raises(psycopg.errors.DependentObjectsStillExist):
-        site.db.execute("DROP EXTENSION pg_furrow")
-
-
-def test_the_extension_can_be_dropped_after_its_files(fresh):
-    fresh.server = BareServer(fresh.server)
-    fresh.start({"shared_preload_libraries": ""})
-    join = "SELECT count(*) FROM pg_am a JOIN pg_am b USING (oid)"
-    with fresh.connect() as db:
-        if fresh.server.major >= 18:
-            # Its planner asks each index method that knows an operator about that operator.
-            with pytest.raises(psycopg.errors.UndefinedFile):
-                db.execute(join)
-        db.execute("DROP EXTENSION pg_furrow")
-        assert one(db, join) == one(db, "SELECT count(*) FROM pg_am")

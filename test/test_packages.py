@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 from effort import SOAKING
+from logs import CheckedCluster
 from nodes import Site
 from tables import run_cold
 
-from devtools.cluster import Cluster
 from devtools.host import ROOT, DevError, free_port, need_packages, run
 from devtools.server import DEBIAN_VERSION, SUPPORTED, Server
 
@@ -187,7 +187,7 @@ def test_install_from_the_archive(bare, unpacked):
     make(bare, unpacked, JOBS)
     make(bare, unpacked, "install", f"DESTDIR={bare.private_copy()}")
     shutil.rmtree(unpacked)
-    with Cluster(bare) as cluster:
+    with CheckedCluster(bare) as cluster:
         check_that_it_works(cluster.create())
 
 
@@ -197,7 +197,7 @@ def test_install_from_a_clone(bare, checkout, outside):
     clone = outside / "clone"
     make(bare, clone, JOBS)
     make(bare, clone, "install", f"DESTDIR={bare.private_copy()}")
-    with Cluster(bare) as cluster:
+    with CheckedCluster(bare) as cluster:
         check_that_it_works(cluster.create())
         assert make(bare, clone, "installcheck", env=cluster.env()).count("tests passed") == 2
 
@@ -234,7 +234,7 @@ def test_install_the_debian_package(debian, checkout, outside):
     assert followed(root / "usr/bin/pg_furrow") == debian.tool
     for link in ("man/man1/pg_furrow.1.gz", "bash-completion/completions/pg_furrow"):
         assert followed(root / "usr/share" / link).is_file()
-    with Cluster(debian) as cluster:
+    with CheckedCluster(debian) as cluster:
         check_that_it_works(cluster.create())
 
     # The packages for two versions can be installed together.

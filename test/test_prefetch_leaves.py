@@ -1,9 +1,10 @@
 """Index leaves are read ahead, for B-tree and furrow indexes, with or without table fetches."""
 
 import pytest
+from logs import CheckedCluster
 from tables import off_and_on, plan_of
 
-from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, Cluster
+from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES
 
 KEYS = "ARRAY(SELECT i * 7919 % 120000 FROM generate_series(1, 300) i)"
 CODE = "furrow.hash_code(id)"
@@ -28,7 +29,7 @@ QUERIES = {
 def shared(server):
     """The indexes take their rows in no order, so that their leaves are scattered."""
     indexes = {"by_tree": "btree (id)", "by_furrow": "furrow (id)", "by_status": "furrow (n, id)"}
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         with cluster.create().connect() as connection:
             for table, index in indexes.items():
                 connection.execute(

@@ -1,9 +1,10 @@
 """With default settings, each kind of cold scan wakes the prefetcher and keeps its rows."""
 
 import pytest
+from logs import CheckedCluster
 from tables import FORCED, cold_connection, observe, off_and_on, plan_of, stats
 
-from devtools.cluster import INDEX_SCANS_ONLY, Cluster, one
+from devtools.cluster import INDEX_SCANS_ONLY, one
 
 MERGE = {"enable_hashjoin": "off", "enable_nestloop": "off", "enable_material": "off"}
 PARALLEL = {
@@ -152,7 +153,7 @@ def test_cold_leaves_are_read_ahead(cluster, mode, where, order):
 def test_standby(cluster, mode):
     query = "SELECT seq FROM items WHERE id < 600"
     cluster.start()
-    with cluster.connect(INDEX_SCANS_ONLY) as primary, Cluster(cluster.server) as standby:
+    with cluster.connect(INDEX_SCANS_ONLY) as primary, CheckedCluster(cluster.server) as standby:
         standby.follow(cluster, cluster.settings)
         off, on = off_and_on(standby, query)
         with standby.connect() as connection:

@@ -2,14 +2,14 @@
 
 import signal
 
-import psycopg
 import pytest
 from effort import wait_until
+from logs import CheckedCluster
 from psycopg import errors
 from queue_fixtures import *  # noqa: F403
 from queue_work import ack, claim, counts, create, drain, send, settle
 
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 
 TABLE = "furrow_queues.q"
 NEEDS = {
@@ -166,7 +166,7 @@ def check_filled(db, ready, leased):
 
 
 def test_failover_and_a_restart_without_the_preload(server, fresh):
-    with Cluster(server) as standby, fresh.connect() as db:
+    with CheckedCluster(server) as standby, fresh.connect() as db:
         standby.follow(fresh)
         ready, leased = fill(db)
         with standby.connect() as replica:
@@ -190,7 +190,7 @@ def test_jobs_that_logical_replication_brings_are_claimed(db, queue_cluster):
     create(db)
     db.execute(f"CREATE PUBLICATION jobs FOR TABLE {TABLE}")
     db.execute("SELECT pg_create_logical_replication_slot('jobs', 'pgoutput')")
-    with psycopg.connect(db.info.dsn, dbname="subscriber", autocommit=True) as subscriber:
+    with queue_cluster.connect(database="subscriber") as subscriber:
         subscriber.execute("CREATE EXTENSION pg_furrow")
         create(subscriber)
         assert claim(subscriber) == {}

@@ -1,8 +1,8 @@
 """A queue behind a pooler that gives each transaction to another backend."""
 
 import psycopg
+from pooler import pgbouncer
 from queue_work import ack, claim, counts, create, send, settle
-from test_tool import pgbouncer
 
 from devtools.cluster import one
 

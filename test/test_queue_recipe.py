@@ -4,16 +4,11 @@ import re
 
 import pytest
 from queue_fixtures import *  # noqa: F403
+from tables import plan_nodes
 
 from bench.queue_recipe import PARTIAL, TABLE, VARIANTS
 from devtools.cluster import one
 from devtools.host import ROOT
-
-
-def nodes(plan):
-    yield plan
-    for child in plan.get("Plans", []):
-        yield from nodes(child)
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -26,7 +21,7 @@ def test_a_claim_of_ten_reads_ten_rows_without_a_hint(db, name):
         db.execute(f"SET plan_cache_mode = {mode}")
         explain = f"EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE claim (0, {65536 // variant.slices})"
         [result] = one(db, explain)
-        [locking] = (node for node in nodes(result["Plan"]) if node["Node Type"] == "LockRows")
+        [locking] = (node for node in plan_nodes(result["Plan"]) if node["Node Type"] == "LockRows")
         [scan] = locking["Plans"]
         assert (scan["Node Type"], scan.get("Index Name")) == ("Index Scan", "claims")
         assert scan["Actual Rows"] + scan.get("Rows Removed by Filter", 0) == 10

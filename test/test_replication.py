@@ -1,12 +1,13 @@
 """Logical replication of tablets, and into tables that have furrow indexes."""
 
 import pytest
-from conftest import check_log
 from effort import wait_until
+from index_work import need_unique
+from logs import CheckedCluster, check_log
 from nodes import JOBS, Site
 from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
 
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 
 CHANGES = """
     INSERT INTO jobs SELECT generate_series(-50, -1);
@@ -26,7 +27,7 @@ INDEXES = {
 
 @pytest.fixture(scope="module")
 def clusters(server):
-    with Cluster(server) as publisher, Cluster(server) as subscriber:
+    with CheckedCluster(server) as publisher, CheckedCluster(server) as subscriber:
         yield publisher.create(PUBLISHER), subscriber.create(SUBSCRIBER)
 
 
@@ -106,8 +107,7 @@ def test_subscriber_finds_whole_rows_by_a_furrow_index(sites, index):
 
 def test_a_unique_index_reports_a_conflict(sites):
     source, copy = sites
-    if copy.cluster.server.major < 18:
-        pytest.skip("UNIQUE needs PostgreSQL 18")
+    need_unique(copy.cluster.server)
     source.db.execute("CREATE TABLE users (email text)")
     copy.db.execute(
         """CREATE TABLE users AS SELECT repeat('a', 900) AS email;

@@ -4,20 +4,19 @@ import re
 
 import psycopg
 import pytest
-from conftest import check_log
+from logs import CheckedCluster
 from nodes import Site, checksum
 
 from devtools import sample
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 from devtools.host import DevError
 
 
 @pytest.fixture(scope="module")
 def source(server):
-    with Cluster(server) as cluster:
+    with CheckedCluster(server) as cluster:
         sample.store(cluster.create())
         yield cluster
-        check_log(cluster)
 
 
 @pytest.fixture

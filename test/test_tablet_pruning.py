@@ -5,6 +5,7 @@ import random
 import pytest
 from effort import SEED
 from nodes import JOBS, Site, rows
+from tables import plan_nodes
 
 from devtools.cluster import one
 
@@ -39,16 +40,12 @@ def db(tables):
 
 def scans(db, query):
     """The scans of tablets that ran."""
-
-    def walk(node):
-        if "Scan" in node["Node Type"] and node.get("Relation Name", " ")[-1].isdigit():
-            yield node
-        for child in node.get("Plans", []):
-            yield from walk(child)
-
     with db.transaction(force_rollback=True):
         plan = one(db, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")[0]["Plan"]
-    return [scan for scan in walk(plan) if scan["Actual Loops"] > 0]
+    ran = [
+        node for node in plan_nodes(plan) if "Scan" in node["Node Type"] and node["Actual Loops"]
+    ]
+    return [node for node in ran if node.get("Relation Name", " ")[-1].isdigit()]
 
 
 def read(db, query):
@@ -182,3 +179,11 @@ def test_pruning_changes_no_result(db):
         assert results[0] == results[1], query
         pruned += 0 < len(read(db, "EXECUTE p (5, '1')")) < 16
     assert pruned > 20
+
+
+def test_past_the_most_keys_every_tablet_is_read(db):
+    def query(keys):
+        return f"SELECT id FROM jobs WHERE id = ANY ('{{{','.join(['7'] * keys)}}}')"
+
+    assert [len(read(db, query(keys))) for keys in (4096, 4097)] == [1, 6]
+    assert rows(db, query(4096)) == rows(db, query(4097)) == [(7,)]

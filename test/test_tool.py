@@ -1,15 +1,12 @@
 """The tool's command line, and the ways in which it reaches a server."""
 
-import contextlib
-import subprocess
-
 import psycopg
 import pytest
-from effort import wait_until
+from logs import CheckedCluster, check_log
 from nodes import JOBS, PLAIN, ROWS, SLICE, Site, copy_out, lines, rows
+from pooler import pgbouncer
 
-from devtools.cluster import Cluster, one
-from devtools.host import as_server, free_port, need_packages
+from devtools.cluster import one
 
 SECRET = "s3cr3t"
 
@@ -48,7 +45,6 @@ def test_help_and_version(data):
         (["export", "-t", "a", "-t", "b"], "only once"),
         (["export", "-t", "jobs", "-j", "2x"], "from 1 to 256"),
         (["export", "-t", "jobs", "-F", "xml"], "csv, text, binary or jsonl"),
-        (["export", "-t", "jobs", "-Z", "gzip:10"], "from 1 to 9"),
         (["export", "-t", "jobs", "--name", "x"], "export has no option --name"),
         (["export", "-t", "absent"], "does not exist"),
         (["export", "-t", "jobs", "--columns", "id,"], "commas between"),
@@ -83,7 +79,7 @@ def test_an_export_cannot_write(data):
 
 
 def test_passwords(server, tmp_path):
-    with Cluster(server) as cluster, Site(cluster.create_node()) as site:
+    with CheckedCluster(server) as cluster, Site(cluster.create_node()) as site:
         site.db.execute(f"{JOBS}; ALTER ROLE postgres PASSWORD '{SECRET}'")
         site.add_node("a", cluster)
         site.db.execute(f"ALTER USER MAPPING FOR postgres SERVER a OPTIONS (password '{SECRET}')")
@@ -117,31 +113,6 @@ def test_passwords(server, tmp_path):
         site.db.execute("ALTER USER MAPPING FOR postgres SERVER a OPTIONS (DROP password)")
         done = site.tool("export", "-t", "jobs", env={"PGPASSWORD": SECRET}, status=3)
         assert "no password supplied" in done.stderr
-
-
-@contextlib.contextmanager
-def pgbouncer(cluster):
-    """Transaction pooling, which resets nothing between clients. Yields its port."""
-    need_packages("pgbouncer")
-    port, config = free_port(), cluster.home / "pgbouncer.ini"
-    config.write_text(f"""[databases]
-* = host=127.0.0.1 port={cluster.port} user=postgres
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = {port}
-unix_socket_dir =
-auth_type = any
-pool_mode = transaction
-server_round_robin = 1
-""")
-    process = subprocess.Popen(as_server(["/usr/sbin/pgbouncer", "-q", config]))
-    try:
-        address = f"host=127.0.0.1 port={port} user=postgres".encode()
-        wait_until(lambda: psycopg.pq.PGconn.ping(address) == psycopg.pq.Ping.OK)
-        yield port
-    finally:
-        process.kill()
-        process.wait()
 
 
 def test_through_pgbouncer(site, nodes):
@@ -190,7 +161,7 @@ def test_the_yugabyte_path_on_our_views(site):
     expected = lines(copy_out(site.db, "TABLE jobs", "FORMAT text"))
 
     def export(*arguments):
-        site.cluster.log.write_text("")
+        check_log(site.cluster)
         done = site.tool("export", "--yugabyte", "-F", "text", *arguments, env=logged)
         assert lines(done.stdout) == expected
         assert "tablets_of" not in (log := site.cluster.log.read_text())

@@ -7,9 +7,10 @@ import json
 import subprocess
 
 import pytest
+from logs import CheckedCluster
 from nodes import JOBS, PLAIN, ROWS, SLICE, Site, checksum, copy_out, lines
 
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 from devtools.host import need_packages
 
 ODD = '"a.b"."Odd ""t"""'
@@ -230,7 +231,7 @@ def test_without_the_extension(site):
 
 
 def test_on_a_standby(fresh):
-    with Site(fresh) as site, Cluster(fresh.server) as standby:
+    with Site(fresh) as site, CheckedCluster(fresh.server) as standby:
         site.db.execute(JOBS)
         standby.follow(fresh)
         done = site.tool("export", "-t", "jobs", "-h", standby.socket)

@@ -7,9 +7,10 @@ import signal
 import termios
 
 import pytest
+from logs import CheckedCluster
 from nodes import PLAIN, ROWS, Site, finish
 
-from devtools.cluster import PATIENCE_SECONDS, Cluster
+from devtools.cluster import PATIENCE_SECONDS
 
 SECRET = "two wörds"
 PROMPT = b"Password: "
@@ -18,7 +19,7 @@ PROMPT = b"Password: "
 @pytest.fixture(scope="module")
 def guarded(server):
     """The role "reader" needs a password, and "postgres" does not."""
-    with Cluster(server) as cluster, Site(cluster.create()) as site:
+    with CheckedCluster(server) as cluster, Site(cluster.create()) as site:
         site.db.execute(f"{PLAIN}; CREATE ROLE reader LOGIN PASSWORD '{SECRET}'")
         site.db.execute("GRANT SELECT ON plain TO reader")
         rules = "local all reader scram-sha-256\nlocal all all trust\n"

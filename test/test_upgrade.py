@@ -3,12 +3,13 @@
 import shlex
 
 import pytest
-from conftest import check_log
+from effort import SOAKING
+from logs import CheckedCluster
 from nodes import Site
 from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
 
 from devtools import sample
-from devtools.cluster import Cluster, one
+from devtools.cluster import one
 from devtools.host import DevError, as_server, run
 from devtools.server import SUPPORTED, find_server
 
@@ -21,6 +22,8 @@ def servers():
     try:
         found = [find_server(major) for major in (SUPPORTED[0], SUPPORTED[-1])]
     except DevError as error:
+        if SOAKING or "cannot find" not in str(error):
+            raise
         pytest.skip(str(error))
     return [server.install() for server in found]
 
@@ -69,7 +72,7 @@ def upgrade(old, new, transfer, libraries):
 
 @pytest.mark.parametrize(("transfer", "libraries"), [("--copy", "pg_furrow"), ("--link", "")])
 def test_pg_upgrade_keeps_everything(servers, transfer, libraries):
-    with Cluster(servers[0]) as old, Cluster(servers[1]) as new:
+    with CheckedCluster(servers[0]) as old, CheckedCluster(servers[1]) as new:
         sample.store(old.create())
         pages = "SELECT s::text FROM furrow.index_stats('pages_deep') s"
         with old.connect() as db:
@@ -84,13 +87,12 @@ def test_pg_upgrade_keeps_everything(servers, transfer, libraries):
                 db.execute("ALTER COLLATION loose REFRESH VERSION; REINDEX INDEX users_loose")
         sample.check_like_fresh(new)
         sample.check(new)
-        check_log(new)
 
 
 def test_logical_replication_keeps_everything(servers):
     with (
-        Cluster(servers[0]) as old,
-        Cluster(servers[1]) as new,
+        CheckedCluster(servers[0]) as old,
+        CheckedCluster(servers[1]) as new,
         Site(old.create(PUBLISHER)) as source,
         Site(new.create(SUBSCRIBER), extension=False) as copy,
     ):
@@ -114,4 +116,3 @@ def test_logical_replication_keeps_everything(servers):
         last = one(source.db, f"SELECT nextval({sequence})")
         one(copy.db, f"SELECT setval({sequence}, %s)", last)
         sample.check(new, copy.name)
-        check_log(new)

@@ -46,6 +46,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      - name: Let root use the runner's checkout
+        run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       # PostgreSQL 15 is Debian's. The later ones and some linters come from conda-forge.
       - uses: mamba-org/setup-micromamba@v2
         with:

@@ -4,8 +4,6 @@ import contextlib
 import subprocess
 from pathlib import Path
 
-import psycopg
-
 from devtools.cluster import Cluster, Connection, one
 from devtools.host import Command, DevError, run
 
@@ -13,10 +11,6 @@ FOLDER = Path(__file__).parent
 
 BACKFILL = """UPDATE backfill SET visits = visits + 1
               WHERE furrow.hash_code(id) >= :lo AND furrow.hash_code(id) < :hi"""
-
-
-def _connect(cluster: Cluster, database: str) -> Connection:
-    return psycopg.connect(cluster.conninfo(database), autocommit=True)
 
 
 def _run_script(cluster: Cluster, database: str, script: Path) -> None:
@@ -45,14 +39,14 @@ def store(cluster: Cluster, database: str = "postgres", scripts: Path = FOLDER) 
     _run_script(cluster, database, scripts / "store.sql")
     with contextlib.suppress(DevError):
         _backfill(cluster, database)
-    with _connect(cluster, database) as db:
+    with cluster.connect(database=database) as db:
         _expect_visits(db, [0, 1])
 
 
 def check(cluster: Cluster, database: str = "postgres", scripts: Path = FOLDER) -> None:
     """Raises DevError unless the sample is whole and works. It can be checked only once."""
     _run_script(cluster, database, scripts / "check.sql")
-    with _connect(cluster, database) as db:
+    with cluster.connect(database=database) as db:
         _expect_visits(db, [0, 1])
         db.execute("ALTER TABLE backfill DROP CONSTRAINT halt")
         _backfill(cluster, database)
@@ -61,7 +55,7 @@ def check(cluster: Cluster, database: str = "postgres", scripts: Path = FOLDER) 
 
 def describe(cluster: Cluster, query: str, database: str = "postgres") -> set[str]:
     """The lines of "interface" or "catalog"."""
-    with _connect(cluster, database) as db:
+    with cluster.connect(database=database) as db:
         return {line for (line,) in db.execute((FOLDER / f"{query}.sql").read_bytes())}
 
 
@@ -69,7 +63,7 @@ def check_like_fresh(cluster: Cluster, database: str = "postgres") -> None:
     """Raises DevError unless the extension's objects are those that CREATE EXTENSION makes."""
     with cluster.connect() as admin:
         admin.execute("CREATE DATABASE fresh TEMPLATE template0")
-        with _connect(cluster, "fresh") as db:
+        with cluster.connect(database="fresh") as db:
             db.execute("CREATE EXTENSION pg_furrow")
         fresh = describe(cluster, "catalog", "fresh")
         admin.execute("DROP DATABASE fresh WITH (FORCE)")

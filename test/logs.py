@@ -1,0 +1,31 @@
+"""What no server's log may contain."""
+
+import re
+
+import pytest
+
+from devtools.cluster import Cluster
+
+# Signal 9 comes from the tests themselves.
+TROUBLE = re.compile(
+    r"TRAP:|PANIC:|\S+ runtime error:|terminated by signal (?!9:)|WARNING:.*(leak|not closed)"
+)
+
+
+def check_log(cluster):
+    """Also empties the log."""
+    log = cluster.log.read_text(errors="replace")
+    cluster.log.write_text("")
+    if found := TROUBLE.search(log):
+        pytest.fail(log[found.start() :][:4000], pytrace=False)
+
+
+class CheckedCluster(Cluster):
+    """Has its log checked before it is deleted, unless the test has failed already."""
+
+    def __exit__(self, kind, *exception):
+        try:
+            if kind is None and self.log.exists():
+                check_log(self)
+        finally:
+            super().__exit__(kind, *exception)
