@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from logs import CheckedCluster, check_log
 from nodes import JOBS, Site
@@ -18,6 +20,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores interrupts, and so would the programs that it starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "every_mode: run under every I/O mode that the server has")
 
 

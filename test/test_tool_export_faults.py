@@ -90,11 +90,6 @@ def lose_reader(site, export):
     return 3, "connection"
 
 
-def heed_interrupts():
-    """A shell's background job ignores them, and so would the tool."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def interrupt(site, export):
     export.send_signal(signal.SIGINT)
     return -signal.SIGINT, "interrupted"
@@ -110,7 +105,7 @@ def test_a_failure_spares_the_earlier_export(site, tmp_path, output, mishap):
     earlier = files()
     with gate(site):
         arguments = [*STOPPING, "--overwrite", "-o", f"{tmp_path}/{output}"]
-        export = site.start(*arguments, preexec_fn=heed_interrupts)
+        export = site.start(*arguments)
         site.blocked(2)
         status, cause = mishap(site, export)
         assert cause in finish(export, status).stderr

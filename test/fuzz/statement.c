@@ -261,7 +261,7 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 
 	/* With no byte to spare, so that a read past its end is caught. */
 	char *sql = strndup((const char *) data + 1, size - 1);
-	char marks[MAX_LENGTH];
+	char marks[MAX_LENGTH] = {0};
 
 	cluster.standard_strings = data[0] & 1;
 
