@@ -94,7 +94,14 @@ class Server:
         """What to put before "postgres". ASan's library has to be the first in a process."""
         if not self.sanitized:
             return []
-        return ["env", f"LD_PRELOAD={run(['cc', '-print-file-name=libasan.so']).strip()}"]
+        runtime = run(["cc", "-print-file-name=libasan.so"]).strip()
+        # An empty library that starts ASan before any other. Left to the first malloc(), that may
+        # happen inside a locale function, and then Debian's server hangs on the C library's lock.
+        starter = self.home / "start-asan.so"
+        self.home.mkdir(exist_ok=True)
+        flags = ["-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst"]
+        run(["cc", *flags, "-xc", os.devnull, "-o", starter])
+        return ["env", f"LD_PRELOAD={runtime}:{starter}"]
 
     @property
     def sanitizer_reports(self) -> Path:
