@@ -6,15 +6,16 @@ import pytest
 
 from devtools.cluster import Cluster
 
-# Signal 9 comes from the tests themselves.
 TROUBLE = re.compile(
-    r"TRAP:|PANIC:|\S+ runtime error:|terminated by signal (?!9:)|WARNING:.*(leak|not closed)"
+    r"TRAP:|PANIC:|\S+ runtime error:|terminated by signal|WARNING:.*(leak|not closed)"
 )
 
 
-def check_log(cluster):
-    """Also empties the log."""
+def check_log(cluster, killed=False):
+    """Also empties the log. `killed` says that the test itself has sent SIGKILL."""
     log = cluster.log.read_text(errors="replace")
+    if killed:
+        log = log.replace("terminated by signal 9", "killed")
     cluster.log.write_text("")
     if found := TROUBLE.search(log):
         pytest.fail(log[found.start() :][:4000], pytrace=False)

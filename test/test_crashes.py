@@ -230,7 +230,7 @@ class Trial:
 
     def check_logs(self):
         for cluster in (self.primary, self.standby):
-            check_log(cluster)
+            check_log(cluster, killed=True)
 
 
 @contextlib.contextmanager
