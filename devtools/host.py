@@ -9,7 +9,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,6 +35,21 @@ def run(command: Command, cwd: Path | None = None, env: dict[str, str] | None = 
     if done.returncode != 0:
         raise DevError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def check_each(what: str, checks: Mapping[str, Callable[[], object]]) -> None:
+    """Goes on after a failure, so that one run shows them all."""
+    failed = []
+    for name, check in checks.items():
+        start = time.monotonic()
+        try:
+            check()
+            say(f"{name}: ok, in {time.monotonic() - start:.0f} s")
+        except DevError as error:
+            say(f"{name}: {error}")
+            failed.append(name)
+    if failed:
+        raise DevError(f"{what} failed: {', '.join(failed)}")
 
 
 def need_packages(*names: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from devtools.host import ROOT, DevError, conda_package, need_packages, run, say
+from devtools.host import ROOT, DevError, check_each, conda_package, need_packages, run
 from devtools.server import Server
 
 # What Debian 12 lacks, with the versions that conda-forge supplies.
@@ -71,13 +71,4 @@ def lint(server: Server, fix: bool) -> None:
         "shellcheck": lambda: run(["shellcheck", *scripts]),
         "actionlint": lambda: run([actionlint, *_files(".github/workflows/*.yml")], ROOT),
     }
-    failed = []
-    for name, check in checks.items():
-        try:
-            check()
-            say(f"{name}: ok")
-        except DevError as error:
-            say(f"{name}: {error}")
-            failed.append(name)
-    if failed:
-        raise DevError(f"lint failed: {', '.join(failed)}")
+    check_each("lint", checks)

@@ -4,11 +4,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from devtools.host import ROOT, DevError, need_packages, say
+from devtools.host import ROOT, DevError, check_each, need_packages
 from devtools.server import Server
 from devtools.suites import check_source, run_suites
 
@@ -66,14 +66,4 @@ def soak(server: Server, parts: Sequence[str], source: Path | None) -> None:
     if "assertions" in parts and not server.has_assertions:
         raise DevError("set PG_CONFIG to a server that was configured with --enable-cassert")
 
-    failed = []
-    for part in parts:
-        start = time.monotonic()
-        try:
-            _run_part(server, part, source)
-            say(f"{part}: ok, in {time.monotonic() - start:.0f} s")
-        except DevError as error:
-            say(f"{part}: {error}")
-            failed.append(part)
-    if failed:
-        raise DevError(f"soak failed: {', '.join(failed)}")
+    check_each("soak", {part: partial(_run_part, server, part, source) for part in parts})
