@@ -2,6 +2,8 @@ PG_CONFIG ?= pg_config
 
 top := $(dir $(firstword $(MAKEFILE_LIST)))
 relative = $(sort $(patsubst $(top)%,%,$(wildcard $(addprefix $(top),$(1)))))
+# The files of a name, at any depth below a folder.
+below = $(sort $(patsubst $(top)%,%,$(shell find $(top)$(1) -name '$(2)')))
 
 # "make -f /path/to/Makefile" builds in the current folder.
 ifneq ($(top),./)
@@ -12,12 +14,13 @@ MODULE_big = pg_furrow
 PGFILEDESC = "pg_furrow - read and find rows with less waiting"
 EXTENSION = pg_furrow
 FURROW_VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(top)pg_furrow.control)
-DATA_built = pg_furrow--$(FURROW_VERSION).sql
-OBJS = $(patsubst %.c,%.o,$(call relative,src/*.c src/*/*.c))
+# Each folder in sql holds the pieces of one script, and has the name of its versions.
+DATA_built = $(patsubst sql/%/,pg_furrow--%.sql,$(sort $(dir $(call below,sql,*.sql))))
+OBJS = $(patsubst %.c,%.o,$(call below,src,*.c))
 
 # PGXS cannot make a PROGRAM beside a module, but installs this all the same.
 TOOL = cli/pg_furrow
-TOOL_OBJS = $(patsubst %.c,%.o,$(call relative,cli/*.c))
+TOOL_OBJS = $(patsubst %.c,%.o,$(call below,cli,*.c))
 SCRIPTS_built = $(TOOL)
 MAN_PAGE = pg_furrow.1
 completiondir = $(dir $(mandir))bash-completion/completions
@@ -61,18 +64,18 @@ ifeq ($(MAJORVERSION)-$(PORTNAME),15-linux)
 LDFLAGS_SL += -Wl,--version-script=$(top)src/port/exports.map
 endif
 
-$(DATA_built): $(call relative,sql/*.sql)
-	cat $^ >$@
+$(DATA_built): pg_furrow--%.sql: $(call below,sql,*.sql)
+	cat $(addprefix $(top),$(call below,sql/$*,*.sql)) >$@
 
-$(OBJS): $(call relative,src/*.h src/*/*.h) | output-dirs
+$(OBJS): $(call below,src,*.h) | output-dirs
 
 # pkglibdir comes first, since libdir may hold another version's libpgcommon.
 $(TOOL): $(TOOL_OBJS)
 	$(CC) $(CFLAGS) -pthread $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) \
 		-lpgcommon -lpgport $(libpq) -lzstd -lz -lm -o $@
 
-$(TOOL_OBJS): override CPPFLAGS += -I$(includedir) -DFURROW_VERSION='"$(FURROW_VERSION)"' -pthread
-$(TOOL_OBJS): $(call relative,cli/*.h) | output-dirs
+$(TOOL_OBJS): override CPPFLAGS += -I$(top)cli -I$(includedir) -DFURROW_VERSION='"$(FURROW_VERSION)"' -pthread
+$(TOOL_OBJS): $(call below,cli,*.h) | output-dirs
 
 # A build outside the source tree starts without these.
 .PHONY: output-dirs

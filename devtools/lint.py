@@ -42,7 +42,7 @@ def _clang_tidy(server: Server) -> None:
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         found = "".join(
-            pool.map(complaints, _files("src/**/*.c", "cli/*.c", "bench/**/*.c", "test/**/*.c"))
+            pool.map(complaints, _files("src/**/*.c", "cli/**/*.c", "bench/**/*.c", "test/**/*.c"))
         )
     if found:
         raise DevError(found)
@@ -52,7 +52,7 @@ def lint(server: Server, fix: bool) -> None:
     need_packages("clang-format", "clang-tidy", "shellcheck", "mypy", "libfuse3-dev")
     need_packages("libzstd-dev", "zlib1g-dev")
     ruff, actionlint = map(_linter, LINTERS)
-    c_files = _files("src/**/*.[ch]", "cli/*.[ch]", "bench/**/*.[ch]", "test/**/*.[ch]")
+    c_files = _files("src/**/*.[ch]", "cli/**/*.[ch]", "bench/**/*.[ch]", "test/**/*.[ch]")
     scripts = _files(
         "dev", ".ci/run", "devtools/need-packages", "bench/slow-disk/slow-disk", "cli/*.bash"
     )

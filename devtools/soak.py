@@ -14,23 +14,26 @@ from devtools.suites import check_source, run_suites
 
 # The tests that have a long form, or no other.
 LONG_TESTS = {
-    "crashes": ["test/test_crashes.py"],
-    "damage": ["test/test_index_mutations.py"],
-    "fuzz": ["test/test_tool_fuzz.py"],
-    "queries": ["test/test_prefetch_differential.py", "test/test_index_stress.py"],
-    "compat": ["test/test_compat.py"],
-    "upgrade": ["test/test_upgrade.py"],
-    "limits": ["test/test_limits.py"],
-    "packages": ["test/test_packages.py"],
+    "crashes": ["test/operations/test_crashes.py"],
+    "damage": ["test/index/test_index_mutations.py"],
+    "fuzz": ["test/tool/test_tool_fuzz.py"],
+    "queries": ["test/prefetch/test_prefetch_differential.py", "test/index/test_index_stress.py"],
+    "compat": ["test/project/test_compat.py"],
+    "upgrade": ["test/operations/test_upgrade.py"],
+    "limits": ["test/operations/test_limits.py"],
+    "packages": ["test/project/test_packages.py"],
 }
+
+# For one test in its long form, or under a sanitizer.
+TEST_SECONDS = 4 * 60 * 60
 
 PARTS = ("suites", "assertions", "sanitizers", *LONG_TESTS)
 
 
 def _run_tests(server: Server, files: Sequence[str], **variables: str) -> int:
-    need_packages("python3-pytest")
+    need_packages("python3-pytest", "python3-pytest-timeout")
     env = os.environ | {"PG_CONFIG": str(server.pg_config)} | variables
-    command = [sys.executable, "-m", "pytest", *files]
+    command = [sys.executable, "-m", "pytest", f"--timeout={TEST_SECONDS}", *files]
     # In a session of its own it gets one interrupt, from here, and can clean up.
     with subprocess.Popen(command, cwd=ROOT, env=env, start_new_session=True) as tests:
         try:

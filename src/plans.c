@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "limit.h"
+#include "exec/limit.h"
 #include "convoy/convoy.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"

@@ -39,7 +39,7 @@ jobs:
           - name: PostgreSQL 18
             run: ./dev build --pg 18 && ./dev test --pg 18
           - name: packages
-            run: FURROW_SOAK=1 ./dev test --pg 15 test/test_packages.py
+            run: FURROW_SOAK=1 ./dev test --pg 15 test/project/test_packages.py
     steps:
       - name: Install what the next steps need
         run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git

@@ -11,11 +11,11 @@
 #include <unistd.h>
 
 #include "access/xact.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "convoy/convoy.h"
 #include "convoy/member.h"
 #include "miscadmin.h"
-#include "stats.h"
+#include "common/stats.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
 

@@ -5,7 +5,7 @@
 #ifndef FURROW_CONVOY_MEMBER_H
 #define FURROW_CONVOY_MEMBER_H
 
-#include "clock.h"
+#include "common/clock.h"
 #include "convoy/roster.h"
 #include "readahead/readahead.h"
 

@@ -13,7 +13,7 @@
 #include "convoy/roster.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "stats.h"
+#include "common/stats.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"

@@ -10,14 +10,14 @@
  */
 #include "postgres.h"
 
-#include "limit.h"
+#include "exec/limit.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "convoy/convoy.h"
 #include "convoy/member.h"
 #include "executor/instrument.h"
-#include "stats.h"
+#include "common/stats.h"
 #include "storage/spin.h"
 
 /* Whoever asks for no more rows than this is in a hurry. */

@@ -11,7 +11,7 @@
 
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "hash/hash.h"
 #include "port/pg_bswap.h"
 #include "utils/builtins.h"

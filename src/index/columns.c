@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "index/index.h"
 
 /* Where a column that begins at or after "offset" ends, or 0 if that is not within "size". */

@@ -6,7 +6,7 @@
 #define FURROW_INDEX_PAGE_H
 
 #include "access/itup.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "storage/bufmgr.h"
 #include "storage/bufpage.h"
 #include "utils/rel.h"

@@ -11,7 +11,7 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "prefetch/btree_keys.h"
 #include "utils/lsyscache.h"
 

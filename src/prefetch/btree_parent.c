@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "prefetch/btree_parent.h"
 
 /* No B-tree is this deep, with all its splits under way.  A longer descent is going in circles. */

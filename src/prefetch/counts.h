@@ -5,7 +5,7 @@
 #ifndef FURROW_PREFETCH_COUNTS_H
 #define FURROW_PREFETCH_COUNTS_H
 
-#include "stats.h"
+#include "common/stats.h"
 
 typedef struct PrefetchCounts
 {

@@ -14,9 +14,9 @@
  */
 #include "postgres.h"
 
-#include "limit.h"
+#include "exec/limit.h"
 #include "access/xact.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "executor/executor.h"
 #include "lib/ilist.h"
 #include "prefetch/join.h"

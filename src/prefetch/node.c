@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "executor/executor.h"
 #include "prefetch/join.h"
 #include "prefetch/prefetch.h"

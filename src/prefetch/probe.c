@@ -10,7 +10,7 @@
 
 #include "access/visibilitymap.h"
 #include "catalog/pg_type.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "executor/executor.h"
 #include "prefetch/btree_parent.h"
 #include "prefetch/probe.h"

@@ -10,7 +10,7 @@
 
 #include "access/amapi.h"
 #include "access/xact.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "miscadmin.h"
 #include "prefetch/fuse.h"
 #include "prefetch/scout.h"

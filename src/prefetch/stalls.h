@@ -5,7 +5,7 @@
 #ifndef FURROW_PREFETCH_STALLS_H
 #define FURROW_PREFETCH_STALLS_H
 
-#include "clock.h"
+#include "common/clock.h"
 #include "executor/instrument.h"
 #include "prefetch/policy.h"
 

@@ -20,12 +20,12 @@
  */
 #include "postgres.h"
 
-#include "limit.h"
+#include "exec/limit.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "catalog/pg_am.h"
 #include "common/int.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "index/index.h"
 #include "prefetch/leaf_watch.h"
 #include "prefetch/prefetch.h"

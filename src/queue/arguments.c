@@ -7,7 +7,7 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "queue/arguments.h"
 #include "utils/array.h"
 #include "utils/builtins.h"

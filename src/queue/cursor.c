@@ -13,7 +13,7 @@
 #include "access/relscan.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "miscadmin.h"
 #include "queue/cursor.h"
 #include "storage/bufmgr.h"

@@ -8,7 +8,7 @@
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "commands/sequence.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "hash/hash.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"

@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"
 #include "queue/writer.h"

@@ -19,7 +19,7 @@
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "commands/trigger.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "queue/table.h"

@@ -12,7 +12,7 @@
 #include "access/xact.h"
 #include "commands/async.h"
 #include "commands/trigger.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"

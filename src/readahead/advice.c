@@ -10,7 +10,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include "compat.h"
+#include "common/compat.h"
 #include "readahead/methods.h"
 
 /* getrusage() counts input in units of this many bytes. */

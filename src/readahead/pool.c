@@ -14,7 +14,7 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "readahead/methods.h"
 
 #if HAVE_AIO

@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "compat.h"
+#include "common/compat.h"
 #include "readahead/methods.h"
 #include "storage/bufmgr.h"
 #include "utils/spccache.h"

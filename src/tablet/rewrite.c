@@ -15,7 +15,7 @@
 #include "access/tupconvert.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "hash/hash.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"

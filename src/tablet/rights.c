@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_authid.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "miscadmin.h"
 #include "tablet/tablet.h"
 #include "utils/acl.h"

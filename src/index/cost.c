@@ -6,12 +6,12 @@
 
 #include <math.h>
 
-#include "compat.h"
+#include "common/compat.h"
 #include "index/index.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
-#include "planner/planner.h"
-#include "planner/slices.h"
+#include "index/planner.h"
+#include "index/slices.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/selfuncs.h"

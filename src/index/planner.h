@@ -2,8 +2,8 @@
  * planner.h
  *	  Costs for the furrow index, and the paths that only it can offer.
  */
-#ifndef FURROW_PLANNER_H
-#define FURROW_PLANNER_H
+#ifndef FURROW_INDEX_PLANNER_H
+#define FURROW_INDEX_PLANNER_H
 
 #include "nodes/pathnodes.h"
 
@@ -12,4 +12,4 @@ extern void planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loo
 								  double *correlation, double *pages);
 extern void planner_add_paths(PlannerInfo *root, RelOptInfo *rel);
 
-#endif /* FURROW_PLANNER_H */
+#endif /* FURROW_INDEX_PLANNER_H */

@@ -8,7 +8,7 @@
 #include "postgres.h"
 
 #include "lib/ilist.h"
-#include "limit.h"
+#include "exec/limit.h"
 
 typedef struct LimitedNode
 {

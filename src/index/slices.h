@@ -1,9 +1,9 @@
 /*
  * slices.h
- *	  Conditions on hash_code() as index conditions.  Private to src/planner.
+ *	  Conditions on hash_code() as index conditions.  Private to src/index.
  */
-#ifndef FURROW_PLANNER_SLICES_H
-#define FURROW_PLANNER_SLICES_H
+#ifndef FURROW_INDEX_SLICES_H
+#define FURROW_INDEX_SLICES_H
 
 #include "nodes/pathnodes.h"
 
@@ -13,4 +13,4 @@ extern IndexOptInfo *slices_make_index(IndexOptInfo *index, Expr *code);
 extern void slices_estimate_rows(PlannerInfo *root, RelOptInfo *rel);
 extern Selectivity slices_selectivity(PlannerInfo *root, List *conditions, Oid family);
 
-#endif /* FURROW_PLANNER_SLICES_H */
+#endif /* FURROW_INDEX_SLICES_H */

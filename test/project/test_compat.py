@@ -18,7 +18,7 @@ BREAKS = {
     "progress format": ("cli/ledger.c", 'FORMAT "1"', 'FORMAT "2"', "not in format 2"),
     "flag": ("cli/options.c", '"no-header"', '"headless"', "--no-header of pg_furrow export"),
     "setting": ("src/pg_furrow.c", '"furrow.convoy"', '"furrow.convoys"', "furrow.convoy bool"),
-    "argument": ("sql/20-hash.sql", "slices(n ", "slices(count ", "differs from a fresh one"),
+    "argument": ("sql/0.1.0/20-hash.sql", "slices(n ", "slices(count ", "differs from a fresh one"),
 }
 
 

@@ -6,15 +6,15 @@
 #include "postgres.h"
 
 #include "catalog/pg_operator.h"
-#include "compat.h"
+#include "common/compat.h"
 #include "index/index.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/prep.h"
-#include "planner/planner.h"
-#include "planner/slices.h"
+#include "index/planner.h"
+#include "index/slices.h"
 #include "utils/lsyscache.h"
 
 /* One column of an order: an expression, and its "<" operator. */

@@ -29,18 +29,18 @@ def included_by(file):
 def imported_by(file):
     """The tests import each other as top-level modules."""
     for name in re.findall(r"^ *(?:from|import) (\w+)", file.read_text(), re.M):
-        modules = [ROOT / name, ROOT / f"{name}.py", ROOT / "test" / f"{name}.py"]
+        modules = [ROOT / name, ROOT / f"{name}.py", ROOT / "test/support" / f"{name}.py"]
         yield from [part_of(module) for module in modules if module.exists()][:1]
 
 
 def test_each_part_uses_what_the_table_says():
     found = {"sql": set()}
-    for file in [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("cli/*.[ch]")]:
+    for file in [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("cli/**/*.[ch]")]:
         found.setdefault(part_of(file), set()).update(included_by(file))
     for pattern in ("*.py", "devtools/**/*.py", "bench/**/*.py", "test/**/*.py"):
         for file in ROOT.glob(pattern):
             found.setdefault(part_of(file), set()).update(imported_by(file))
-    assert {part: used - {part, "compat"} for part, used in found.items()} == USES
+    assert {part: used - {part, "common"} for part, used in found.items()} == USES
 
 
 def test_dependencies_run_one_way():

@@ -24,7 +24,7 @@
 #include "optimizer/restrictinfo.h"
 #include "parser/parse_coerce.h"
 #include "partitioning/partprune.h"
-#include "planner/pruning.h"
+#include "tablet/pruning.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"

@@ -10,7 +10,7 @@
 #include "access/htup_details.h"
 #include "funcapi.h"
 #include "port/atomics.h"
-#include "stats.h"
+#include "common/stats.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"

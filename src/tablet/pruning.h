@@ -2,8 +2,8 @@
  * pruning.h
  *	  Keeps a query away from the tablets that cannot hold its keys.
  */
-#ifndef FURROW_PLANNER_PRUNING_H
-#define FURROW_PLANNER_PRUNING_H
+#ifndef FURROW_TABLET_PRUNING_H
+#define FURROW_TABLET_PRUNING_H
 
 #include "nodes/pathnodes.h"
 
@@ -11,4 +11,4 @@ extern void pruning_at_plan_time(PlannerInfo *root, RelOptInfo *rel);
 extern void pruning_at_run_time(PlannerInfo *root, RelOptInfo *rel);
 extern void pruning_in_joins(PlannerInfo *root);
 
-#endif /* FURROW_PLANNER_PRUNING_H */
+#endif /* FURROW_TABLET_PRUNING_H */

@@ -175,7 +175,7 @@ def test_another_server_gets_other_objects(server, checkout, outside):
 
 
 def test_dev_ignores_a_build_in_the_checkout(bare, checkout):
-    for name in ("cli/main.o", "cli/pg_furrow", "src/stats.o"):
+    for name in ("cli/main.o", "cli/pg_furrow", "src/common/stats.o"):
         (checkout / name).touch()
     bare.make("output-dirs")
     assert (bare.build_dir / "cli/main.c").exists()
