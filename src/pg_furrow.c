@@ -17,6 +17,7 @@
 #include "plans.h"
 #include "prefetch/prefetch.h"
 #include "queue/queue.h"
+#include "readahead/governor.h"
 #include "common/stats.h"
 #include "storage/ipc.h"
 #include "tcop/utility.h"
@@ -46,6 +47,7 @@ furrow_shmem_request(void)
 	if (next_shmem_request)
 		next_shmem_request();
 	stats_shmem_request();
+	governor_shmem_request();
 	convoy_shmem_request();
 	queue_shmem_request();
 }
@@ -56,6 +58,7 @@ furrow_shmem_startup(void)
 	if (next_shmem_startup)
 		next_shmem_startup();
 	stats_shmem_startup();
+	governor_shmem_startup();
 	convoy_shmem_startup();
 	queue_shmem_startup();
 }
@@ -110,10 +113,27 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 {
 	/* Some statements, such as ROLLBACK, may be freed by the time they return. */
 	bool alters = IsA(statement->utilityStmt, AlterTableStmt);
+	ProcessUtility_hook_type next =
+		next_process_utility ? next_process_utility : standard_ProcessUtility;
+
+	if (preloaded && IsA(statement->utilityStmt, CopyStmt))
+	{
+		CopyWatch *watch = plans_prepare_copy((CopyStmt *) statement->utilityStmt);
+
+		PG_TRY();
+		{
+			next(statement, text, read_only, context, params, env, dest, completion);
+		}
+		PG_FINALLY();
+		{
+			copy_watch_end(watch);
+		}
+		PG_END_TRY();
+		return;
+	}
 
 	index_check_statement(statement->utilityStmt);
-	(next_process_utility ? next_process_utility : standard_ProcessUtility)(
-		statement, text, read_only, context, params, env, dest, completion);
+	next(statement, text, read_only, context, params, env, dest, completion);
 	if (alters)
 		index_check_altered((AlterTableStmt *) statement->utilityStmt);
 }
@@ -145,15 +165,20 @@ check_preloaded(bool *value, void **extra, GucSource source)
 static void
 define_settings(void)
 {
-	DefineCustomBoolVariable("furrow.prefetch", "Lets index scans and nested loops read ahead.",
+	DefineCustomBoolVariable("furrow.prefetch", "Lets scans, joins and large values be read ahead.",
 							 NULL, &prefetch_enabled, true, PGC_USERSET, 0, check_preloaded, NULL,
 							 NULL);
 	DefineCustomIntVariable("furrow.prefetch_depth",
-							"Sets how many blocks an index scan may read ahead.",
+							"Sets how many blocks one scan may read ahead.",
 							"0 turns prefetching off.", &prefetch_depth, PREFETCH_DEFAULT_DEPTH, 0,
 							PREFETCH_MAX_DEPTH, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"furrow.max_prefetch_reads",
+		"Sets how many reads ahead the server may have in flight on one tablespace.",
+		"Below this, pg_furrow finds how many the device can use.", &governor_max_depth,
+		GOVERNOR_DEFAULT_MAX_DEPTH, 1, GOVERNOR_MAX_DEPTH, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("furrow.debug_force_prefetch",
-							 "Makes index scans prefetch at full depth from their first row.",
+							 "Makes scans prefetch at full depth from their first row.",
 							 "This is meant for testing.", &prefetch_forced, false, PGC_USERSET,
 							 GUC_NOT_IN_SAMPLE, check_preloaded, NULL, NULL);
 	DefineCustomBoolVariable("furrow.convoy", "Lets sequential scans of a table share one pass.",
@@ -194,8 +219,6 @@ _PG_init(void)
 	ProcessUtility_hook = furrow_process_utility;
 	if (!preloaded)
 		return;
-
-	plans_init();
 
 	next_shmem_request = shmem_request_hook;
 	shmem_request_hook = furrow_shmem_request;

@@ -1,87 +1,75 @@
 /*
  * plans.c
- *	  Finds the scans in a plan, and hands each to prefetch or convoy when it first runs.
+ *	  Finds the scans of a statement, and hands each to prefetch and convoy when it first runs.
  */
 #include "postgres.h"
 
-#include "exec/limit.h"
 #include "convoy/convoy.h"
-#include "executor/executor.h"
+#include "exec/intercept.h"
 #include "nodes/nodeFuncs.h"
 #include "plans.h"
 #include "prefetch/prefetch.h"
 
-/* What ExecProcNode holds in a node that has not run, and that nobody has hooked. */
-static ExecProcNodeMtd unstarted;
-
-void
-plans_init(void)
+typedef struct FirstCall
 {
-	PlanState node;
+	Intercept intercept;
+	bool done;
+} FirstCall;
 
-	ExecSetExecProcNode(&node, NULL);
-	unstarted = node.ExecProcNode;
-}
-
-/* Stands in for a node's first call, and then leaves the node to itself. */
+/* Stands in for a node's first call.  Another extension may go on calling it after that. */
 static TupleTableSlot *
 first_call(PlanState *node)
 {
-	if (IsA(node, SeqScanState))
-		convoy_attach((SeqScanState *) node);
-	else
-		prefetch_attach(node);
+	FirstCall *call = (FirstCall *) intercept_find(node, first_call);
 
-	/* This also puts the node's own function in our place. */
-	return unstarted(node);
-}
-
-static bool
-is_wanted(const PlanState *node)
-{
-	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState) || IsA(node, NestLoopState))
-		return prefetch_enabled;
-	return IsA(node, SeqScanState) && convoy_enabled;
-}
-
-/* Does the node take all its input before it gives a row? */
-static bool
-is_blocking(const PlanState *node)
-{
-	if (IsA(node, AggState))
-		return ((Agg *) node->plan)->aggstrategy == AGG_PLAIN ||
-			   ((Agg *) node->plan)->aggstrategy == AGG_HASHED;
-	return IsA(node, SortState) || IsA(node, HashState);
-}
-
-static bool
-prepare_node(PlanState *node, void *limit)
-{
-	if (is_wanted(node))
+	if (!call->done)
 	{
-		/* A subplan can be reached twice. */
-		if (node->ExecProcNode == unstarted)
-		{
-			node->ExecProcNode = first_call;
-			if (limit != NULL)
-				limit_remember(node, limit);
-		}
+		call->done = true;
+		intercept_step_aside(&call->intercept);
+		if (prefetch_enabled && prefetch_may_help(node))
+			prefetch_attach(node, call->intercept.root);
+		if (convoy_enabled && IsA(node, SeqScanState))
+			convoy_attach((SeqScanState *) node, call->intercept.root);
 	}
-	else if (IsA(node, LimitState))
-	{
-		if (limit != NULL)
-			limit_remember(node, limit);
-		limit = node;
-	}
-	else if (limit != NULL && is_blocking(node))
-		limit = NULL;
-
-	return planstate_tree_walker(node, prepare_node, limit);
+	return call->intercept.next(node);
 }
 
+static bool
+prepare_node(PlanState *node, void *root)
+{
+	bool wanted = (prefetch_enabled && prefetch_may_help(node)) ||
+				  (convoy_enabled && IsA(node, SeqScanState));
+
+	/* A subplan can be reached twice. */
+	if (wanted && intercept_find(node, first_call) == NULL)
+	{
+		FirstCall *call = MemoryContextAlloc(node->state->es_query_cxt, sizeof(FirstCall));
+
+		call->done = false;
+		intercept_begin(&call->intercept, root, node, first_call);
+	}
+	return planstate_tree_walker(node, prepare_node, root);
+}
+
+/* Call this when the executor has started. */
 void
 plans_prepare(PlanState *root)
 {
 	if (prefetch_enabled || convoy_enabled)
-		prepare_node(root, NULL);
+		prepare_node(root, root);
+}
+
+static TableScanDesc
+attach_copy(HeapScanDesc scan)
+{
+	if (prefetch_enabled)
+		prefetch_attach_copy(scan);
+	return convoy_enabled ? convoy_attach_copy(scan) : &scan->rs_base;
+}
+
+/* Call this before a COPY runs, and copy_watch_end() after it. */
+CopyWatch *
+plans_prepare_copy(const CopyStmt *statement)
+{
+	return prefetch_enabled || convoy_enabled ? copy_watch_begin(statement, attach_copy) : NULL;
 }

@@ -15,6 +15,7 @@
 #include "access/nbtree.h"
 #include "access/xloginsert.h"
 #include "common/relpath.h"
+#include "nodes/tidbitmap.h"
 #include "pgstat.h"
 #include "storage/buf_internals.h"
 #include "storage/fd.h"
@@ -33,6 +34,9 @@
 
 /* Extensions can add lines to a node in EXPLAIN. */
 #define HAVE_EXPLAIN_NODE_HOOK (PG_VERSION_NUM >= 180000)
+
+/* A bitmap heap scan leaves its blocks to the table's access method, which uses a read stream. */
+#define HAVE_BITMAP_READ_STREAM (PG_VERSION_NUM >= 180000)
 
 /* smgrprefetch() takes a range of blocks. */
 #define HAVE_RANGE_ADVICE (PG_VERSION_NUM >= 170000)
@@ -203,6 +207,7 @@ smgr_bulk_finish(BulkWriteState *writer)
 
 #if PG_VERSION_NUM >= 160000
 #define compat_filenode(rel) ((rel)->rd_locator.relNumber)
+#define compat_tablespace(rel) ((rel)->rd_locator.spcOid)
 #define compat_assume_new_file(rel) RelationAssumeNewRelfilelocator(rel)
 #define compat_owns_relation(oid) object_ownercheck(RelationRelationId, oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \
@@ -212,6 +217,7 @@ smgr_bulk_finish(BulkWriteState *writer)
 	 (record)->isCatalogRel = RelationIsAccessibleInLogicalDecoding(table))
 #else
 #define compat_filenode(rel) ((rel)->rd_node.relNode)
+#define compat_tablespace(rel) ((rel)->rd_node.spcNode)
 #define compat_assume_new_file(rel) RelationAssumeNewRelfilenode(rel)
 #define compat_owns_relation(oid) pg_class_ownercheck(oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \
@@ -242,6 +248,101 @@ smgr_bulk_finish(BulkWriteState *writer)
 #define compat_vacuum_delay_point() vacuum_delay_point()
 #define compat_count_index_search(scan) ((void) 0)
 #endif
+
+/* The path of the main fork of a file that lies beside the relation's own. */
+#if PG_VERSION_NUM >= 180000
+#define compat_sibling_path(rel, filenode)                                                         \
+	pstrdup(GetRelationPath(MyDatabaseId, compat_tablespace(rel), filenode, (rel)->rd_backend,     \
+							MAIN_FORKNUM)                                                          \
+				.str)
+#else
+#define compat_sibling_path(rel, filenode)                                                         \
+	GetRelationPath(MyDatabaseId, compat_tablespace(rel), filenode, (rel)->rd_backend, MAIN_FORKNUM)
+#endif
+
+/* May the scan leave out all-visible blocks?  The early minor releases of 15 to 17 would. */
+#if PG_VERSION_NUM >= 170000
+#define compat_bitmap_skips_blocks(node) false
+#else
+#define compat_bitmap_skips_blocks(node) ((node)->can_skip_fetch)
+#endif
+
+/* A scan that is begun this way does not. */
+#if PG_VERSION_NUM / 10000 == 17
+#define compat_beginscan_bitmap(table, snapshot) table_beginscan_bm(table, snapshot, 0, NULL, true)
+#else
+#define compat_beginscan_bitmap(table, snapshot) table_beginscan_bm(table, snapshot, 0, NULL)
+#endif
+
+/* An iterator of one's own over a bitmap that a scan is iterating over. */
+typedef struct CompatBitmapIterator
+{
+	dsa_area *area; /* NULL unless the bitmap is shared */
+	dsa_pointer shared_state;
+#if PG_VERSION_NUM >= 180000
+	TBMIterator iterator;
+#else
+	TBMIterator *local;
+	TBMSharedIterator *shared;
+#endif
+} CompatBitmapIterator;
+
+static inline void
+compat_bitmap_begin(CompatBitmapIterator *iterator, TIDBitmap *bitmap, dsa_area *area)
+{
+	iterator->area = area;
+	iterator->shared_state = area != NULL ? tbm_prepare_shared_iterate(bitmap) : InvalidDsaPointer;
+#if PG_VERSION_NUM >= 180000
+	iterator->iterator = tbm_begin_iterate(bitmap, area, iterator->shared_state);
+#else
+	iterator->local = area != NULL ? NULL : tbm_begin_iterate(bitmap);
+	iterator->shared =
+		area != NULL ? tbm_attach_shared_iterate(area, iterator->shared_state) : NULL;
+#endif
+}
+
+/* "noffsets" becomes 0 for a lossy page, or if "offsets" is NULL.  Returns false at the end. */
+static inline bool
+compat_bitmap_next(CompatBitmapIterator *iterator, BlockNumber *block, OffsetNumber *offsets,
+				   int *noffsets)
+{
+#if PG_VERSION_NUM >= 180000
+	TBMIterateResult page;
+
+	if (!tbm_iterate(&iterator->iterator, &page))
+		return false;
+	*block = page.blockno;
+	*noffsets = offsets == NULL || page.lossy
+					? 0
+					: tbm_extract_page_tuple(&page, offsets, MaxHeapTuplesPerPage);
+#else
+	TBMIterateResult *page = iterator->area != NULL ? tbm_shared_iterate(iterator->shared)
+													: tbm_iterate(iterator->local);
+
+	if (page == NULL)
+		return false;
+	*block = page->blockno;
+	*noffsets = offsets == NULL ? 0 : Max(page->ntuples, 0);
+	for (int i = 0; i < *noffsets; i++)
+		offsets[i] = page->offsets[i];
+#endif
+	return true;
+}
+
+static inline void
+compat_bitmap_end(CompatBitmapIterator *iterator)
+{
+#if PG_VERSION_NUM >= 180000
+	tbm_end_iterate(&iterator->iterator);
+#else
+	if (iterator->area != NULL)
+		tbm_end_shared_iterate(iterator->shared);
+	else
+		tbm_end_iterate(iterator->local);
+#endif
+	if (iterator->area != NULL)
+		tbm_free_shared_area(iterator->area, iterator->shared_state);
+}
 
 /* From 16, an update that is HOT may still need entries in summarizing indexes. */
 #if PG_VERSION_NUM >= 160000

@@ -5,6 +5,7 @@
 #ifndef FURROW_CONVOY_H
 #define FURROW_CONVOY_H
 
+#include "access/heapam.h"
 #include "nodes/execnodes.h"
 
 #define CONVOY_DEFAULT_WAIT_FRACTION 0.2
@@ -18,6 +19,7 @@ extern void convoy_shmem_request(void);
 extern void convoy_shmem_startup(void);
 
 /* seqscan.c */
-extern void convoy_attach(SeqScanState *node);
+extern void convoy_attach(SeqScanState *node, PlanState *root);
+extern TableScanDesc convoy_attach_copy(HeapScanDesc scan);
 
 #endif /* FURROW_CONVOY_H */

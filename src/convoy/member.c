@@ -142,7 +142,7 @@ can_read_ahead(Member *member)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(member->context);
 
-		member->readahead = readahead_begin(member->table);
+		member->readahead = readahead_begin();
 		readahead_use_ring(member->readahead, member->window.size);
 		MemoryContextSwitchTo(caller);
 	}
@@ -161,7 +161,7 @@ request(Member *member, int offset, int count)
 
 		count = (int) Min(end - offset, report->nblocks - first);
 
-		int read = readahead_range(member->readahead, first, count);
+		int read = readahead_range(member->readahead, member->table, first, count);
 
 		stats_add(STATS_CONVOY_BLOCKS_READ, read);
 		if (read > 0)
@@ -182,7 +182,7 @@ read_ahead(Member *member)
 	if (to - from < Min(READAHEAD_BATCH, member->window.ahead / 2) || !can_read_ahead(member))
 		return;
 
-	int count = readahead_room(member->readahead, to - from);
+	int count = readahead_room(member->table, to - from);
 
 	if (count > 0)
 	{

@@ -2,22 +2,21 @@
  * seqscan.c
  *	  Makes a sequential scan a member of its table's convoy.
  *
- * The node reaches its table through a scan descriptor, by way of the access
- * method of the relation named there.  We give it a Relay instead, which names
- * a dummy relation and passes each call on to the heap's descriptor.  A Relay
- * counts down the rows of each page, so that it sees the page turn, also under
- * a filter that rejects everything, for five instructions a row.
+ * A relay in front of the heap (see exec/relay.h) counts down the rows of each
+ * page.  So it sees the page turn, also under a filter that rejects everything,
+ * for five instructions a row.
  */
 #include "postgres.h"
 
-#include "exec/limit.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "common/compat.h"
+#include "common/stats.h"
 #include "convoy/convoy.h"
 #include "convoy/member.h"
+#include "exec/limit.h"
+#include "exec/relay.h"
 #include "executor/instrument.h"
-#include "common/stats.h"
 #include "storage/spin.h"
 
 /* Whoever asks for no more rows than this is in a hurry. */
@@ -25,9 +24,8 @@
 
 typedef struct Relay
 {
-	TableScanDescData base;
+	ScanRelay base;
 	int rows_left; /* on the current page */
-	HeapScanDesc heap;
 
 	bool started;
 	uint32 stock_chunk; /* a parallel scan's own size of chunk, while we have cut it */
@@ -39,14 +37,14 @@ typedef struct Relay
 static ParallelBlockTableScanDesc
 parallel_scan(const Relay *relay)
 {
-	return (ParallelBlockTableScanDesc) relay->heap->rs_base.rs_parallel;
+	return (ParallelBlockTableScanDesc) relay->base.heap->rs_base.rs_parallel;
 }
 
 /* The blocks from the current one to the scan's end. */
 static BlockNumber
 blocks_remaining(const Relay *relay)
 {
-	HeapScanDesc heap = relay->heap;
+	HeapScanDesc heap = relay->base.heap;
 	BlockNumber start =
 		parallel_scan(relay) != NULL ? parallel_scan(relay)->phs_startblock : heap->rs_startblock;
 
@@ -60,7 +58,7 @@ blocks_remaining(const Relay *relay)
 static void
 fit_chunks(Relay *relay, bool sharing)
 {
-	ParallelBlockTableScanWorker worker = relay->heap->rs_parallelworkerdata;
+	ParallelBlockTableScanWorker worker = relay->base.heap->rs_parallelworkerdata;
 
 	if (sharing && worker->phsw_chunk_size > STEP_BLOCKS)
 	{
@@ -82,7 +80,7 @@ step_if_due(Relay *relay)
 
 	if ((int64) member->report.remaining - remaining < STEP_BLOCKS)
 		return;
-	member_step(member, relay->heap->rs_cblock, remaining);
+	member_step(member, relay->base.heap->rs_cblock, remaining);
 	if (parallel_scan(relay) != NULL)
 		fit_chunks(relay, member->outlook.cold);
 }
@@ -91,7 +89,7 @@ static pg_noinline bool
 turn_page(Relay *relay, ScanDirection direction, TupleTableSlot *slot)
 {
 	Member *member = &relay->member;
-	HeapScanDesc heap = relay->heap;
+	HeapScanDesc heap = relay->base.heap;
 	bool taking_part = convoy_enabled && ScanDirectionIsForward(direction);
 
 	if (taking_part && member->place != NULL && heap->rs_inited)
@@ -122,7 +120,7 @@ relay_next(TableScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 
 	if (unlikely(--relay->rows_left < 0))
 		return turn_page(relay, direction, slot);
-	return heap_getnextslot(&relay->heap->rs_base, direction, slot);
+	return heap_getnextslot(&relay->base.heap->rs_base, direction, slot);
 }
 
 /* The heap starts again where it started before, so the order stays. */
@@ -133,7 +131,8 @@ relay_rescan(TableScanDesc scan, ScanKey key, bool set_params, bool allow_strate
 	Relay *relay = (Relay *) scan;
 
 	member_leave(&relay->member);
-	heap_rescan(&relay->heap->rs_base, key, set_params, allow_strategy, allow_sync, allow_pagemode);
+	heap_rescan(&relay->base.heap->rs_base, key, set_params, allow_strategy, allow_sync,
+				allow_pagemode);
 	relay->started = false;
 	relay->rows_left = 0;
 	relay->stock_chunk = 0;
@@ -145,7 +144,7 @@ relay_end(TableScanDesc scan)
 	Relay *relay = (Relay *) scan;
 
 	member_leave(&relay->member);
-	heap_endscan(&relay->heap->rs_base);
+	heap_endscan(&relay->base.heap->rs_base);
 }
 
 static void
@@ -156,6 +155,7 @@ relay_cleanup(void *member)
 
 static const TableAmRoutine relay_am = {
 	.type = T_TableAmRoutine,
+	.scan_begin = relay_cannot_begin,
 	.scan_getnextslot = relay_next,
 	.scan_rescan = relay_rescan,
 	.scan_end = relay_end,
@@ -166,7 +166,7 @@ static void
 move_start(Relay *relay)
 {
 	ParallelBlockTableScanDesc parallel = parallel_scan(relay);
-	BlockNumber start = member_choose_start(&relay->member, relay->heap->rs_nblocks);
+	BlockNumber start = member_choose_start(&relay->member, relay->base.heap->rs_nblocks);
 	bool moved = start != InvalidBlockNumber;
 
 	if (moved && parallel != NULL)
@@ -178,15 +178,19 @@ move_start(Relay *relay)
 		SpinLockRelease(&parallel->phs_mutex);
 	}
 	else if (moved)
-		relay->heap->rs_startblock = start;
+		relay->base.heap->rs_startblock = start;
 	stats_add(STATS_CONVOY_JOINS, moved);
 }
 
 static bool
-has_small_limit(PlanState *node)
+has_small_limit(PlanState *node, PlanState *root)
 {
-	for (LimitState *limit = limit_above(node); limit != NULL; limit = limit_above(&limit->ps))
+	ListCell *cell;
+
+	foreach(cell, limits_above(root, node))
 	{
+		const LimitState *limit = lfirst(cell);
+
 		if (!limit->noCount && limit->count <= SMALL_LIMIT &&
 			limit->offset <= SMALL_LIMIT - limit->count)
 			return true;
@@ -201,13 +205,44 @@ only_reads(const PlannedStmt *statement)
 		   statement->rowMarks == NIL;
 }
 
-/* Call this just before the node's first row. */
+/* Might stock have moved the start of this scan, and has it not begun? */
+static bool
+may_take_part(HeapScanDesc heap)
+{
+	const uint32 needed = SO_ALLOW_SYNC | SO_ALLOW_PAGEMODE;
+
+	return (heap->rs_base.rs_flags & needed) == needed && !heap->rs_inited;
+}
+
+/* Returns the descriptor to use instead of the heap's.  It lasts as long as "context". */
+static TableScanDesc
+make_relay(HeapScanDesc heap, MemoryContext context, bool hurried, bool may_wait)
+{
+	Relay *relay = MemoryContextAllocZero(context, sizeof(Relay));
+	Relation table = heap->rs_base.rs_rd;
+
+	relay->relation.rd_tableam = &relay_am;
+	relay->relation.rd_id = RelationGetRelid(table);
+	relay_init(&relay->base, heap, &relay->relation);
+	relay->member = (Member){
+		.table = table,
+		.context = context,
+		.may_wait = !hurried && may_wait,
+		.may_read_ahead = !hurried && readahead_possible(table),
+	};
+	relay->cleanup = (MemoryContextCallback){.func = relay_cleanup, .arg = &relay->member};
+	MemoryContextRegisterResetCallback(context, &relay->cleanup);
+
+	move_start(relay);
+	return &relay->base.base;
+}
+
+/* Call this just before the node's first row, with the top of its plan. */
 void
-convoy_attach(SeqScanState *node)
+convoy_attach(SeqScanState *node, PlanState *root)
 {
 	EState *estate = node->ss.ps.state;
 	Relation table = node->ss.ss_currentRelation;
-	const uint32 needed = SO_ALLOW_SYNC | SO_ALLOW_PAGEMODE;
 
 	if (table->rd_tableam != GetHeapamTableAmRoutine())
 		return;
@@ -218,27 +253,16 @@ convoy_attach(SeqScanState *node)
 
 	HeapScanDesc heap = (HeapScanDesc) node->ss.ss_currentScanDesc;
 
-	if (heap->rs_base.rs_rd != table || (heap->rs_base.rs_flags & needed) != needed ||
-		heap->rs_inited)
-		return;
+	if (heap->rs_base.rs_rd == table && may_take_part(heap))
+		node->ss.ss_currentScanDesc =
+			make_relay(heap, estate->es_query_cxt, has_small_limit(&node->ss.ps, root),
+					   only_reads(estate->es_plannedstmt));
+}
 
-	Relay *relay = MemoryContextAllocZero(estate->es_query_cxt, sizeof(Relay));
-	bool hurried = has_small_limit(&node->ss.ps);
-
-	relay->relation.rd_tableam = &relay_am;
-	relay->relation.rd_id = RelationGetRelid(table);
-	relay->base = heap->rs_base;
-	relay->base.rs_rd = &relay->relation;
-	relay->heap = heap;
-	relay->member = (Member){
-		.table = table,
-		.context = estate->es_query_cxt,
-		.may_wait = !hurried && only_reads(estate->es_plannedstmt),
-		.may_read_ahead = !hurried && readahead_possible(table),
-	};
-	relay->cleanup = (MemoryContextCallback){.func = relay_cleanup, .arg = &relay->member};
-	MemoryContextRegisterResetCallback(estate->es_query_cxt, &relay->cleanup);
-
-	move_start(relay);
-	node->ss.ss_currentScanDesc = &relay->base;
+/* Returns the descriptor for a COPY TO to use.  Call this in memory that goes when that ends. */
+TableScanDesc
+convoy_attach_copy(HeapScanDesc scan)
+{
+	return may_take_part(scan) ? make_relay(scan, CurrentMemoryContext, false, true)
+							   : &scan->rs_base;
 }

@@ -1,56 +1,74 @@
 /*
  * limit.c
- *	  Finds the LIMIT that can end a node early.
+ *	  Finds the LIMITs that can end a node early.
  *
- * Nodes do not know their parents, so we keep a list for the queries that are
- * running.  An entry goes with its query's memory.
+ * Nodes do not know their parents, so we search the plan from its root.  That
+ * is done only for a scan that is large or has stalled.
  */
 #include "postgres.h"
 
-#include "lib/ilist.h"
 #include "exec/limit.h"
+#include "nodes/nodeFuncs.h"
 
-typedef struct LimitedNode
+typedef struct LimitSearch
 {
-	dlist_node link;
-	const PlanState *node; /* a scan, a join, or another LIMIT */
-	LimitState *limit;
-	MemoryContextCallback unlink;
-} LimitedNode;
+	const PlanState *wanted;
+	const PlanState *child; /* the node on the way up that was last passed */
+	bool cut_off;			/* no LIMIT further up can end the wanted node */
+	List *limits;
+} LimitSearch;
 
-static dlist_head limited_nodes = DLIST_STATIC_INIT(limited_nodes);
-
-static void
-forget(void *arg)
+/* Does the node take all its input before it gives a row? */
+static bool
+is_blocking(const PlanState *node)
 {
-	dlist_delete(&((LimitedNode *) arg)->link);
+	if (IsA(node, AggState))
+		return ((Agg *) node->plan)->aggstrategy == AGG_PLAIN ||
+			   ((Agg *) node->plan)->aggstrategy == AGG_HASHED;
+	return IsA(node, SortState) || IsA(node, HashState);
 }
 
-void
-limit_remember(PlanState *node, LimitState *limit)
+/* Is "child" the plan of a subquery that runs to its own end whenever its value is needed? */
+static bool
+is_subquery_in(List *subplans, const PlanState *child)
 {
-	MemoryContext context = node->state->es_query_cxt;
-	LimitedNode *entry = MemoryContextAlloc(context, sizeof(LimitedNode));
+	ListCell *cell;
 
-	entry->node = node;
-	entry->limit = limit;
-	entry->unlink = (MemoryContextCallback){.func = forget, .arg = entry};
-	MemoryContextRegisterResetCallback(context, &entry->unlink);
-	dlist_push_head(&limited_nodes, &entry->link);
-}
-
-/* The nearest one, or NULL. */
-LimitState *
-limit_above(const PlanState *node)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &limited_nodes)
+	foreach(cell, subplans)
 	{
-		LimitedNode *entry = dlist_container(LimitedNode, link, iter.cur);
+		SubPlanState *subplan = lfirst(cell);
 
-		if (entry->node == node)
-			return entry->limit;
+		if (subplan->planstate == child)
+			return subplan->subplan->subLinkType != CTE_SUBLINK;
 	}
-	return NULL;
+	return false;
+}
+
+static bool
+search_below(PlanState *node, void *context)
+{
+	LimitSearch *search = context;
+
+	if (node != search->wanted)
+	{
+		if (!planstate_tree_walker(node, search_below, search))
+			return false;
+		search->cut_off |= is_blocking(node) || is_subquery_in(node->initPlan, search->child) ||
+						   is_subquery_in(node->subPlan, search->child);
+		if (IsA(node, LimitState) && !search->cut_off)
+			search->limits = lappend(search->limits, node);
+	}
+	search->child = node;
+	return true;
+}
+
+/* Returns their LimitStates, the nearest first. */
+List *
+limits_above(PlanState *root, const PlanState *node)
+{
+	LimitSearch search = {.wanted = node};
+
+	if (root != NULL)
+		search_below(root, &search);
+	return search.limits;
 }

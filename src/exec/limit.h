@@ -1,13 +1,12 @@
 /*
  * limit.h
- *	  Finds the LIMIT that can end a node early.
+ *	  Finds the LIMITs that can end a node early.
  */
-#ifndef FURROW_LIMIT_H
-#define FURROW_LIMIT_H
+#ifndef FURROW_EXEC_LIMIT_H
+#define FURROW_EXEC_LIMIT_H
 
 #include "nodes/execnodes.h"
 
-extern void limit_remember(PlanState *node, LimitState *limit);
-extern LimitState *limit_above(const PlanState *node);
+extern List *limits_above(PlanState *root, const PlanState *node);
 
-#endif /* FURROW_LIMIT_H */
+#endif /* FURROW_EXEC_LIMIT_H */

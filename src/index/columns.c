@@ -41,9 +41,8 @@ column_end(Form_pg_attribute column, const char *data, Size offset, Size size)
  * end, with their padding, or 0 if that is not within the tuple.
  */
 Size
-index_columns_end(Relation index, IndexTuple tuple, int ncolumns)
+index_tuple_columns_end(TupleDesc desc, IndexTuple tuple, int ncolumns)
 {
-	TupleDesc desc = RelationGetDescr(index);
 	Size size = IndexTupleSize(tuple);
 	Size offset = IndexInfoFindDataOffset(tuple->t_info);
 	const bits8 *present = (const bits8 *) (tuple + 1);
@@ -61,4 +60,11 @@ index_columns_end(Relation index, IndexTuple tuple, int ncolumns)
 		offset = column_end(column, (const char *) tuple, offset, size);
 	}
 	return MAXALIGN(offset);
+}
+
+/* The same for a tuple whose columns are those of its index. */
+Size
+index_columns_end(Relation index, IndexTuple tuple, int ncolumns)
+{
+	return index_tuple_columns_end(RelationGetDescr(index), tuple, ncolumns);
 }

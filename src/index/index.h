@@ -31,6 +31,7 @@ extern void index_check_statement(Node *statement);
 extern void index_check_altered(const AlterTableStmt *statement);
 
 /* columns.c */
+extern Size index_tuple_columns_end(TupleDesc desc, IndexTuple tuple, int ncolumns);
 extern Size index_columns_end(Relation index, IndexTuple tuple, int ncolumns);
 
 /* forecast.c */
@@ -43,6 +44,9 @@ extern BlockNumber index_forecast_step(IndexForecast *forecast);
 extern ItemPointer index_forecast_rows(IndexForecast *forecast, int *count);
 extern BlockNumber index_forecast_leaf(IndexForecast *forecast, bool afresh);
 extern BlockNumber index_scan_leaf(IndexScanDesc scan);
+
+/* scan.c */
+extern int index_add_leaf_to_bitmap(IndexScanDesc scan, TIDBitmap *bitmap);
 
 /* To read InvalidBlockNumber is to add a block to the table. */
 static inline bool

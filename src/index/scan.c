@@ -424,16 +424,25 @@ scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 	}
 }
 
+/* Adds the matches of the next leaf that has any, and returns how many.  0 is the end. */
+int
+index_add_leaf_to_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
+{
+	FurrowScan *fs = scan->opaque;
+
+	if (!next_matches(scan, true))
+		return 0;
+	for (int i = 0; i < fs->nmatches; i++)
+		tbm_add_tuples(bitmap, &fs->matches[i].tid, 1, fs->matches[i].recheck);
+	return fs->nmatches;
+}
+
 int64
 scan_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 {
-	FurrowScan *fs = scan->opaque;
 	int64 count = 0;
 
-	for (; next_matches(scan, true); count += fs->nmatches)
-	{
-		for (int i = 0; i < fs->nmatches; i++)
-			tbm_add_tuples(bitmap, &fs->matches[i].tid, 1, fs->matches[i].recheck);
-	}
+	for (int added; (added = index_add_leaf_to_bitmap(scan, bitmap)) > 0;)
+		count += added;
 	return count;
 }

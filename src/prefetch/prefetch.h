@@ -1,23 +1,47 @@
 /*
  * prefetch.h
- *	  Reads the table blocks that an index scan will want.  See README.md.
+ *	  Reads the blocks that a statement is going to wait for.  See README.md.
  */
 #ifndef FURROW_PREFETCH_H
 #define FURROW_PREFETCH_H
 
 #include "nodes/execnodes.h"
+#include "utils/rel.h"
 
 /* 1 MB: enough single reads to fill a cloud volume, and eight of the largest. */
 #define PREFETCH_DEFAULT_DEPTH 128
 #define PREFETCH_MAX_DEPTH 1024
 
 struct ExplainState;
+struct HeapScanDescData;
 
 extern bool prefetch_enabled;
 extern int prefetch_depth;
 extern bool prefetch_forced;
 
-extern void prefetch_attach(PlanState *node);
+/* attach.c */
+extern void prefetch_attach(PlanState *node, PlanState *root);
+extern void prefetch_attach_copy(struct HeapScanDescData *scan);
+
+/* explain.c */
 extern void prefetch_explain(PlanState *node, struct ExplainState *es);
+
+/* Is there anything for prefetch_attach() to do for a node?  This is asked for every node. */
+static inline bool
+prefetch_may_help(const PlanState *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_IndexScanState:
+		case T_IndexOnlyScanState:
+		case T_BitmapHeapScanState:
+		case T_NestLoopState:
+			return true;
+		case T_SeqScanState:
+			return OidIsValid(((ScanState *) node)->ss_currentRelation->rd_rel->reltoastrelid);
+		default:
+			return false;
+	}
+}
 
 #endif /* FURROW_PREFETCH_H */

@@ -18,8 +18,8 @@
 
 #if HAVE_RANGE_ADVICE
 
-static void
-advise_range(Relation rel, BlockRange range)
+void
+advice_give(Relation rel, BlockRange range)
 {
 	smgrprefetch(RelationGetSmgr(rel), MAIN_FORKNUM, range.first, range.count);
 }
@@ -66,8 +66,8 @@ advise_through_file(Relation rel, BlockRange range)
 #endif
 }
 
-static void
-advise_range(Relation rel, BlockRange range)
+void
+advice_give(Relation rel, BlockRange range)
 {
 	if (range.count >= MIN_BLOCKS_TO_OPEN && advise_through_file(rel, range))
 		return;
@@ -76,13 +76,6 @@ advise_range(Relation rel, BlockRange range)
 }
 
 #endif /* !HAVE_RANGE_ADVICE */
-
-void
-advice_give(Relation rel, const BlockRange *ranges, int nranges)
-{
-	for (int i = 0; i < nranges; i++)
-		advise_range(rel, ranges[i]);
-}
 
 /*
  * The blocks that the kernel has read from devices for this process so far.

@@ -23,6 +23,7 @@
 #include "miscadmin.h"
 #include "storage/aio.h"
 #include "storage/bufmgr.h"
+#include "storage/io_worker.h"
 #include "utils/memutils.h"
 
 typedef struct PoolRead
@@ -39,14 +40,28 @@ static int blocks_in_flight;
 
 /*
  * A page that has arrived lasts about one turn of the clock sweep.  With
- * twice its share of the pool ahead of each busy backend, few are lost.
+ * twice its share of the pool ahead of each busy backend, few are lost.  In a
+ * pool so small that a backend has no pins to spare, the answer is 0.
  */
 int
 pool_max_blocks(Relation rel)
 {
 	if (RelationUsesLocalBuffers(rel))
 		return (int) GetLocalPinLimit() / 2;
-	return Max((int) GetPinLimit() * 2, 2);
+	return GetAdditionalPinLimit() > 0 ? (int) GetPinLimit() * 2 : 0;
+}
+
+/*
+ * How many reads each of "readers" should have in flight at most.  I/O workers
+ * make one read each at a time, so as many backends as there are workers do
+ * better by reading for themselves.  Fewer keep one more queued for each worker.
+ */
+int
+pool_max_reads(int readers)
+{
+	if (io_method != IOMETHOD_WORKER)
+		return INT_MAX;
+	return readers < io_workers ? 2 * io_workers / readers : 1;
 }
 
 BufferAccessStrategy
@@ -125,7 +140,7 @@ pool_make_room(Relation rel, int wanted)
 /* Starts one read at "first", and returns how many blocks that has dealt with. */
 static int
 pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockNumber first,
-			   int count)
+			   int count, int flags)
 {
 	if (dlist_is_empty(&spare))
 	{
@@ -146,7 +161,7 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 		.forknum = MAIN_FORKNUM,
 		.strategy = ring,
 	};
-	if (StartReadBuffers(&read->operation, buffers, first, &accepted, 0))
+	if (StartReadBuffers(&read->operation, buffers, first, &accepted, flags))
 	{
 		/* Without background reads, all there is to gain is one large read for many. */
 		if (io_method == IOMETHOD_SYNC)
@@ -168,19 +183,29 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 	return accepted;
 }
 
+/* Reads are started between these two calls.  Whatever waits there first submits what is staged. */
 void
-pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring,
-		   const BlockRange *ranges, int nranges)
+pool_enter_batch(void)
 {
-	/* Nothing below waits without first submitting what is staged. */
 	pgaio_enter_batchmode();
-	for (int i = 0; i < nranges; i++)
-	{
-		for (int done = 0; done < ranges[i].count;)
-			done += pool_start_one(owner, rel, ring, ranges[i].first + done,
-								   pool_make_room(rel, ranges[i].count - done));
-	}
+}
+
+void
+pool_exit_batch(void)
+{
 	pgaio_exit_batchmode();
+}
+
+/* With "foreground" this backend makes the reads itself, instead of an I/O worker. */
+void
+pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockRange range,
+		   bool foreground)
+{
+	int flags = foreground && io_method == IOMETHOD_WORKER ? READ_BUFFERS_SYNCHRONOUSLY : 0;
+
+	for (int done = 0; done < range.count;)
+		done += pool_start_one(owner, rel, ring, range.first + done,
+							   pool_make_room(rel, range.count - done), flags);
 }
 
 void
@@ -243,9 +268,27 @@ pool_room(Relation rel, int wanted)
 	pg_unreachable();
 }
 
+int
+pool_max_reads(int readers)
+{
+	pg_unreachable();
+}
+
 void
-pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring,
-		   const BlockRange *ranges, int nranges)
+pool_enter_batch(void)
+{
+	pg_unreachable();
+}
+
+void
+pool_exit_batch(void)
+{
+	pg_unreachable();
+}
+
+void
+pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockRange range,
+		   bool foreground)
 {
 	pg_unreachable();
 }

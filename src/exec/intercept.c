@@ -1,0 +1,73 @@
+/*
+ * intercept.c
+ *	  Steps in front of a plan node, beside any other extension that does so.
+ *
+ * A node has two functions.  Its parent calls ExecProcNode, which for a node
+ * that has not run is the same ExecProcNodeFirst() whatever its type, and which
+ * ends up calling ExecProcNodeReal.  Some extensions rely on that: they save
+ * one node's ExecProcNode, and call it for every node.  So we leave it alone,
+ * and take the place of ExecProcNodeReal.  That also puts us inside the node's
+ * instrumentation, which then counts just the rows that its parent gets.
+ *
+ * Another extension may have saved our function, and may call it at any time
+ * until the query ends.  So what we know of a node lasts that long, even after
+ * we have stepped aside.  A node has no field for it, hence the hash table.
+ */
+#include "postgres.h"
+
+#include "exec/intercept.h"
+
+Intercept *intercept_buckets[INTERCEPT_BUCKETS];
+
+static void
+unlink_intercept(void *arg)
+{
+	Intercept *intercept = arg;
+	Intercept **link = intercept_bucket(intercept->node);
+
+	while (*link != intercept)
+		link = &(*link)->chain;
+	*link = intercept->chain;
+}
+
+static void
+replace_function(PlanState *node, ExecProcNodeMtd from, ExecProcNodeMtd to)
+{
+	/* Once a node without instrumentation has run, its parent calls the function directly. */
+	if (node->ExecProcNode == from)
+		node->ExecProcNode = to;
+	if (node->ExecProcNodeReal == from)
+		node->ExecProcNodeReal = to;
+}
+
+/* Has "function" called for each of the node's rows.  It gets them from intercept->next. */
+void
+intercept_begin(Intercept *intercept, PlanState *root, PlanState *node, ExecProcNodeMtd function)
+{
+	Intercept **bucket = intercept_bucket(node);
+
+	Assert(intercept_find(node, function) == NULL);
+	*intercept = (Intercept){
+		.node = node,
+		.function = function,
+		.next = node->ExecProcNodeReal,
+		.root = root,
+		.chain = *bucket,
+		.unlink = {.func = unlink_intercept, .arg = intercept},
+	};
+	*bucket = intercept;
+	MemoryContextRegisterResetCallback(node->state->es_query_cxt, &intercept->unlink);
+	replace_function(node, intercept->next, function);
+}
+
+/* Takes our function out of the node's calls, unless another extension has stepped in front. */
+void
+intercept_step_aside(Intercept *intercept)
+{
+	replace_function(intercept->node, intercept->function, intercept->next);
+	for (Intercept *other = *intercept_bucket(intercept->node); other != NULL; other = other->chain)
+	{
+		if (other->node == intercept->node && other->next == intercept->function)
+			other->next = intercept->next;
+	}
+}

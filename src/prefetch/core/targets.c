@@ -1,0 +1,330 @@
+/*
+ * targets.c
+ *	  The life of one target, from the source's forecast to its count.
+ *
+ *		 added --> unrequested --> requested --------------> taken --> counted
+ *									   |					   ^
+ *									   +--> waiting --> advanced
+ *
+ * Only a target with an advance function goes the lower way.  The targets that
+ * it adds come right after it in the queue, which so stays in the order of the
+ * consumer's steps.  lookahead.c decides which target moves when.
+ */
+#include "postgres.h"
+
+#include "prefetch/core/targets.h"
+#include "readahead/residence.h"
+
+/* Makes a target that is in no list. */
+Target *
+targets_new(TargetQueue *queue, Relation rel, BlockNumber block)
+{
+	Target *target = dlist_is_empty(&queue->spare)
+						 ? MemoryContextAlloc(queue->context, sizeof(Target))
+						 : dlist_container(Target, link, dlist_pop_head_node(&queue->spare));
+
+	*target = (Target){.step = UNKNOWN_STEP, .rel = rel, .block = block, .mileage = queue->front};
+	return target;
+}
+
+static void
+unstage(TargetQueue *queue, Target *target)
+{
+	if (target->staged)
+		dlist_delete(&target->stage_link);
+	target->staged = false;
+	queue->reserved -= !target->considered;
+	target->considered = true;
+}
+
+/*
+ * Tells the engine that the consumer will read a block in the given step.  The
+ * steps must come in the consumer's order.  The caller may fill in the result's
+ * "data", and must give its "relid" if "rel" is NULL.
+ */
+Target *
+prefetcher_add(Prefetcher *prefetcher, uint64 step, Relation rel, BlockNumber block)
+{
+	TargetQueue *queue = prefetcher->queue;
+	Target *target = targets_new(queue, rel, block);
+
+	target->step = step;
+	if (queue->insert_after == NULL)
+		dlist_push_tail(&queue->targets, &target->link);
+	else
+	{
+		target->mileage = dlist_container(Target, link, queue->insert_after)->mileage;
+		dlist_insert_after(queue->insert_after, &target->link);
+		queue->insert_after = &target->link;
+	}
+	dlist_push_tail(&queue->unrequested, &target->stage_link);
+	target->staged = true;
+	queue->length++;
+	queue->reserved++;
+	return target;
+}
+
+/*
+ * Like prefetcher_add(), for a block that tells which others come next.  Once
+ * it has arrived, "advance" is called to add about "expected" more.
+ */
+Target *
+prefetcher_add_chain(Prefetcher *prefetcher, uint64 step, Relation rel, BlockNumber block,
+					 TargetAdvance advance, int expected)
+{
+	Target *target = prefetcher_add(prefetcher, step, rel, block);
+
+	target->advance = advance;
+	target->expected = Min(expected, prefetcher->queue->depth);
+	prefetcher->queue->reserved += target->expected;
+	return target;
+}
+
+/* Is a LIMIT likely to let the consumer take the source's next row? */
+bool
+prefetcher_wants_rows(const Prefetcher *prefetcher)
+{
+	const TargetQueue *queue = prefetcher->queue;
+
+	return queue->front.rows - queue->here.rows < queue->rows_wanted;
+}
+
+/* Does a LIMIT bound the look-ahead, so that the source has to count every row? */
+bool
+prefetcher_is_limited(const Prefetcher *prefetcher)
+{
+	return prefetcher->queue->rows_wanted < PG_INT32_MAX;
+}
+
+/* The source has come to one more row.  Call this before adding the row's targets. */
+void
+prefetcher_count_row(Prefetcher *prefetcher)
+{
+	prefetcher->queue->front.rows++;
+}
+
+static void
+add_counts(TargetQueue *queue, PrefetchCounts more)
+{
+	counts_add(&queue->run, more);
+	counts_add(&queue->unpublished, more);
+	if (queue->node_counts != NULL)
+		counts_add(queue->node_counts, more);
+}
+
+/* Asks for the target's block, unless it is in the pool or on its way. */
+RequestResult
+targets_request(Prefetcher *prefetcher, Target *target)
+{
+	static const int costs[] = {
+		[REQUEST_IN_POOL] = COST_STEP,
+		[REQUEST_UNDER_WAY] = COST_STEP,
+		[REQUEST_MADE] = COST_REQUEST,
+		[REQUEST_DUPLICATES_KERNEL] = COST_LONE_READ,
+	};
+	TargetQueue *queue = prefetcher->queue;
+	Relation rel = target->rel;
+	RequestResult result = REQUEST_IN_POOL;
+
+	Assert(!target->requested);
+	unstage(queue, target);
+	if (rel == NULL && BlockNumberIsValid(target->block))
+		rel = prefetcher->source->open_relation(prefetcher, target->relid);
+	if (rel != NULL && BlockNumberIsValid(target->block))
+		result = readahead_request(queue->readahead, rel, target->block, &target->ticket);
+	policy_spend(&prefetcher->policy, costs[result]);
+
+	if (result >= REQUEST_MADE)
+	{
+		target->requested = true;
+		target->usage = readahead_kernel_caches() ? 0 : 1;
+		queue->ahead++;
+		add_counts(queue, (PrefetchCounts){.runs = queue->run.requested == 0, .requested = 1});
+	}
+
+	/* What is in the pool goes first, and the rest in the order in which it will arrive. */
+	if (target->advance != NULL && result == REQUEST_IN_POOL)
+		dlist_push_head(&queue->waiting, &target->stage_link);
+	else if (target->advance != NULL)
+		dlist_push_tail(&queue->waiting, &target->stage_link);
+	target->staged = target->advance != NULL;
+	return result;
+}
+
+/*
+ * Somebody has just read the target's block, having begun to at "start_ns".
+ * A wait tells the governor the device's latency, and the policy too if it has
+ * seen no stall of the consumer's own.
+ */
+void
+targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
+{
+	int64 ns = clock_ns() - start_ns;
+	bool waited = stall_was_real(ns, &prefetcher->sleeps);
+
+	readahead_arrived(&target->ticket, waited);
+	if (waited && prefetcher->policy.stall_ns == 0)
+		policy_stalled(&prefetcher->policy, ns);
+}
+
+/* Has the source read the target's block, and add what follows.  This waits if need be. */
+void
+targets_advance(Prefetcher *prefetcher, Target *target)
+{
+	TargetQueue *queue = prefetcher->queue;
+	TargetAdvance advance = target->advance;
+	int64 start_ns = 0;
+
+	Assert(advance != NULL && queue->insert_after == NULL);
+	unstage(queue, target);
+	target->advance = NULL;
+	queue->reserved -= target->expected;
+
+	if (!target_is_due(target))
+		readahead_submit(queue->readahead);
+	if (target->requested)
+	{
+		start_ns = clock_ns();
+		readahead_await(queue->readahead, target->block);
+	}
+
+	queue->insert_after = &target->link;
+	advance(prefetcher, target);
+	queue->insert_after = NULL;
+
+	if (target->requested)
+	{
+		targets_waited(prefetcher, target, start_ns);
+		targets_note_pins(target);
+	}
+}
+
+/* From here on, only a new pin on the target's buffer shows that the consumer has read it. */
+void
+targets_note_pins(Target *target)
+{
+	if (target->requested && target->rel != NULL)
+		target->usage = residence_usage(target->rel, target->block);
+}
+
+/* Has a block that we requested been read since, other than by its source? */
+bool
+targets_was_pinned(const Target *target)
+{
+	return target->requested && target->rel != NULL &&
+		   residence_was_pinned(target->rel, target->block, target->usage);
+}
+
+/* Takes a target out of the queue.  It is then in no list, and no longer counts as ahead. */
+void
+targets_take(TargetQueue *queue, Target *target)
+{
+	unstage(queue, target);
+	if (target->advance != NULL)
+		queue->reserved -= target->expected;
+	dlist_delete(&target->link);
+	queue->length--;
+	queue->ahead -= target->requested;
+	queue->requested_guides -= target->guide;
+}
+
+static void
+count_outcome(TargetQueue *queue, Target *target, bool used)
+{
+	add_counts(queue, (PrefetchCounts){.used = used, .wasted = !used});
+	target->requested = false;
+}
+
+/* Counts the block of a target that has been taken, if we requested it. */
+void
+targets_count(Prefetcher *prefetcher, Target *target, bool used)
+{
+	if (!target->requested)
+		return;
+	count_outcome(prefetcher->queue, target, used);
+
+	/* Guides earn their credit through the mileage. */
+	if (!target->guide)
+		policy_count_outcome(&prefetcher->policy, used);
+}
+
+/* Takes a target that is in no list.  One that has not been counted was wasted. */
+void
+targets_free(TargetQueue *queue, Target *target)
+{
+	if (target->requested)
+		count_outcome(queue, target, false);
+	dlist_push_head(&queue->spare, &target->link);
+}
+
+/* Records that the consumer has come as far as "to", past the guides in between. */
+void
+targets_move_here(Prefetcher *prefetcher, Mileage to)
+{
+	TargetQueue *queue = prefetcher->queue;
+
+	prefetcher->policy.guide_pages += to.guide_pages - queue->here.guide_pages;
+	prefetcher->policy.guide_reads += to.guide_reads - queue->here.guide_reads;
+	queue->here = to;
+}
+
+/* Remembers the usage count of each block that is taken and not yet counted. */
+void
+prefetcher_note_pins(Prefetcher *prefetcher)
+{
+	dlist_iter iter;
+
+	if (prefetcher->queue == NULL)
+		return;
+	dlist_foreach(iter, &prefetcher->queue->taken)
+		targets_note_pins(dlist_container(Target, link, iter.cur));
+}
+
+/* Counts those blocks as used that have been pinned since prefetcher_note_pins(). */
+void
+prefetcher_count_pins(Prefetcher *prefetcher)
+{
+	TargetQueue *queue = prefetcher->queue;
+
+	while (queue != NULL && !dlist_is_empty(&queue->taken))
+	{
+		Target *target = dlist_container(Target, link, dlist_pop_head_node(&queue->taken));
+
+		targets_count(prefetcher, target, targets_was_pinned(target));
+		targets_free(queue, target);
+	}
+}
+
+/* Drops every forecast.  The source must seek before it produces again. */
+void
+targets_discard(Prefetcher *prefetcher)
+{
+	TargetQueue *queue = prefetcher->queue;
+
+	/* A request that is still in a batch points to its target. */
+	readahead_submit(queue->readahead);
+	readahead_forget(queue->readahead);
+
+	guides_discard(prefetcher);
+	while (!dlist_is_empty(&queue->targets))
+	{
+		Target *target = dlist_head_element(Target, link, &queue->targets);
+
+		targets_take(queue, target);
+		if (targets_was_pinned(target))
+			targets_count(prefetcher, target, true);
+		targets_free(queue, target);
+	}
+	Assert(queue->length == 0 && queue->ahead == 0 && queue->reserved == 0);
+	queue->here = queue->front;
+	queue->held_back = false;
+}
+
+/* Counts as wasted all that has no outcome.  Safe after an error, which may have come anywhere. */
+void
+targets_write_off(TargetQueue *queue)
+{
+	int64 open = queue->run.requested - queue->run.used - queue->run.wasted;
+
+	add_counts(queue, (PrefetchCounts){.wasted = open});
+}

@@ -1,0 +1,221 @@
+/*
+ * scout_replay.c
+ *	  A scout for hash, GiST and SP-GiST indexes: a second scan with the same keys.
+ *
+ * The interface has no way to start in the middle, so this scout reaches the
+ * scan's place by passing over everything before it.  It never reports an
+ * entry as dead, and so changes nothing in the index.
+ */
+#include "postgres.h"
+
+#include "access/amapi.h"
+#include "access/xact.h"
+#include "common/compat.h"
+#include "miscadmin.h"
+#include "prefetch/index/page_limit.h"
+#include "prefetch/index/scout.h"
+#include "utils/memutils.h"
+
+/* A tree scan can need this many pages for one ordinary match. */
+#define MIN_PAGE_LIMIT 16
+
+/* Entries between checks of the memory used. */
+#define MEMORY_CHECK_INTERVAL 32
+
+typedef struct ReplayScout
+{
+	Scout base;
+	IndexScanDesc scan;
+	ScanKey keys; /* the executor's, which it updates in place */
+	ScanKey orderbys;
+	MemoryContext context;
+	IndexScanDesc second; /* NULL when there is none to continue */
+	ScanDirection direction;
+	int64 entries; /* that the second scan has returned */
+	bool too_large;
+} ReplayScout;
+
+/* Also serves to forget the keys, since the second scan points into them. */
+static void
+replay_end(Scout *base)
+{
+	ReplayScout *scout = (ReplayScout *) base;
+
+	if (scout->second != NULL)
+		index_endscan(scout->second);
+	scout->second = NULL;
+	MemoryContextReset(scout->context);
+	base->done = true;
+}
+
+static bool
+rescan_second(ReplayScout *scout)
+{
+	IndexScanDesc second = scout->second;
+
+	index_rescan(second, scout->keys, second->numberOfKeys, scout->orderbys,
+				 second->numberOfOrderBys);
+	return true;
+}
+
+static bool
+advance_second(ReplayScout *scout)
+{
+	return scout->second->indexRelation->rd_indam->amgettuple(scout->second, scout->direction);
+}
+
+/*
+ * Calls on the index method in the scout's memory, and keeps the call out of
+ * idx_scan.  Some methods count a scan at its rescan, and some at its entries.
+ */
+static bool
+call_uncounted(ReplayScout *scout, bool (*call)(ReplayScout *scout))
+{
+	PgStat_TableStatus *stats = scout->scan->indexRelation->pgstat_info;
+	volatile PgStat_Counter scans = stats != NULL ? compat_stat_scans(stats) : 0;
+	MemoryContext caller = MemoryContextSwitchTo(scout->context);
+	volatile bool result = false;
+
+	PG_TRY();
+	{
+		result = call(scout);
+	}
+	PG_FINALLY();
+	{
+		if (stats != NULL)
+			compat_stat_scans(stats) = scans;
+	}
+	PG_END_TRY();
+
+	MemoryContextSwitchTo(caller);
+	return result;
+}
+
+static void
+replay_start(ReplayScout *scout, ScanDirection direction)
+{
+	IndexScanDesc scan = scout->scan;
+
+	replay_end(&scout->base);
+
+	MemoryContext caller = MemoryContextSwitchTo(scout->context);
+
+	scout->second =
+		compat_index_beginscan(scan->heapRelation, scan->indexRelation, scan->xs_snapshot, NULL,
+							   scan->numberOfKeys, scan->numberOfOrderBys);
+	MemoryContextSwitchTo(caller);
+
+	call_uncounted(scout, rescan_second);
+	page_limit_install(scout->second);
+	scout->direction = direction;
+	scout->entries = 0;
+}
+
+/* Moves the second scan to its next entry, or ends it. */
+static bool
+replay_next(ReplayScout *scout, int64 max_pages)
+{
+	page_limit_set(scout->second, max_pages);
+	bool found = call_uncounted(scout, advance_second);
+	bool exceeded = page_limit_clear();
+
+	/* A scan by distance queues all that it has seen and not yet returned. */
+	if (++scout->entries % MEMORY_CHECK_INTERVAL == 0 &&
+		MemoryContextMemAllocated(scout->context, true) > (Size) work_mem * 1024)
+		scout->too_large = true;
+
+	if (found && !exceeded && !scout->too_large)
+		return true;
+	replay_end(&scout->base);
+	return false;
+}
+
+static bool
+can_catch_up(ReplayScout *scout, const ScanPlace *place)
+{
+	return scout->second != NULL && scout->direction == place->direction &&
+		   scout->entries <= place->entries;
+}
+
+static int64
+replay_seek_distance(Scout *base, const ScanPlace *place)
+{
+	ReplayScout *scout = (ReplayScout *) base;
+
+	return place->entries - (can_catch_up(scout, place) ? scout->entries : 0);
+}
+
+static void
+replay_seek(Scout *base, const ScanPlace *place)
+{
+	ReplayScout *scout = (ReplayScout *) base;
+	ItemPointerData tid = place->tid;
+
+	/* Entries come and go while we run, and the one that we look for may be gone. */
+	int64 give_up_at = place->entries + place->entries / 8 + 32;
+
+	base->nfound = 0;
+	if (scout->too_large)
+		return;
+	if (!can_catch_up(scout, place))
+		replay_start(scout, place->direction);
+
+	while (scout->entries == 0 || !ItemPointerEquals(&scout->second->xs_heaptid, &tid))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (scout->entries >= give_up_at)
+			replay_end(base);
+
+		/* Up to the place, these are pages that the scan has passed too. */
+		if (scout->second == NULL ||
+			!replay_next(scout, scout->entries < place->entries ? PG_INT32_MAX : MIN_PAGE_LIMIT))
+			return;
+	}
+	scout->entries = place->entries;
+	base->done = false;
+}
+
+static void
+replay_step(Scout *base, int max_pages)
+{
+	ReplayScout *scout = (ReplayScout *) base;
+
+	base->nfound = 0;
+	if (replay_next(scout, Max(max_pages, MIN_PAGE_LIMIT)))
+		base->found[base->nfound++] = scout->second->xs_heaptid;
+}
+
+/*
+ * A second scan would take predicate locks of its own, could not tell which
+ * pages are this worker's, and could find its snapshot too old for a page that
+ * the first has long left.
+ */
+bool
+scout_replay_possible(IndexScanDesc scan)
+{
+	return !IsolationIsSerializable() && scan->parallel_scan == NULL &&
+		   !compat_snapshots_expire() && !page_limit_is_bypassed(scan);
+}
+
+Scout *
+scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys)
+{
+	static const ScoutMethods methods = {
+		.seek_distance = replay_seek_distance,
+		.seek = replay_seek,
+		.step = replay_step,
+		.forget_keys = replay_end,
+		.end = replay_end,
+	};
+	ReplayScout *scout = palloc0(sizeof(ReplayScout));
+
+	scout->base =
+		(Scout){.methods = &methods, .found = palloc(sizeof(ItemPointerData)), .done = true};
+	scout->scan = scan;
+	scout->keys = keys;
+	scout->orderbys = orderbys;
+	scout->context =
+		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow scout scan", ALLOCSET_SMALL_MINSIZE,
+							  ALLOCSET_SMALL_INITSIZE, ALLOCSET_DEFAULT_INITSIZE * 8);
+	return &scout->base;
+}

@@ -1,0 +1,128 @@
+/*
+ * toast_index.c
+ *	  Tells which blocks of a TOAST table hold the chunks of a value.
+ *
+ * A TOAST table's index is a B-tree on (chunk_id, chunk_seq).  The caller may
+ * have let go of its lock on it between two calls, so we remember nothing.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/catalog.h"
+#include "index/index.h"
+#include "prefetch/index/btree_parent.h"
+#include "prefetch/index/toast_index.h"
+#include "storage/lmgr.h"
+
+/* Makes a key that leads to the next chunk.  The caller frees it. */
+static BTScanInsert
+key_for(Relation index, const ChunkRange *chunks)
+{
+	BTScanInsert key = _bt_mkscankey(index, NULL);
+
+	_bt_metaversion(index, &key->heapkeyspace, &key->allequalimage);
+	key->keysz = 2;
+	key->scankeys[0].sk_argument = ObjectIdGetDatum(chunks->value);
+	key->scankeys[1].sk_argument = Int32GetDatum(chunks->next);
+	key->scankeys[0].sk_flags &= ~SK_ISNULL;
+	key->scankeys[1].sk_flags &= ~SK_ISNULL;
+	return key;
+}
+
+/* Names the next chunk's leaf or a page on the way there, as btree_next_page() does. */
+BlockNumber
+toast_index_next_page(Relation index, const ChunkRange *chunks, BlockNumber arrived, bool *is_leaf)
+{
+	IndexFile file = {.index = index};
+	BTScanInsert key = key_for(index, chunks);
+	BlockNumber block = btree_next_page(&file, key, arrived, is_leaf);
+
+	pfree(key);
+	return block;
+}
+
+/* Returns the entry's chunk_seq if it is a sound one for a chunk in the range, and otherwise -1. */
+static int32
+chunk_number(Relation index, IndexTuple entry, const ChunkRange *chunks)
+{
+	TupleDesc desc = RelationGetDescr(index);
+	bool isnull;
+
+	if (entry == NULL || BTreeTupleIsPivot(entry) || IndexTupleHasNulls(entry) ||
+		DatumGetObjectId(index_getattr(entry, 1, desc, &isnull)) != chunks->value)
+		return -1;
+
+	int32 number = DatumGetInt32(index_getattr(entry, 2, desc, &isnull));
+
+	return number >= chunks->next && number <= chunks->last && number < PG_INT32_MAX ? number : -1;
+}
+
+/*
+ * Reads a leaf, and returns the number of chunks that it has of the range,
+ * with the block of each.  The range is left with those that may follow on the
+ * next leaf, and is empty if there can be none.
+ */
+int
+toast_index_blocks(Relation index, BlockNumber leaf, ChunkRange *chunks,
+				   BlockNumber blocks[MaxIndexTuplesPerPage])
+{
+	IndexFile file = {.index = index};
+	BTScanInsert key = key_for(index, chunks);
+	Buffer buffer = btree_lock_leaf(&file, leaf);
+	bool goes_on = false;
+	int count = 0;
+
+	if (BufferIsValid(buffer))
+	{
+		Page page = BufferGetPage(buffer);
+
+		for (int i = btree_first_at(index, key, page); count < (int) MaxIndexTuplesPerPage; i++)
+		{
+			IndexTuple entry = btree_sound_item(index, page, i);
+			int32 number = chunk_number(index, entry, chunks);
+
+			if (number < 0 || !index_tid_is_possible(BTreeTupleGetHeapTID(entry)))
+				break;
+			blocks[count++] = ItemPointerGetBlockNumberNoCheck(BTreeTupleGetHeapTID(entry));
+			chunks->next = number + 1;
+			goes_on = i == (int) PageGetMaxOffsetNumber(page);
+		}
+		_bt_relbuf(index, buffer);
+	}
+	if (!goes_on)
+		chunks->last = -1;
+	pfree(key);
+	return count;
+}
+
+/*
+ * Opens a TOAST table or its index with AccessShareLock, as a fetch does.
+ * Returns NULL instead of waiting for the lock, or if there is no such relation.
+ */
+Relation
+toast_try_open(Oid relid)
+{
+	if (!OidIsValid(relid) || !ConditionalLockRelationOid(relid, AccessShareLock))
+		return NULL;
+
+	Relation rel = try_relation_open(relid, NoLock);
+
+	/* The pointer to a value may be damaged. */
+	if (rel != NULL && IsToastRelation(rel) && !RELATION_IS_OTHER_TEMP(rel))
+		return rel;
+	if (rel != NULL)
+		relation_close(rel, NoLock);
+	UnlockRelationOid(relid, AccessShareLock);
+	return NULL;
+}
+
+/* The index of a TOAST table, or InvalidOid if it has two, as during REINDEX CONCURRENTLY. */
+Oid
+toast_sole_index(Relation table)
+{
+	List *indexes = RelationGetIndexList(table);
+	Oid index = list_length(indexes) == 1 ? linitial_oid(indexes) : InvalidOid;
+
+	list_free(indexes);
+	return index;
+}

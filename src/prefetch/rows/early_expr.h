@@ -1,0 +1,15 @@
+/*
+ * early_expr.h
+ *	  Computes an expression for a coming row, without anyone noticing.
+ */
+#ifndef FURROW_PREFETCH_EARLY_EXPR_H
+#define FURROW_PREFETCH_EARLY_EXPR_H
+
+#include "nodes/execnodes.h"
+
+typedef struct EarlyExpr EarlyExpr;
+
+extern EarlyExpr *early_expr_begin(Expr *expr, EState *estate);
+extern bool early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnull);
+
+#endif /* FURROW_PREFETCH_EARLY_EXPR_H */

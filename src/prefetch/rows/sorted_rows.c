@@ -1,0 +1,112 @@
+/*
+ * sorted_rows.c
+ *	  The coming rows of a sort.
+ *
+ * A sort cannot be peeked at, but once it has given its first row, all that is
+ * left of its work is to hand over the others.  So we step in front of the
+ * node, take rows early, and give them to its parent in the same order.
+ *
+ * Rows are taken only while the parent is asking for one.  At any other time
+ * the parent may be using the last row, which the sort frees when it gives the next.
+ */
+#include "postgres.h"
+
+#include "exec/intercept.h"
+#include "exec/limit.h"
+#include "executor/executor.h"
+#include "prefetch/rows/coming_rows.h"
+#include "prefetch/rows/held_rows.h"
+
+typedef struct SortedRows
+{
+	ComingRows base;
+	Intercept intercept;
+	HeldRows held;
+	uint32 shown;	   /* the number of the next held row to show */
+	LimitState *limit; /* the nearest above the sort, or NULL */
+} SortedRows;
+
+/*
+ * How many more rows may be taken.  It is an error to ask a bounded sort for
+ * more than its bound, and it has given no more than its LIMIT has had.
+ */
+static int64
+rows_allowed(const SortedRows *rows, const SortState *sort)
+{
+	if (!sort->bounded_Done)
+		return PG_INT64_MAX;
+	if (rows->limit == NULL)
+		return 0;
+	return sort->bound_Done - rows->limit->position - held_rows_count(&rows->held) - 1;
+}
+
+static TupleTableSlot *
+next_sorted_row(PlanState *node)
+{
+	Intercept *intercept = intercept_find(node, next_sorted_row);
+	SortedRows *rows = prefetcher_owner(SortedRows, intercept, intercept);
+	SortState *sort = castNode(SortState, node);
+
+	/* It has been rescanned, and will sort afresh. */
+	if (!sort->sort_Done)
+	{
+		held_rows_clear(&rows->held);
+		return intercept->next(node);
+	}
+
+	for (int64 n = rows_allowed(rows, sort); n > 0 && held_rows_have_room(&rows->held); n--)
+	{
+		TupleTableSlot *row = intercept->next(node);
+
+		if (TupIsNull(row))
+			break;
+		held_rows_put(&rows->held, row);
+	}
+	if (held_rows_count(&rows->held) == 0)
+		return intercept->next(node);
+	return held_rows_take(&rows->held, node->ps_ResultTupleSlot);
+}
+
+static void
+sorted_rows_seek(ComingRows *base)
+{
+	SortedRows *rows = (SortedRows *) base;
+
+	rows->shown = rows->held.oldest;
+}
+
+static bool
+sorted_rows_next(ComingRows *base, Prefetcher *prefetcher, TupleTableSlot **row)
+{
+	SortedRows *rows = (SortedRows *) base;
+
+	/* The parent has overtaken us. */
+	if ((int32) (rows->shown - rows->held.oldest) < 0)
+		rows->shown = rows->held.oldest;
+	*row = held_rows_peek(&rows->held, rows->shown);
+	rows->shown += *row != NULL;
+	return *row != NULL;
+}
+
+/*
+ * Starts holding up to about "count" of a sort's rows.  Returns NULL if its
+ * parent may go back among them.
+ */
+ComingRows *
+coming_rows_of_sort(SortState *node, PlanState *root, int count)
+{
+	if (node->randomAccess || node->datumSort)
+		return NULL;
+
+	/* The rows held must outlast any prefetcher. */
+	MemoryContext caller = MemoryContextSwitchTo(node->ss.ps.state->es_query_cxt);
+	SortedRows *rows = palloc0(sizeof(SortedRows));
+	List *limits = limits_above(root, &node->ss.ps);
+
+	rows->base = (ComingRows){sorted_rows_seek, sorted_rows_next, NULL};
+	rows->limit = limits != NIL ? linitial(limits) : NULL;
+	held_rows_init(&rows->held, ExecGetResultType(&node->ss.ps), count);
+	intercept_begin(&rows->intercept, root, &node->ss.ps, next_sorted_row);
+	MemoryContextSwitchTo(caller);
+	return &rows->base;
+}

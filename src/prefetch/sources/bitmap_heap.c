@@ -1,0 +1,249 @@
+/*
+ * bitmap_heap.c
+ *	  Reads table blocks ahead of a bitmap heap scan.
+ *
+ * The consumer's steps are the bitmap's blocks, which a relay in front of the
+ * heap reports.  In a parallel scan, the process that built the bitmap reads
+ * ahead for all, and the blocks that go to the others are steps that it skips.
+ *
+ * PostgreSQL reads ahead here too, but before 18 by one block unless it is
+ * told otherwise, and on 18 by as many as there are I/O workers.
+ */
+#include "postgres.h"
+
+#include "common/compat.h"
+#include "exec/relay.h"
+#include "prefetch/prefetch.h"
+#include "prefetch/rows/bitmap_tids.h"
+#include "prefetch/sources/sources.h"
+
+/* PostgreSQL 18 itself has this many blocks ahead within a few steps. */
+#define BITMAP_CREDIT 16
+
+typedef struct BitmapRelay
+{
+	ScanRelay relay;
+	const TableAmRoutine *heap_am;
+	Prefetcher prefetcher;
+	int rows_left; /* on the present block */
+
+	BlockNumber block;
+	int64 nblocks; /* that this process has come to in this run */
+	TidList coming;
+} BitmapRelay;
+
+static void
+list_from(BitmapRelay *relay, BlockNumber first)
+{
+	tid_list_clear(&relay->coming);
+	relay->coming.more = bitmap_list_tids((BitmapHeapScanState *) relay->prefetcher.node, first,
+										  false, &relay->coming);
+}
+
+static inline BlockNumber
+listed_block(const TidList *coming, int n)
+{
+	return ItemPointerGetBlockNumberNoCheck(&coming->tids[n]);
+}
+
+static void
+bitmap_seek(Prefetcher *prefetcher)
+{
+	BitmapRelay *relay = prefetcher_owner(BitmapRelay, prefetcher, prefetcher);
+	TidList *coming = &relay->coming;
+
+	while (coming->next > 0 && listed_block(coming, coming->next - 1) > relay->block)
+		coming->next--;
+	while (coming->next < coming->count && listed_block(coming, coming->next) <= relay->block)
+		coming->next++;
+	if (coming->next == coming->count && (coming->count == 0 || coming->more))
+		list_from(relay, relay->block + 1);
+}
+
+static bool
+bitmap_produce(Prefetcher *prefetcher)
+{
+	BitmapRelay *relay = prefetcher_owner(BitmapRelay, prefetcher, prefetcher);
+	TidList *coming = &relay->coming;
+
+	if (coming->next == coming->count && coming->more)
+		list_from(relay, listed_block(coming, coming->count - 1) + 1);
+
+	/* The scan leaves out blocks that the table did not have when it began. */
+	if (coming->next == coming->count ||
+		listed_block(coming, coming->next) >= relay->relay.heap->rs_nblocks)
+		return false;
+
+	BlockNumber block = listed_block(coming, coming->next++);
+
+	prefetcher_count_row(prefetcher);
+	prefetcher_add(prefetcher, block, prefetcher->rel, block);
+	return true;
+}
+
+static const PrefetchSource bitmap_source = {
+	.seek = bitmap_seek,
+	.produce = bitmap_produce,
+	.patience = 2,
+	.credit = BITMAP_CREDIT,
+	.outruns_kernel = true,
+	.max_skip = PREFETCH_MAX_DEPTH,
+	.step_cost_ns = COST_STEP,
+};
+
+#if HAVE_BITMAP_READ_STREAM
+
+/* The heap picks its next block itself, so we hear of each step when it has been taken. */
+static pg_noinline bool
+turn_page(BitmapRelay *relay, TupleTableSlot *slot, bool *recheck, uint64 *lossy, uint64 *exact)
+{
+	HeapScanDesc heap = relay->relay.heap;
+	Prefetcher *prefetcher = &relay->prefetcher;
+
+	/* The node gives its descriptor a new iterator for each run, and later ends it there. */
+	heap->rs_base.st = relay->relay.base.st;
+	if (unlikely(!prefetcher_is_dormant(prefetcher)))
+		prefetcher_watch(prefetcher);
+	if (!relay->heap_am->scan_bitmap_next_tuple(&heap->rs_base, slot, recheck, lossy, exact))
+	{
+		if (prefetcher->queue != NULL)
+			prefetcher_end_run(prefetcher);
+		return false;
+	}
+
+	int64 blocks_on = (int64) heap->rs_cblock - relay->block;
+
+	relay->block = heap->rs_cblock;
+	relay->nblocks++;
+	relay->rows_left = (int) heap->rs_ntuples - 1;
+	if (unlikely(!prefetcher_is_dormant(prefetcher)))
+		prefetcher_arrive(prefetcher, relay->block, relay->nblocks, blocks_on);
+	return true;
+}
+
+static bool
+relay_next_tuple(TableScanDesc scan, TupleTableSlot *slot, bool *recheck, uint64 *lossy,
+				 uint64 *exact)
+{
+	BitmapRelay *relay = (BitmapRelay *) scan;
+
+	if (--relay->rows_left < 0)
+		return turn_page(relay, slot, recheck, lossy, exact);
+	return relay->heap_am->scan_bitmap_next_tuple(&relay->relay.heap->rs_base, slot, recheck, lossy,
+												  exact);
+}
+
+#else /* !HAVE_BITMAP_READ_STREAM */
+
+/*
+ * The node reads ahead with a second iterator, which it drops when that is
+ * used up.  We drop it at once: its requests would be outside the device's
+ * share, and would name the relay's dummy relation.
+ */
+static void
+stop_own_prefetch(BitmapHeapScanState *node)
+{
+	if (node->prefetch_iterator != NULL)
+		tbm_end_iterate(node->prefetch_iterator);
+	if (node->shared_prefetch_iterator != NULL)
+		tbm_end_shared_iterate(node->shared_prefetch_iterator);
+	node->prefetch_iterator = NULL;
+	node->shared_prefetch_iterator = NULL;
+}
+
+static bool
+relay_next_block(TableScanDesc scan, TBMIterateResult *page)
+{
+	BitmapRelay *relay = (BitmapRelay *) scan;
+	Prefetcher *prefetcher = &relay->prefetcher;
+	int64 blocks_on = (int64) page->blockno - relay->block;
+
+	if (relay->nblocks++ == 0)
+		stop_own_prefetch((BitmapHeapScanState *) prefetcher->node);
+	relay->block = page->blockno;
+	if (likely(prefetcher_is_dormant(prefetcher)))
+		return relay->heap_am->scan_bitmap_next_block(&relay->relay.heap->rs_base, page);
+
+	prefetcher_enter(prefetcher, relay->block, relay->nblocks);
+	bool has_rows = relay->heap_am->scan_bitmap_next_block(&relay->relay.heap->rs_base, page);
+	prefetcher_leave(prefetcher, blocks_on);
+
+	return has_rows;
+}
+
+static bool
+relay_next_tuple(TableScanDesc scan, TBMIterateResult *page, TupleTableSlot *slot)
+{
+	BitmapRelay *relay = (BitmapRelay *) scan;
+
+	return relay->heap_am->scan_bitmap_next_tuple(&relay->relay.heap->rs_base, page, slot);
+}
+
+#endif /* !HAVE_BITMAP_READ_STREAM */
+
+static void
+relay_rescan(TableScanDesc scan, ScanKey key, bool set_params, bool allow_strategy, bool allow_sync,
+			 bool allow_pagemode)
+{
+	BitmapRelay *relay = (BitmapRelay *) scan;
+
+	if (relay->prefetcher.state != PREFETCHER_DORMANT || relay->prefetcher.queue != NULL)
+		prefetcher_end_run(&relay->prefetcher);
+	tid_list_clear(&relay->coming);
+	relay->rows_left = 0;
+	relay->nblocks = 0;
+	heap_rescan(&relay->relay.heap->rs_base, key, set_params, allow_strategy, allow_sync,
+				allow_pagemode);
+}
+
+static void
+relay_end(TableScanDesc scan)
+{
+	BitmapRelay *relay = (BitmapRelay *) scan;
+
+	prefetcher_end(&relay->prefetcher);
+	heap_endscan(&relay->relay.heap->rs_base);
+}
+
+static const TableAmRoutine relay_am = {
+	.type = T_TableAmRoutine,
+	.scan_begin = relay_cannot_begin,
+#if !HAVE_BITMAP_READ_STREAM
+	.scan_bitmap_next_block = relay_next_block,
+#endif
+	.scan_bitmap_next_tuple = relay_next_tuple,
+	.scan_rescan = relay_rescan,
+	.scan_end = relay_end,
+};
+static RelationData relay_relation = {.rd_tableam = &relay_am};
+
+/* Takes a bitmap scan of a heap. */
+void
+bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
+{
+	EState *estate = node->ss.ps.state;
+	Relation table = node->ss.ss_currentRelation;
+
+	/* Before 18 we take the place of the node's own read-ahead, so we must be able to. */
+	if (compat_bitmap_skips_blocks(node) ||
+		(!HAVE_BITMAP_READ_STREAM &&
+		 (!prefetcher_possible(table) || readahead_would_hide_damage())))
+		return;
+
+	/* The node would do this once it has its bitmap.  Some versions have done it already. */
+	if (node->ss.ss_currentScanDesc == NULL)
+		node->ss.ss_currentScanDesc = compat_beginscan_bitmap(table, estate->es_snapshot);
+	if (node->ss.ss_currentScanDesc->rs_rd != table)
+		return;
+
+	BitmapRelay *relay = MemoryContextAlloc(estate->es_query_cxt, sizeof(BitmapRelay));
+
+	relay_init(&relay->relay, (HeapScanDesc) node->ss.ss_currentScanDesc, &relay_relation);
+	prefetcher_init(&relay->prefetcher, &bitmap_source, table, &node->ss.ps, root);
+	relay->heap_am = table->rd_tableam;
+	relay->rows_left = 0;
+	relay->block = InvalidBlockNumber;
+	relay->nblocks = 0;
+	relay->coming = (TidList){0};
+	node->ss.ss_currentScanDesc = &relay->relay.base;
+}

@@ -1,0 +1,484 @@
+/*
+ * index_scan.c
+ *	  Reads table blocks ahead of an index scan or an index-only scan.
+ *
+ * The consumer's steps are its arrivals at a table block, which a tap on the
+ * scan reports.  A scout runs ahead in the index, and its entries are reduced
+ * to the same steps.  The leaves that it reads are the guides.
+ */
+#include "postgres.h"
+
+#include "access/visibilitymap.h"
+#include "common/compat.h"
+#include "exec/index_node.h"
+#include "prefetch/index/tap.h"
+#include "prefetch/sources/sources.h"
+
+/* The scan leaves out entries that have died since the scout saw them. */
+#define MAX_SKIPPED_BLOCKS 16
+
+/*
+ * In a nearly sorted table, a scan keeps coming back to a few hundred blocks.
+ * Those returns are not steps, or they would fill the queue and leave no room
+ * for new blocks.  The scan and the scout each keep a direct-mapped table of
+ * this size, so that they agree on which arrivals those are.
+ */
+#define RECENT_BLOCKS 512
+
+typedef struct RecentBlocks
+{
+	BlockNumber blocks[RECENT_BLOCKS];
+} RecentBlocks;
+
+/* What is needed only once the scan has stalled. */
+typedef struct ScanAhead
+{
+	Scout *scout;
+	int next_found; /* in scout->found */
+	Buffer map;		/* of the visibility map; pinned only during a step */
+	uint32 recent_mask;
+	RecentBlocks visited;
+	RecentBlocks foreseen;
+} ScanAhead;
+
+typedef struct ScanTap
+{
+	IndexFetchTableData base;
+	IndexFetchTableData *heap_fetch;
+	const TableAmRoutine *heap_am;
+	IndexScanDesc scan;
+	Prefetcher prefetcher;
+	IndexLeaves *leaves; /* for an index-only scan with a native scout; otherwise NULL */
+	ScanAhead *ahead;
+
+	int64 fetches;		 /* in this run */
+	uint32 resets;		 /* see index_scan_resets() */
+	ItemPointerData tid; /* of the present step */
+	BlockNumber block;	 /* of the last fetch, unless dormant */
+	bool maybe_rescanned;
+
+	/* A second scan must know how far an index-only scan has come, and its fetches do not tell. */
+	bool counts_entries;
+	int64 entries_at_start;
+} ScanTap;
+
+static bool tap_fetch(IndexFetchTableData *fetch, ItemPointer tid, Snapshot snapshot,
+					  TupleTableSlot *slot, bool *call_again, bool *all_dead);
+static void tap_reset(IndexFetchTableData *fetch);
+static void tap_end(IndexFetchTableData *fetch);
+
+static const TableAmRoutine tap_am = {
+	.type = T_TableAmRoutine,
+	.index_fetch_tuple = tap_fetch,
+	.index_fetch_reset = tap_reset,
+	.index_fetch_end = tap_end,
+};
+static RelationData tap_relation = {.rd_tableam = &tap_am};
+
+static inline ScanTap *
+tap_for(Prefetcher *prefetcher)
+{
+	return prefetcher_owner(ScanTap, prefetcher, prefetcher);
+}
+
+/* Notes a block as recent, and returns true if it was not. */
+static inline bool
+is_new_block(const ScanAhead *ahead, RecentBlocks *recent, BlockNumber block)
+{
+	BlockNumber *slot = &recent->blocks[block & ahead->recent_mask];
+	bool is_new = *slot != block;
+
+	*slot = block;
+	return is_new;
+}
+
+/* The entries that this backend's scans have had from the index, if it keeps count. */
+static int64
+index_entries_returned(const ScanTap *tap)
+{
+	PgStat_TableStatus *stats = tap->scan->indexRelation->pgstat_info;
+
+	return stats != NULL ? compat_stat_entries(stats) : 0;
+}
+
+static bool
+scan_begin(Prefetcher *prefetcher)
+{
+	ScanTap *tap = tap_for(prefetcher);
+	IndexScanDesc scan = tap->scan;
+	PlanState *node = prefetcher->node;
+	bool native = scout_is_native(scan);
+
+	if ((!native && !scout_replay_possible(scan)) || !scout_can_trust(scan))
+		return false;
+
+	ScanAhead *ahead = tap->ahead = palloc(sizeof(ScanAhead));
+	ScanKey orderbys = IsA(node, IndexScanState) ? ((IndexScanState *) node)->iss_OrderByKeys
+												 : ((IndexOnlyScanState *) node)->ioss_OrderByKeys;
+
+	/* A block is recent only for as long as it is likely to stay in memory. */
+	int recent = Min(readahead_max_blocks(scan->heapRelation), RECENT_BLOCKS);
+
+	ahead->scout = native ? scout_begin_native(scan)
+						  : scout_replay_begin(scan, index_node(node).keys, orderbys);
+	ahead->next_found = 0;
+	ahead->map = InvalidBuffer;
+	ahead->recent_mask = pg_prevpower2_32(recent) - 1;
+	for (int i = 0; i < RECENT_BLOCKS; i++)
+		ahead->visited.blocks[i] = InvalidBlockNumber;
+	return true;
+}
+
+static void
+scan_seek(Prefetcher *prefetcher)
+{
+	ScanTap *tap = tap_for(prefetcher);
+	ScanAhead *ahead = tap->ahead;
+	Scout *scout = ahead->scout;
+	ScanPlace place = {tap->tid, tap->fetches, index_node_direction(prefetcher->node)};
+
+	if (tap->counts_entries)
+		place.entries = Max(place.entries, index_entries_returned(tap) - tap->entries_at_start);
+
+	is_new_block(ahead, &ahead->visited, ItemPointerGetBlockNumber(&tap->tid));
+	ahead->foreseen = ahead->visited;
+	ahead->next_found = scout->nfound = 0;
+	scout->done = true;
+	if (policy_buy_replay(&prefetcher->policy, scout->methods->seek_distance(scout, &place)))
+		scout->methods->seek(scout, &place);
+}
+
+/* Adds a target for the next block that the scout has found, or else moves the scout on. */
+static bool
+scan_produce(Prefetcher *prefetcher)
+{
+	ScanTap *tap = tap_for(prefetcher);
+	ScanAhead *ahead = tap->ahead;
+	Scout *scout = ahead->scout;
+	BlockNumber all_visible = InvalidBlockNumber;
+
+	while (ahead->next_found < scout->nfound)
+	{
+		if (!prefetcher_wants_rows(prefetcher))
+			return false;
+
+		BlockNumber block = ItemPointerGetBlockNumberNoCheck(&scout->found[ahead->next_found++]);
+
+		/* An index-only scan will not go there. */
+		if (tap->scan->xs_want_itup &&
+			(block == all_visible || VM_ALL_VISIBLE(prefetcher->rel, block, &ahead->map)))
+		{
+			all_visible = block;
+			continue;
+		}
+		prefetcher_count_row(prefetcher);
+		if (is_new_block(ahead, &ahead->foreseen, block))
+		{
+			prefetcher_add(prefetcher, block, prefetcher->rel, block);
+			return true;
+		}
+	}
+
+	int max_pages =
+		scout->done || !prefetcher_wants_rows(prefetcher) ? 0 : prefetcher_begin_guide(prefetcher);
+
+	if (max_pages == 0)
+		return false;
+	scout->exact = prefetcher_is_limited(prefetcher);
+	scout->methods->step(scout, max_pages);
+	ahead->next_found = 0;
+	prefetcher_end_guide(prefetcher,
+						 scout->methods->foresee_leaf != NULL ? scout->leaf : InvalidBlockNumber);
+	return true;
+}
+
+static BlockNumber
+scan_foresee_leaf(Prefetcher *prefetcher, bool afresh, Relation *rel)
+{
+	ScanTap *tap = tap_for(prefetcher);
+	Scout *scout = tap->ahead->scout;
+
+	*rel = tap->scan->indexRelation;
+	if (scout->methods->foresee_leaf == NULL)
+		return InvalidBlockNumber;
+	return scout->methods->foresee_leaf(scout, afresh);
+}
+
+static const PrefetchSource scan_source = {
+	.begin = scan_begin,
+	.seek = scan_seek,
+	.produce = scan_produce,
+	.foresee_guide = scan_foresee_leaf,
+	.patience = USUAL_PATIENCE,
+	.max_skip = MAX_SKIPPED_BLOCKS,
+	.step_cost_ns = COST_STEP,
+};
+
+static inline void
+start_run(ScanTap *tap)
+{
+	tap->fetches = 0;
+	tap->maybe_rescanned = false;
+	tap->block = InvalidBlockNumber;
+	if (unlikely(tap->counts_entries))
+		tap->entries_at_start = index_entries_returned(tap);
+}
+
+static void
+forget_keys(ScanTap *tap)
+{
+	if (tap->ahead != NULL)
+		tap->ahead->scout->methods->forget_keys(tap->ahead->scout);
+}
+
+static void
+next_run(ScanTap *tap)
+{
+	prefetcher_end_run(&tap->prefetcher);
+	forget_keys(tap);
+	start_run(tap);
+}
+
+/* Has a merge join marked a position that the scan may be sent back to? */
+static bool
+has_mark(const ScanTap *tap)
+{
+	return tap->scan->indexRelation->rd_rel->relam == BTREE_AM_OID &&
+		   scout_btree_has_mark(tap->scan);
+}
+
+static pg_noinline bool
+fetch_as_step(ScanTap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot,
+			  bool *call_again, bool *all_dead)
+{
+	Prefetcher *prefetcher = &tap->prefetcher;
+	BlockNumber block = ItemPointerGetBlockNumber(tid);
+
+	if (prefetcher->state == PREFETCHER_DORMANT)
+	{
+		Buffer buffer = ((IndexFetchHeapData *) tap->heap_fetch)->xs_cbuf;
+
+		tap->block = BufferIsValid(buffer) ? BufferGetBlockNumber(buffer) : InvalidBlockNumber;
+	}
+	else if (tap->maybe_rescanned && !has_mark(tap))
+	{
+		next_run(tap);
+		tap->fetches = 1;
+	}
+	tap->maybe_rescanned = false;
+
+	int64 blocks_on = (int64) block - tap->block;
+
+	tap->block = block;
+	tap->tid = *tid;
+	if (blocks_on != 0 && (prefetcher->state != PREFETCHER_AWAKE ||
+						   is_new_block(tap->ahead, &tap->ahead->visited, block)))
+	{
+		prefetcher_enter(prefetcher, block, tap->fetches);
+		if (tap->ahead != NULL && BufferIsValid(tap->ahead->map))
+		{
+			ReleaseBuffer(tap->ahead->map);
+			tap->ahead->map = InvalidBuffer;
+		}
+	}
+
+	bool found =
+		tap->heap_am->index_fetch_tuple(tap->heap_fetch, tid, snapshot, slot, call_again, all_dead);
+
+	prefetcher_leave(prefetcher, blocks_on);
+	return found;
+}
+
+static bool
+tap_fetch(IndexFetchTableData *fetch, ItemPointer tid, Snapshot snapshot, TupleTableSlot *slot,
+		  bool *call_again, bool *all_dead)
+{
+	ScanTap *tap = (ScanTap *) fetch;
+
+	tap->fetches++;
+	if (unlikely(!prefetcher_is_dormant(&tap->prefetcher)) &&
+		(tap->prefetcher.state == PREFETCHER_DORMANT ||
+		 ItemPointerGetBlockNumber(tid) != tap->block))
+		return fetch_as_step(tap, tid, snapshot, slot, call_again, all_dead);
+	return tap->heap_am->index_fetch_tuple(tap->heap_fetch, tid, snapshot, slot, call_again,
+										   all_dead);
+}
+
+/* The scan has run out of entries, or is about to be rescanned or restored. */
+static void
+tap_reset(IndexFetchTableData *fetch)
+{
+	ScanTap *tap = (ScanTap *) fetch;
+	bool dormant = tap->prefetcher.state == PREFETCHER_DORMANT;
+
+	tap->heap_am->index_fetch_reset(tap->heap_fetch);
+	tap->resets++;
+	if (unlikely(tap->leaves != NULL))
+		index_leaves_end_run(tap->leaves);
+
+	if (dormant && tap->ahead == NULL)
+		start_run(tap);
+	else if (dormant || !has_mark(tap))
+		next_run(tap);
+	else
+	{
+		/*
+		 * A restore leaves the mark and a rescan clears it, so the next fetch can
+		 * tell.  After a restore the queue holds, since the scan comes this way again.
+		 */
+		forget_keys(tap);
+		tap->maybe_rescanned = true;
+		tap->block = InvalidBlockNumber;
+	}
+}
+
+static void
+tap_end(IndexFetchTableData *fetch)
+{
+	ScanTap *tap = (ScanTap *) fetch;
+
+	if (tap->ahead != NULL)
+	{
+		tap->ahead->scout->methods->end(tap->ahead->scout);
+		prefetcher_end(&tap->prefetcher);
+	}
+	if (tap->leaves != NULL)
+		prefetcher_end(&tap->leaves->prefetcher);
+	tap->heap_am->index_fetch_end(tap->heap_fetch);
+}
+
+static amgettuple_function furrow_get_tuple;
+
+static pg_noinline bool
+next_entry_as_step(IndexLeaves *leaves, ScanDirection direction, amgettuple_function next)
+{
+	if (!next(leaves->scan, direction))
+		return false;
+	index_leaves_arrive(leaves, direction);
+	return true;
+}
+
+static inline bool
+next_entry(IndexScanDesc scan, ScanDirection direction, amgettuple_function next)
+{
+	ScanTap *tap = scan->xs_want_itup ? tap_of(scan, &tap_relation) : NULL;
+
+	if (tap != NULL && unlikely(!prefetcher_is_dormant(&tap->leaves->prefetcher)))
+		return next_entry_as_step(tap->leaves, direction, next);
+	return next(scan, direction);
+}
+
+static bool
+next_btree_entry(IndexScanDesc scan, ScanDirection direction)
+{
+	return next_entry(scan, direction, btgettuple);
+}
+
+static bool
+next_furrow_entry(IndexScanDesc scan, ScanDirection direction)
+{
+	return next_entry(scan, direction, furrow_get_tuple);
+}
+
+/*
+ * An index-only scan does not reach the tap for all-visible pages, so only the
+ * index method sees it go from leaf to leaf.  Each open index has its own table
+ * of methods in this backend, and we change that for good.  Other scans of the
+ * index just pass through.
+ */
+static void
+follow_leaves(ScanTap *tap, PlanState *node, PlanState *root)
+{
+	Relation index = tap->scan->indexRelation;
+	IndexAmRoutine *methods = index->rd_indam;
+
+	tap->leaves = MemoryContextAlloc(node->state->es_query_cxt, sizeof(IndexLeaves));
+	index_leaves_init(tap->leaves, tap->scan, node, root);
+	if (methods->amgettuple == btgettuple)
+		methods->amgettuple = next_btree_entry;
+	else if (methods->amgettuple != next_furrow_entry && index_is_furrow(index))
+	{
+		furrow_get_tuple = methods->amgettuple;
+		methods->amgettuple = next_furrow_entry;
+	}
+}
+
+/*
+ * A node makes its scan descriptor in the same call that starts to use it,
+ * which leaves no moment to add a tap.  So these two make it beforehand, as the
+ * executor does for a parallel scan.  Keys that are not ready yet get passed on
+ * by the rescan that computes them.
+ */
+static IndexScanDesc
+open_index_scan(IndexScanState *node)
+{
+	if (node->iss_ScanDesc == NULL)
+	{
+		node->iss_ScanDesc = compat_index_beginscan(
+			node->ss.ss_currentRelation, node->iss_RelationDesc, node->ss.ps.state->es_snapshot,
+			&node->iss_Instrument, node->iss_NumScanKeys, node->iss_NumOrderByKeys);
+		if (node->iss_NumRuntimeKeys == 0 || node->iss_RuntimeKeysReady)
+			index_rescan(node->iss_ScanDesc, node->iss_ScanKeys, node->iss_NumScanKeys,
+						 node->iss_OrderByKeys, node->iss_NumOrderByKeys);
+	}
+	return node->iss_ScanDesc;
+}
+
+static IndexScanDesc
+open_index_only_scan(IndexOnlyScanState *node)
+{
+	if (node->ioss_ScanDesc == NULL)
+	{
+		node->ioss_ScanDesc = compat_index_beginscan(
+			node->ss.ss_currentRelation, node->ioss_RelationDesc, node->ss.ps.state->es_snapshot,
+			&node->ioss_Instrument, node->ioss_NumScanKeys, node->ioss_NumOrderByKeys);
+		node->ioss_ScanDesc->xs_want_itup = true;
+		if (node->ioss_NumRuntimeKeys == 0 || node->ioss_RuntimeKeysReady)
+			index_rescan(node->ioss_ScanDesc, node->ioss_ScanKeys, node->ioss_NumScanKeys,
+						 node->ioss_OrderByKeys, node->ioss_NumOrderByKeys);
+	}
+	return node->ioss_ScanDesc;
+}
+
+/* Takes an index scan or an index-only scan of a heap. */
+void
+index_scan_attach(PlanState *node, PlanState *root)
+{
+	Relation table = ((ScanState *) node)->ss_currentRelation;
+
+	if (!index_method_is_known(index_node(node).index))
+		return;
+
+	IndexScanDesc scan = IsA(node, IndexScanState)
+							 ? open_index_scan((IndexScanState *) node)
+							 : open_index_only_scan((IndexOnlyScanState *) node);
+
+	/* Another extension has had the same idea. */
+	if (scan->xs_heapfetch->rel != table)
+		return;
+
+	ScanTap *tap = MemoryContextAlloc(node->state->es_query_cxt, sizeof(ScanTap));
+
+	tap->base.rel = &tap_relation;
+	tap->heap_fetch = scan->xs_heapfetch;
+	tap->heap_am = table->rd_tableam;
+	tap->scan = scan;
+	tap->leaves = NULL;
+	tap->ahead = NULL;
+	tap->resets = 0;
+	tap->counts_entries = scan->xs_want_itup && !scout_is_native(scan);
+	prefetcher_init(&tap->prefetcher, &scan_source, table, node, root);
+	start_run(tap);
+	if (scan->xs_want_itup && !tap->counts_entries)
+		follow_leaves(tap, node, root);
+	scan->xs_heapfetch = &tap->base;
+}
+
+/* A number that changes whenever the scan ends or is rescanned or restored.  NULL without a tap. */
+const uint32 *
+index_scan_resets(IndexScanDesc scan)
+{
+	ScanTap *tap = tap_of(scan, &tap_relation);
+
+	return tap != NULL ? &tap->resets : NULL;
+}

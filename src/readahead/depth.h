@@ -1,0 +1,60 @@
+/*
+ * depth.h
+ *	  How many reads a device can use at once, as plain arithmetic.
+ */
+#ifndef FURROW_READAHEAD_DEPTH_H
+#define FURROW_READAHEAD_DEPTH_H
+
+/* The median of this many is not moved by two reads that were delayed, or already under way. */
+#define UNLOADED_SAMPLES 5
+
+/* How long a read of some size takes when it does not have to queue. */
+typedef struct UnloadedLatency
+{
+	int64 median_ns; /* 0 until there is a sample */
+	int64 samples_ns[UNLOADED_SAMPLES];
+	uint64 nsamples; /* ever taken; the array has the latest */
+} UnloadedLatency;
+
+/* One read that has completed. */
+typedef struct ReadSample
+{
+	int64 latency_ns;
+	int in_flight; /* its reader's reads when it started, itself included */
+	bool large;	   /* it had several blocks */
+	bool waited;   /* if not, it may have completed much earlier than "latency_ns" says */
+} ReadSample;
+
+/* What we believe about one device. */
+typedef struct DeviceModel
+{
+	double depth;				 /* reads in flight, for the whole server */
+	UnloadedLatency unloaded[2]; /* indexed by ReadSample.large */
+
+	/* The depth is lowered at most once in a round, which lasts a few latencies. */
+	int64 round_end_ns;
+	int round_samples;
+	int round_late;		/* samples that took longer than the target */
+	double round_depth; /* the greatest depth that any sample called for */
+	int rounds_since_cut;
+
+	/* To measure the unloaded latency again, all readers make one read at a time. */
+	int rounds_until_drain;
+	int drain_samples; /* still to be taken */
+	int64 drain_end_ns;
+
+	/* Readers are counted afresh in each period, so that one that stops is soon forgotten. */
+	uint64 period;
+	int64 period_end_ns;
+	int readers;
+	int readers_before; /* in the last period */
+} DeviceModel;
+
+extern void depth_init(DeviceModel *model);
+extern void depth_count_reader(DeviceModel *model, uint64 *counted_in, int64 now_ns);
+extern int depth_readers(const DeviceModel *model);
+extern int depth_share(const DeviceModel *model, int max_depth, int64 now_ns);
+extern void depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth,
+							 int64 now_ns);
+
+#endif /* FURROW_READAHEAD_DEPTH_H */

@@ -1,0 +1,72 @@
+/*
+ * residence.c
+ *	  Looks a block up in the buffer pool, without pinning or counting it.
+ *
+ * Every answer may be out of date by the time that the caller has it.
+ */
+#include "postgres.h"
+
+#include "common/compat.h"
+#include "readahead/residence.h"
+#include "storage/bufmgr.h"
+
+/* Returns the state word of the block's buffer, or 0 if it has none. */
+static uint32
+buffer_state(Relation rel, BlockNumber block)
+{
+	/*
+	 * The table of local buffers is private to the server.  This looks in it,
+	 * and for a block that is not there also advises the kernel.
+	 */
+	if (RelationUsesLocalBuffers(rel))
+	{
+		Buffer buffer = PrefetchBuffer(rel, MAIN_FORKNUM, block).recent_buffer;
+
+		return BufferIsValid(buffer)
+				   ? pg_atomic_read_u32(&GetLocalBufferDescriptor(-buffer - 1)->state)
+				   : 0;
+	}
+
+	BufferTag tag;
+
+	compat_init_buffer_tag(tag, rel, block);
+
+	uint32 hash = BufTableHashCode(&tag);
+	LWLock *partition = BufMappingPartitionLock(hash);
+
+	LWLockAcquire(partition, LW_SHARED);
+	int id = BufTableLookup(&tag, hash);
+	uint32 state = id >= 0 ? pg_atomic_read_u32(&GetBufferDescriptor(id)->state) : 0;
+	LWLockRelease(partition);
+
+	return state;
+}
+
+Residence
+residence_of(Relation rel, BlockNumber block)
+{
+	uint32 state = buffer_state(rel, block);
+
+	if (state & BM_VALID)
+		return BLOCK_PRESENT;
+	return state & BM_TAG_VALID ? BLOCK_ARRIVING : BLOCK_ABSENT;
+}
+
+/* The usage count of the block's buffer, or 0 if it has none. */
+int
+residence_usage(Relation rel, BlockNumber block)
+{
+	return (int) BUF_STATE_GET_USAGECOUNT(buffer_state(rel, block));
+}
+
+/*
+ * Has anyone read the block since residence_usage() returned "usage_before"?
+ * Each new pin raises the count, up to a maximum that only a block in demand reaches.
+ */
+bool
+residence_was_pinned(Relation rel, BlockNumber block, int usage_before)
+{
+	int usage = residence_usage(rel, block);
+
+	return usage > usage_before || usage == BM_MAX_USAGE_COUNT;
+}
