@@ -2,15 +2,13 @@
 
 import contextlib
 import math
-import os
 import statistics
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from bench.disk import Disk, local_disk, slow_disk
+from bench.disk import Disk, device_reads, local_disk, slow_disk
 from bench.measure import BLOCK_SIZE, DIRECT, take_turns
 from bench.memory import memory_limit
 from bench.report import Plot, Report, Results, ratio, seconds, times
@@ -85,12 +83,6 @@ ALONE = Case("1 client", [Client()], 1)
 SOURCE = Case("60 clients, 1,667 pages, 500 buffers", [Client()] * 60, 30, "small")
 
 
-def _device_blocks(folder: Path) -> int:
-    device = folder.stat().st_dev
-    stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
-    return int(stat.read_text().split()[2]) * 512 // BLOCK_SIZE if stat.exists() else 0
-
-
 def _scan(db: Connection, case: Case, client: Client, start: float) -> Track:
     """Returns where the client was when, as its scans report it every so often."""
     time.sleep(max(start + client.starts_at - time.time(), 0))
@@ -114,13 +106,13 @@ def _race(cluster: Cluster, case: Case, settings: Settings) -> tuple[float, int,
     """Returns the time until the timed clients are done, the device's reads, and their tracks."""
     links = [cluster.connect({**ONE_PROCESS, **case.settings, **settings}) for _ in case.clients]
     pool = ThreadPoolExecutor(len(links))
-    device = _device_blocks(cluster.home)
+    device = device_reads(cluster.home).blocks
     start = time.time()
     try:
         pairs = zip(links, case.clients, strict=True)
         work = [(client, pool.submit(_scan, link, case, client, start)) for link, client in pairs]
         tracks = [future.result() for client, future in work if client.timed]
-        return time.time() - start, _device_blocks(cluster.home) - device, tracks
+        return time.time() - start, device_reads(cluster.home).blocks - device, tracks
     finally:
         for link in links:
             link.cancel()

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.measure import BLOCK_SIZE
 from devtools.host import ROOT, DevError, need_packages, run, scratch
 
 SLOW_DISK = ROOT / "bench" / "slow-disk" / "slow-disk"
@@ -21,6 +22,12 @@ class Disk:
     is_slow: bool = False
 
 
+@dataclass(frozen=True)
+class DeviceReads:
+    requests: int
+    blocks: int
+
+
 class NoSlowDiskError(DevError):
     pass
 
@@ -31,7 +38,7 @@ def local_disk() -> Iterator[Disk]:
 
 
 @contextlib.contextmanager
-def slow_disk(mb_per_second: int = 0) -> Iterator[Disk]:
+def slow_disk(mb_per_second: int = 0, reads_per_second: int = 0) -> Iterator[Disk]:
     """A file system on which every read takes 1 ms, as on a cloud volume. 0 means no cap."""
     if os.geteuid() != 0 or not all(map(os.path.exists, ("/dev/fuse", "/dev/loop-control"))):
         raise NoSlowDiskError("the 1 ms disk needs root, FUSE and loop devices")
@@ -41,13 +48,24 @@ def slow_disk(mb_per_second: int = 0) -> Iterator[Disk]:
     home.chmod(0o755)
     try:
         try:
-            run([SLOW_DISK, "up", home, "1000", str(mb_per_second)])
+            run([SLOW_DISK, "up", home, "1000", str(mb_per_second), str(reads_per_second)])
         except DevError as error:
             raise NoSlowDiskError(f"could not make the 1 ms disk: {error}") from error
-        yield Disk("1 ms disk", home / "mnt", is_slow=True)
+        cap = f" with a cap of {reads_per_second:,} reads a second" if reads_per_second else ""
+        yield Disk(f"1 ms disk{cap}", home / "mnt", is_slow=True)
     finally:
         run([SLOW_DISK, "down", home])
         shutil.rmtree(home)
+
+
+def device_reads(folder: Path) -> DeviceReads:
+    """What the block device under a folder has supplied so far. Zeros if there is none."""
+    device = folder.stat().st_dev
+    stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+    if not stat.exists():
+        return DeviceReads(0, 0)
+    requests, _, sectors = map(int, stat.read_text().split()[:3])
+    return DeviceReads(requests, sectors * 512 // BLOCK_SIZE)
 
 
 def device_limits(disk: Disk) -> str:

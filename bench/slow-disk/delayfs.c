@@ -1,10 +1,11 @@
 /*
- * delayfs IMAGE MOUNTFILE MICROSECONDS MB_PER_SECOND
+ * delayfs IMAGE MOUNTFILE MICROSECONDS MB_PER_SECOND READS_PER_SECOND
  *
  * Shows IMAGE at MOUNTFILE and answers every read a fixed time after it was
- * asked, however many are waiting, up to a bandwidth cap (0: none).  That is
- * how a cloud block volume behaves: slow for one read at a time, fast for
- * many.  Writes are not delayed.
+ * asked, however many are waiting, up to a cap on bandwidth and one on the
+ * number of reads (0: none).  Beyond a cap, reads queue in the order in which
+ * they came.  That is how a cloud block volume behaves: slow for one read at
+ * a time, fast for many.  Writes are neither delayed nor counted.
  */
 #define FUSE_USE_VERSION 34
 #include <errno.h>
@@ -33,6 +34,7 @@ typedef struct
 static int image;
 static int64_t delay_ns;
 static int64_t mb_per_second;
+static int64_t reads_per_second;
 
 /* No read is due before an earlier one, so a FIFO is in due order. */
 static WaitingRead waiting[MAX_WAITING];
@@ -68,6 +70,27 @@ answer_reads(void *unused)
 	return unused;
 }
 
+/*
+ * Returns when a read that arrives now may start under the cap on reads.
+ *
+ * Each read takes the next of a series of evenly spaced turns.  It may start
+ * up to one delay before its turn, so that a few reads which arrive together
+ * at a volume below its cap do not wait for each other.
+ */
+static int64_t
+admit_read(int64_t now_ns)
+{
+	static int64_t next_turn_ns;
+
+	if (reads_per_second <= 0)
+		return now_ns;
+
+	int64_t turn_ns = next_turn_ns > now_ns ? next_turn_ns : now_ns;
+
+	next_turn_ns = turn_ns + NS_PER_SECOND / reads_per_second;
+	return turn_ns - delay_ns > now_ns ? turn_ns - delay_ns : now_ns;
+}
+
 static void
 on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *fi)
 {
@@ -76,7 +99,7 @@ on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_f
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	entry.due_ns = now.tv_sec * NS_PER_SECOND + now.tv_nsec + delay_ns;
+	entry.due_ns = admit_read(now.tv_sec * NS_PER_SECOND + now.tv_nsec) + delay_ns;
 	if (mb_per_second > 0)
 	{
 		if (entry.due_ns < link_free_ns)
@@ -143,9 +166,10 @@ main(int argc, char **argv)
 	struct fuse_session *session;
 	pthread_t answerer;
 
-	if (argc != 5)
+	if (argc != 6)
 	{
-		fprintf(stderr, "usage: %s IMAGE MOUNTFILE MICROSECONDS MB_PER_SECOND\n", argv[0]);
+		fprintf(stderr, "usage: %s IMAGE MOUNTFILE MICROSECONDS MB_PER_SECOND READS_PER_SECOND\n",
+				argv[0]);
 		return 2;
 	}
 	if ((image = open(argv[1], O_RDWR)) < 0)
@@ -155,6 +179,7 @@ main(int argc, char **argv)
 	}
 	delay_ns = atol(argv[3]) * 1000;
 	mb_per_second = atol(argv[4]);
+	reads_per_second = atol(argv[5]);
 
 	session = fuse_session_new(&args, &ops, sizeof(ops), NULL);
 	if (session == NULL || fuse_session_mount(session, argv[2]) != 0)
