@@ -2,18 +2,36 @@
 
 from collections.abc import Callable
 
-from bench import convoy, export, index, joins, overhead, prefetch, queue, queue_recipe
+from bench import (
+    cold,
+    convoy,
+    export,
+    index,
+    joins,
+    overhead,
+    prefetch,
+    queue,
+    queue_recipe,
+    sharing,
+)
 from bench.report import Results
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
 BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
+    "cold-scans": cold.scans,
+    "cold-scans-local": cold.scans_local,
+    "cold-probes": cold.probes,
+    "cold-writes": cold.writes,
     "prefetch-slow": prefetch.slow,
     "prefetch-cold-index": prefetch.cold_index,
     "prefetch-joins": joins.run,
     "prefetch-local": prefetch.local,
     "prefetch-layouts": prefetch.layouts,
     "prefetch-waste": prefetch.waste,
+    "prefetch-capped": sharing.capped,
+    "prefetch-clients": sharing.clients,
+    "prefetch-against-release": prefetch.against_release,
     "convoy-slow": convoy.slow,
     "convoy-cached": convoy.cached,
     "convoy-fractions": convoy.fractions,
@@ -30,3 +48,6 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "export-nodes": export.nodes,
     "export-memory": export.memory,
 }
+
+# These have no figures in docs/benchmarks.md, and run only when they are named.
+OFF_THE_PAGE = {"cold-probes", "cold-writes"}

@@ -73,14 +73,14 @@ class Bench:
 
     def use_whole_pool(self, table: Table) -> None:
         """The first use of a buffer costs page faults, which a server pays only once."""
-        self._make(table)
+        self.make(table)
         assert self._connection is not None
         left = one(self._connection, "SELECT buffers_unused FROM pg_buffercache_summary()")
         while left > 0:
             left -= one(self._connection, "SELECT pg_prewarm(%s)", table.name)
             one(self._connection, "SELECT pg_buffercache_evict_relation(%s)", table.name)
 
-    def _make(self, table: Table) -> None:
+    def make(self, table: Table) -> None:
         if table not in self._tables:
             say(f"making the table {table.name}, {table.rows:,} rows")
             with self.cluster.connect() as connection:
@@ -90,7 +90,7 @@ class Bench:
 
     def _chill(self, case: Case) -> Connection:
         table = case.table
-        self._make(table)
+        self.make(table)
 
         # Before 18, only a restart empties the pool.
         if self.cluster.server.major < 18 or self._connection is None:

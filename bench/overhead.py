@@ -2,11 +2,11 @@
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.report import Report, Results
-from devtools.cluster import INDEX_SCANS_ONLY, Cluster, one
+from devtools.cluster import INDEX_SCANS_ONLY, Cluster, Settings
 from devtools.host import DevError, need_packages, say
 from devtools.server import Server
 
@@ -17,6 +17,30 @@ class Workload:
     transactions: int
     query: str = ""  # none means pgbench -S
     protocol: str = "prepared"
+    settings: Settings = field(default_factory=dict)
+    node: str = ""  # that the plan must have
+
+
+# Bodies of documents have 4 kB and are stored out of line. Those of notes could be, but are short.
+TABLES = """
+    SELECT setseed(0.5);
+    CREATE TABLE items AS SELECT i AS id, (random() * 2999)::int AS shop,
+        ARRAY[(random() * 299)::int, (300 + random() * 2999)::int] AS tags
+        FROM generate_series(1, 30000) i;
+    CREATE INDEX ON items (shop);
+    CREATE INDEX ON items USING gin (tags);
+    CREATE TABLE documents AS SELECT i AS id,
+        (SELECT string_agg(md5(i || '/' || k), '') FROM generate_series(1, 128) k) AS body
+        FROM generate_series(1, 400) i;
+    CREATE INDEX ON documents (id);
+    CREATE TABLE notes AS SELECT i AS id, md5(i::text) AS body FROM generate_series(1, 20) i"""
+PREWARM = "SELECT pg_prewarm(oid) FROM pg_class WHERE relkind IN ('r', 'i', 't') AND oid >= 16384"
+
+
+def _bitmap_scan(name: str, transactions: int, condition: str) -> Workload:
+    settings = {"enable_bitmapscan": "on", "enable_indexscan": "off"}
+    query = f"SELECT sum(id) FROM items WHERE {condition}"
+    return Workload(name, transactions, query, settings=settings, node="Bitmap Heap Scan")
 
 
 RANGE = "FROM pgbench_accounts WHERE aid BETWEEN 1000 AND"
@@ -52,6 +76,29 @@ WORKLOADS = [
     Workload("sequential scan of 1 row", 2000, "SELECT bbalance FROM pgbench_branches"),
     Workload("sequential scan, counting", 2, "SELECT count(bid) FROM pgbench_accounts"),
     Workload("sequential scan, filtering", 2, "SELECT aid FROM pgbench_accounts WHERE bid < 0"),
+    Workload(
+        "sequential scan of 20 rows with a TOAST table, filtering",
+        1000,
+        "SELECT id FROM notes WHERE body LIKE 'a%'",
+        node="Seq Scan",
+    ),
+    _bitmap_scan("bitmap scan of 10 rows", 1000, "shop = 7"),
+    _bitmap_scan("bitmap scan of 10,000 rows", 10, "shop < 1000"),
+    _bitmap_scan("GIN search for 100 rows", 200, "tags @> ARRAY[7]"),
+    Workload(
+        "100 large values from a scan",
+        20,
+        "SELECT body FROM documents WHERE id <= 100",
+        node="Index Scan",
+    ),
+    Workload(
+        "100 large values from a sort",
+        20,
+        "SELECT body FROM documents WHERE id <= 100 ORDER BY id % 7",
+        node="Sort",
+    ),
+    Workload("COPY TO of 100,000 rows", 2, "COPY pgbench_accounts TO '/dev/null'"),
+    Workload("COPY TO of 400 large values", 4, "COPY documents TO '/dev/null'"),
 ]
 
 
@@ -64,7 +111,9 @@ def _backend_instructions(cluster: Cluster, workload: Workload, transactions: in
 
     logged = len(cluster.log.read_text())
     options = ["--no-vacuum", "--random-seed=1", f"--protocol={workload.protocol}"]
-    cluster.client("pgbench", *options, *script, f"--transactions={transactions}")
+    settings = " ".join(f"--{name}={value}" for name, value in workload.settings.items())
+    database = f"dbname=postgres options='{settings}'"
+    cluster.client("pgbench", *options, *script, f"--transactions={transactions}", database)
     pid = re.findall(r"\[(\d+)\] LOG:  connection authorized", cluster.log.read_text()[logged:])[-1]
 
     # The count is written as the backend exits.
@@ -85,6 +134,13 @@ def _per_transaction(cluster: Cluster, workload: Workload) -> float:
     return (long - short) / workload.transactions
 
 
+def _check_plan(cluster: Cluster, workload: Workload) -> None:
+    with cluster.connect({**INDEX_SCANS_ONLY, **workload.settings}) as connection:
+        plan = connection.execute(f"EXPLAIN {workload.query}").fetchall()
+    if workload.node not in str(plan):
+        raise DevError(f"{workload.name} has the wrong plan: {plan}")
+
+
 def run(server: Server, rounds: int, only: str) -> Results:
     """Instruction counts repeat almost exactly, so they need no rounds."""
     need_packages("valgrind")
@@ -92,19 +148,23 @@ def run(server: Server, rounds: int, only: str) -> Results:
     counts = []
     with Cluster(server) as cluster:
         cluster.create().client("pgbench", "--initialize")
+        with cluster.connect() as connection:
+            connection.execute(TABLES)
+            connection.execute("VACUUM (FREEZE, ANALYZE) items, documents, notes")
+        for workload in (workload for workload in workloads if workload.node):
+            _check_plan(cluster, workload)
         cluster.wrapper = ["valgrind", "--quiet", "--tool=callgrind"]
         for library in ("pg_furrow", ""):
             say(f"counting instructions {'with' if library else 'without'} the library")
             logging = {"log_connections": "on", "log_line_prefix": "[%p] "}
-            # The table fits in this pool, and is large enough for convoys.
+            # The tables fit in this pool, and pgbench's is large enough for convoys.
             ours = {"shared_preload_libraries": library, "shared_buffers": "32MB"}
             cluster.start({**ours, **logging, **INDEX_SCANS_ONLY})
             with cluster.connect() as connection:
                 # On 18, planning any query would load the library for its index method.
                 if not library:
                     connection.execute("DROP EXTENSION pg_furrow")
-                for relation in ("pgbench_accounts", "pgbench_accounts_pkey"):
-                    one(connection, "SELECT pg_prewarm(%s)", relation)
+                connection.execute(PREWARM)
             counts.append([_per_transaction(cluster, workload) for workload in workloads])
 
     rows = [

@@ -9,9 +9,22 @@ from bench import prefetch_cases as cases
 from bench.disk import Disk, NoSlowDiskError, device_limits, local_disk, slow_disk
 from bench.measure import DIRECT, OFF, ON, Bench, Case, Run, elapsed, off_and_on, take_turns
 from bench.report import Report, Results, ratio, seconds, times
+from devtools import compat
 from devtools.cluster import IO_MODES, Cluster, Settings, io_modes
 from devtools.host import DevError, say
 from devtools.server import Server
+
+FIRST_RELEASE = "38bcffb"
+
+# The cases to run in each I/O mode.
+EVERY_MODE = [cases.SCATTERED_ROWS, cases.DESCENDING]
+MAIN_PLAN = {
+    DIRECT: [*(cases.whole_table(f, 200_000) for f in cases.FILLFACTORS), *EVERY_MODE],
+    "buffered": [*EVERY_MODE, cases.ASCENDING],
+    "direct-worker": EVERY_MODE,
+    "direct-sync": EVERY_MODE,
+}
+COLD_INDEX_PLAN = dict.fromkeys((DIRECT, "buffered"), cases.COLD_INDEX)
 
 
 @contextlib.contextmanager
@@ -51,19 +64,42 @@ def _on_slow_disk(server: Server, plan: dict[str, list[Case]], rounds: int, only
 
 def slow(server: Server, rounds: int, only: str) -> Results:
     """The main cases on the 1 ms disk."""
-    common = [cases.SCATTERED_ROWS, cases.DESCENDING]
-    plan = {
-        DIRECT: [*(cases.whole_table(f, 200_000) for f in cases.FILLFACTORS), *common],
-        "buffered": [*common, cases.ASCENDING],
-        "direct-worker": common,
-        "direct-sync": common,
-    }
-    yield _on_slow_disk(server, plan, rounds, only)
+    yield _on_slow_disk(server, MAIN_PLAN, rounds, only)
 
 
 def cold_index(server: Server, rounds: int, only: str) -> Results:
     """Joins, lists of keys, index-only and parallel scans, with the index as cold as the table."""
-    yield _on_slow_disk(server, dict.fromkeys((DIRECT, "buffered"), cases.COLD_INDEX), rounds, only)
+    yield _on_slow_disk(server, COLD_INDEX_PLAN, rounds, only)
+
+
+def against_release(server: Server, rounds: int, only: str) -> Results:
+    """The cases of slow() and cold_index(), by the first release and by the working tree."""
+    rows = []
+    with (
+        compat.installed(server, FIRST_RELEASE) as release,
+        slow_disk() as disk,
+        bench_on(release, disk) as bench,
+    ):
+
+        def run_all(mode: str, chosen: Sequence[Case], build: Server) -> list[float]:
+            bench.cluster.server = build
+            bench.restart(IO_MODES[mode])
+            return [bench.run(case, ON).seconds for case in chosen]
+
+        for mode in filter(io_modes(server).__contains__, MAIN_PLAN):
+            every = MAIN_PLAN[mode] + COLD_INDEX_PLAN.get(mode, [])
+            chosen = [case for case in every if only in f"{case.name} {mode}"]
+            if not chosen:
+                continue
+            # Otherwise the first turn alone would run just after each table's loading.
+            for case in chosen:
+                bench.make(case.table)
+            say(f"timing the cases under {mode} I/O")
+            runs = take_turns(rounds, [release, server], partial(run_all, mode, chosen))
+            for n, case in enumerate(chosen):
+                old, new = ([turn[n] for turn in turns] for turns in runs)
+                rows.append([case.name, mode, seconds(old), seconds(new), times(ratio(old, new))])
+    yield Report("", ["Case", "I/O", "0.1.0", "Now", "Faster"], rows)
 
 
 def layouts(server: Server, rounds: int, only: str) -> Results:

@@ -25,9 +25,10 @@ def times(factor: float) -> str:
     return f"{factor:.{0 if factor >= 10 else 2}f}x"
 
 
-def rate(samples: Sequence[float]) -> str:
-    spread = f" ({min(samples):,.0f}-{max(samples):,.0f})" if len(samples) > 1 else ""
-    return f"{statistics.median(samples):,.0f}{spread}"
+def rate(samples: Sequence[float], digits: int = 0) -> str:
+    form = f",.{digits}f"
+    spread = f" ({min(samples):{form}}-{max(samples):{form}})" if len(samples) > 1 else ""
+    return f"{statistics.median(samples):{form}}{spread}"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,96 @@
+"""The statements in bench/cold-work, and a cluster that has their tables."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.disk import Disk
+from devtools.cluster import Cluster, Settings
+from devtools.host import ROOT, give_to_server, say, scratch
+from devtools.server import Server
+
+FOLDER = ROOT / "bench" / "cold-work"
+
+FAST_LOAD: Settings = {
+    "shared_buffers": "1GB",
+    "max_wal_size": "4GB",
+    "wal_level": "minimal",
+    "max_wal_senders": 0,
+}
+
+# The server finds this file in its data directory.
+CUSTOMERS_FILE = "customers.copy"
+WRITE_CUSTOMERS_FILE = f"""
+    SELECT current_setting('data_directory') || '/{CUSTOMERS_FILE}' AS file \\gset
+    COPY (SELECT 2000000 + n, uid, uid || '@example.org', customer_id, 1, '' FROM batch) TO :'file';
+"""
+
+
+@dataclass(frozen=True)
+class Statement:
+    name: str
+    sql: str
+    database: str
+    setup: str  # the psql script that fills the database
+
+
+def from_file(name: str) -> list[Statement]:
+    """The statements of a file that runs on schema.sql."""
+    setup = (FOLDER / "schema.sql").read_text() + WRITE_CUSTOMERS_FILE
+    _, *parts = re.split(r"^-- (\S+)\n", (FOLDER / name).read_text(), flags=re.M)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return [Statement(title, sql.strip(), "application", setup) for title, sql in pairs]
+
+
+def from_cases(*names: str) -> list[Statement]:
+    """Each case has a database of its own, since their tables' names clash."""
+    statements = []
+    for name in names:
+        setup, sql = (FOLDER / "cases" / f"{name}.sql").read_text().split("-- query\n")
+        statements.append(Statement(name, sql.strip(), name, setup))
+    return statements
+
+
+def psql(cluster: Cluster, database: str, script: str) -> str:
+    """Runs a script in one session, and returns what it printed."""
+    file = cluster.socket / f"{database}.sql"
+    file.write_text(script)
+    variables = ["--set=ON_ERROR_STOP=1", f"--set=customers_file={CUSTOMERS_FILE}"]
+    return cluster.client("psql", "-XqAt", *variables, f"--file={file}", database)
+
+
+def _load(server: Server, setups: Mapping[str, str], target: Path) -> None:
+    """Leaves a data directory without the extension, whose objects differ from build to build."""
+    say(f"loading {', '.join(setups)} into {target}, where later runs will find them")
+    with Cluster(server) as cluster:
+        with cluster.create(FAST_LOAD).connect() as db:
+            db.execute("DROP EXTENSION pg_furrow")
+            for database in setups:
+                db.execute(f'CREATE DATABASE "{database}"')
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda database: psql(cluster, database, setups[database]), setups))
+        cluster.stop()
+        cluster.data.rename(target)
+
+
+@contextlib.contextmanager
+def cluster_for(server: Server, disk: Disk, statements: Sequence[Statement]) -> Iterator[Cluster]:
+    """Loading takes longer than measuring, so each run works on a copy of data that is kept."""
+    setups = {statement.database: statement.setup for statement in statements}
+    digest = hashlib.sha256(repr((server.pg_config, setups)).encode()).hexdigest()[:8]
+    kept = scratch() / f"cold-work-{server.version}-{digest}"
+    if not kept.exists():
+        _load(server, setups, kept)
+
+    with Cluster(server, disk.folder) as cluster:
+        give_to_server(shutil.copytree(kept, cluster.data))
+        cluster.start()
+        for database in setups:
+            psql(cluster, database, "CREATE EXTENSION pg_furrow")
+        yield cluster
