@@ -16,7 +16,7 @@ from bench.disk import Disk, device_limits, device_reads, local_disk, slow_disk
 from bench.measure import COLD_SHARE, OFF, ON, take_turns
 from bench.report import Report, Results, ratio, seconds, times
 from devtools.cluster import Cluster, Settings
-from devtools.host import DevError, say
+from devtools.host import DevError, run, say
 from devtools.server import Server
 
 SERVER: Settings = {"shared_buffers": "1GB", "jit": "off", "max_parallel_workers_per_gather": 0}
@@ -50,11 +50,11 @@ class Run:
 def _chill(cluster: Cluster, settings: Settings) -> None:
     """Restarts the server and drops all its files, catalogs included, from the kernel's cache."""
     cluster.start(settings)
-    for path in cluster.data.rglob("*"):
-        if path.is_file() and path.parent.name != "pg_wal":
+    run(["sync", "--file-system", cluster.data])
+    for folder, _, names in os.walk(cluster.data):
+        for name in names:
             # A server that has just started still removes and renames files.
-            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-                os.fsync(file.fileno())
+            with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", "rb", 0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -87,8 +87,8 @@ def _compare(
         for statement in statements:
             say(f"timing {statement.name}")
             runs = take_turns(rounds, variants, partial(_run, cluster, statement))
-            cold = [[run.cold for run in sample] for sample in runs]
-            cached = [run.cached for run in runs[variants.index(STOCK)]]
+            cold = [[turn.cold for turn in sample] for sample in runs]
+            cached = [turn.cached for turn in runs[variants.index(STOCK)]]
             gains.append([ratio(rival, cold[-1]) for rival in cold[:-1]])
             rows.append([statement.name, *map(seconds, [*cold, cached]), *map(times, gains[-1])])
 
