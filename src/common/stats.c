@@ -7,14 +7,16 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "funcapi.h"
-#include "port/atomics.h"
+#include "common/result.h"
 #include "common/stats.h"
+#include "port/atomics.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
+
+/* Where release 0.1.0 declares stats_reset.  Counters added since then come after it. */
+#define RESET_TIME_COLUMN 8
 
 typedef struct SharedStats
 {
@@ -70,19 +72,16 @@ Datum
 furrow_get_stats(PG_FUNCTION_ARGS)
 {
 	Datum values[STATS_NCOUNTERS + 1];
-	bool nulls[STATS_NCOUNTERS + 1] = {0};
-	TupleDesc desc;
+	bool nulls[lengthof(values)] = {0};
 
 	stats_require_preload();
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
-		desc->natts != STATS_NCOUNTERS + 1)
-		elog(ERROR, "furrow.get_stats() has the wrong result type");
-
 	for (int i = 0; i < STATS_NCOUNTERS; i++)
-		values[i] = Int64GetDatum((int64) pg_atomic_read_u64(&shared->counters[i]));
-	values[STATS_NCOUNTERS] = TimestampTzGetDatum((int64) pg_atomic_read_u64(&shared->reset_time));
+		values[i < RESET_TIME_COLUMN ? i : i + 1] =
+			Int64GetDatum((int64) pg_atomic_read_u64(&shared->counters[i]));
+	values[RESET_TIME_COLUMN] =
+		TimestampTzGetDatum((int64) pg_atomic_read_u64(&shared->reset_time));
 
-	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), values, nulls)));
+	return result_row(fcinfo, values, nulls, lengthof(values));
 }
 
 Datum

@@ -7,7 +7,7 @@
 
 #define PRELOAD_HINT "Add pg_furrow to \"shared_preload_libraries\" and restart the server."
 
-/* In the order of the view's columns. */
+/* In the order of the columns of furrow.get_stats(), so a new one goes last: see result.c. */
 typedef enum StatsCounter
 {
 	STATS_SCANS_HELPED,

@@ -9,11 +9,12 @@
 #include "postgres.h"
 
 #include "catalog/pg_authid.h"
+#include "common/result.h"
+#include "common/stats.h"
 #include "convoy/convoy.h"
 #include "convoy/roster.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "common/stats.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
@@ -152,8 +153,6 @@ furrow_get_convoys(PG_FUNCTION_ARGS)
 
 	stats_require_preload();
 	InitMaterializedSRF(fcinfo, 0);
-	if (result->setDesc->natts != NCOLUMNS)
-		elog(ERROR, "furrow.get_convoys() has the wrong result type");
 
 	LWLockAcquire(roster->lock, LW_SHARED);
 	memcpy(copy, roster, sizeof(Roster));
@@ -183,7 +182,7 @@ furrow_get_convoys(PG_FUNCTION_ARGS)
 
 		if (!visible)
 			memset(&nulls[COLUMN_LEADER_PID], true, NCOLUMNS - COLUMN_LEADER_PID);
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		result_add_row(result, values, nulls, NCOLUMNS);
 	}
 	return (Datum) 0;
 }
