@@ -68,15 +68,40 @@ def _interface(cluster: Cluster) -> set[str]:
     return set().union(*parts)
 
 
+def _require_all(complaint: str, expected: set[str], found: set[str]) -> None:
+    if lost := expected - found:
+        raise DevError("\n  ".join([complaint, *sorted(lost)]))
+
+
+def _check_released_scripts(old: Server, new: Server) -> None:
+    """Databases have run them, so a change would reach only the others."""
+
+    def scripts(server: Server) -> dict[str, bytes]:
+        folder = server.staged(server.folder("SHAREDIR")) / "extension"
+        return {path.name: path.read_bytes() for path in folder.glob("pg_furrow--*.sql")}
+
+    released, present = scripts(old), scripts(new)
+    kept = {name for name in released if present.get(name) == released[name]}
+    _require_all("these released scripts have changed:", set(released), kept)
+
+
+def _update(cluster: Cluster, database: str) -> None:
+    cluster.client("psql", "-X", "-d", database, "-c", "ALTER EXTENSION pg_furrow UPDATE")
+
+
 def compare(old: Server, new: Server) -> None:
     """Takes two installed builds for one PostgreSQL."""
     # The old commit's own sample has all that it could store, and no later change can weaken it.
     scripts = old.source / sample.FOLDER.relative_to(ROOT)
     if not scripts.exists():
         raise DevError("the older commit has no devtools/sample, so it is from before any release")
+    _check_released_scripts(old, new)
 
     with Cluster(old) as cluster:
-        sample.store(cluster.create(), scripts=scripts)
+        cluster.create().client("createdb", "--template=postgres", "customized")
+        sample.add_dependents(cluster, "customized")
+        dependents = sample.dependents(cluster, "customized")
+        sample.store(cluster, scripts=scripts)
         promised = _interface(cluster)
         cluster.stop(signal.SIGQUIT)
 
@@ -84,14 +109,25 @@ def compare(old: Server, new: Server) -> None:
         cluster.start()
         if "redo done" not in cluster.log.read_text():
             raise DevError("there was no WAL to replay")
-        cluster.client("psql", "-X", "-c", "ALTER EXTENSION pg_furrow UPDATE")
 
-        if lost := promised - _interface(cluster):
-            raise DevError("\n  ".join(["these no longer exist:", *sorted(lost)]))
+        # A check changes the sample, so the first one gets a copy.
+        cluster.client("createdb", "--template=postgres", "outdated")
+        sample.check(cluster, "outdated", scripts)
+        say("before the update, the sample is whole and works")
+
+        _update(cluster, "postgres")
+        _require_all("these no longer exist:", promised, _interface(cluster))
         sample.check(cluster, scripts=scripts)
-        # Without this, a function that only the new install script lacks would pass.
         sample.check_like_fresh(cluster)
-    say(f"the sample is whole and works, and all {len(promised)} public names remain")
+        say(f"after the update, the sample is whole, and all {len(promised)} public names remain")
+
+        _update(cluster, "customized")
+        found = sample.dependents(cluster, "customized")
+        _require_all("the update has dropped or changed these of a user's:", dependents, found)
+        # A GRANT in the script would record the user's privileges as the extension's own, and
+        # pg_dump would then leave them out.
+        sample.check_like_fresh(cluster, "customized", privileges=False)
+        say(f"all {len(dependents)} views, functions, tables and privileges of a user's remain")
 
 
 def check(server: Server, old: str, new: str | None) -> None:

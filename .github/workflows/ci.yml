@@ -38,6 +38,8 @@ jobs:
             run: ./dev build --pg 17 && ./dev test --pg 17
           - name: PostgreSQL 18
             run: ./dev build --pg 18 && ./dev test --pg 18
+          - name: upgrade from 0.1.0
+            run: ./dev compat --pg 15 38bcffb && ./dev compat --pg 18 38bcffb
           - name: packages
             run: FURROW_SOAK=1 ./dev test --pg 15 test/project/test_packages.py
     steps:
@@ -45,6 +47,8 @@ jobs:
         run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git
       - uses: actions/checkout@v5
         with:
+          # Earlier releases are built from the history.
+          fetch-depth: 0
           persist-credentials: false
       - name: Let root use the runner's checkout
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"

@@ -59,7 +59,26 @@ def describe(cluster: Cluster, query: str, database: str = "postgres") -> set[st
         return {line for (line,) in db.execute((FOLDER / f"{query}.sql").read_bytes())}
 
 
-def check_like_fresh(cluster: Cluster, database: str = "postgres") -> None:
+def add_dependents(cluster: Cluster, database: str) -> None:
+    """Gives the extension's objects views, functions and privileges of a user's."""
+    _run_script(cluster, database, FOLDER / "dependents.sql")
+
+
+def dependents(cluster: Cluster, database: str) -> set[str]:
+    """Those views and functions, and the privileges on each of the extension's objects."""
+    objects = """SELECT pg_describe_object(classid, objid, objsubid) FROM pg_depend
+                 WHERE refclassid = 'pg_namespace'::regclass
+                   AND refobjid = 'dependents'::regnamespace"""
+    with cluster.connect(database=database) as db:
+        found = {name for (name,) in db.execute(objects)}
+    return found | _privileges(describe(cluster, "catalog", database))
+
+
+def _privileges(catalog: set[str]) -> set[str]:
+    return {line for line in catalog if line.startswith("privilege")}
+
+
+def check_like_fresh(cluster: Cluster, database: str = "postgres", privileges: bool = True) -> None:
     """Raises DevError unless the extension's objects are those that CREATE EXTENSION makes."""
     with cluster.connect() as admin:
         admin.execute("CREATE DATABASE fresh TEMPLATE template0")
@@ -68,7 +87,11 @@ def check_like_fresh(cluster: Cluster, database: str = "postgres") -> None:
         fresh = describe(cluster, "catalog", "fresh")
         admin.execute("DROP DATABASE fresh WITH (FORCE)")
 
-    found = describe(cluster, "catalog", database)
-    differences = [f"{'-' if line in fresh else '+'} {line}" for line in sorted(fresh ^ found)]
+    differing = fresh ^ describe(cluster, "catalog", database)
+    # store.sql makes a grant on that schema, and check.sql looks for it.
+    differing -= {
+        line for line in _privileges(differing) if not privileges or "schema furrow_queues" in line
+    }
+    differences = [f"{'-' if line in fresh else '+'} {line}" for line in sorted(differing)]
     if differences:
         raise DevError("\n".join(["the extension differs from a fresh one:", *differences]))

@@ -18,7 +18,24 @@ BREAKS = {
     "progress format": ("cli/ledger.c", 'FORMAT "1"', 'FORMAT "2"', "not in format 2"),
     "flag": ("cli/options.c", '"no-header"', '"headless"', "--no-header of pg_furrow export"),
     "setting": ("src/pg_furrow.c", '"furrow.convoy"', '"furrow.convoys"', "furrow.convoy bool"),
-    "argument": ("sql/0.1.0/20-hash.sql", "slices(n ", "slices(count ", "differs from a fresh one"),
+    "argument": ("sql/0.1.0/20-hash.sql", "slices(n ", "slices(count ", "scripts have changed"),
+}
+
+FIRST_RELEASE = "38bcffb"
+UPDATE_SCRIPT = "sql/0.1.0--0.2.0/00-start.sql"
+
+# name: (a mistake in the update script, what the failure says)
+BAD_UPDATES = {
+    "dropped view": ("DROP VIEW furrow.convoys", "these no longer exist"),
+    "dropped function": ("DROP FUNCTION furrow.tablet_grants", "other objects depend on it"),
+    "cascade": ("DROP FUNCTION furrow.tablet_grants CASCADE", "(?s)of a user's:.*view dependents"),
+    "undone revoke": ("GRANT SELECT ON furrow.stats TO PUBLIC", "privilege on view furrow.stats"),
+    "adopted grant": ("REVOKE ALL ON furrow.stats FROM pg_signal_backend", "dependent=arwd"),
+    "unlike fresh": (
+        """DO $$ BEGIN IF to_regclass('public.kinds') IS NOT NULL THEN
+               ALTER FUNCTION furrow.slices STRICT; END IF; END $$""",
+        "differs from a fresh one",
+    ),
 }
 
 
@@ -39,6 +56,12 @@ def later(server):
         yield built
 
 
+@pytest.fixture(scope="module")
+def released(server):
+    with compat.installed(server, FIRST_RELEASE) as built:
+        yield built
+
+
 @needs_git
 def test_unknown_commit_is_refused(server):
     with pytest.raises(DevError, match="--nothing is not a commit"):
@@ -47,22 +70,33 @@ def test_unknown_commit_is_refused(server):
 
 def test_a_build_takes_over_from_itself(server, capsys):
     compat.compare(server, server)
-    assert "the sample is whole" in capsys.readouterr().err
+    assert capsys.readouterr().err.count("the sample is whole") == 2
 
 
 @needs_git
 @slow
-def test_the_working_tree_takes_over_from_the_last_commit(server, capsys):
-    compat.check(server, "HEAD", None)
-    assert "the sample is whole" in capsys.readouterr().err
+def test_the_working_tree_takes_over_from_the_first_release(server, capsys):
+    compat.check(server, FIRST_RELEASE, None)
+    assert capsys.readouterr().err.count("the sample is whole") == 2
 
 
 @needs_git
 @slow
 @pytest.mark.parametrize("name", BREAKS)
-def test_a_break_is_found(server, later, name):
+def test_a_break_is_found(released, later, name):
     file, old, new, message = BREAKS[name]
     with edited(later.source / file, old, new):
         later.install()
         with pytest.raises(DevError, match=message):
-            compat.compare(server, later)
+            compat.compare(released, later)
+
+
+@needs_git
+@slow
+@pytest.mark.parametrize("name", BAD_UPDATES)
+def test_a_bad_update_is_found(released, later, name):
+    statement, message = BAD_UPDATES[name]
+    with edited(later.source / UPDATE_SCRIPT, "\\quit\n", f"\\quit\n{statement};\n"):
+        later.install()
+        with pytest.raises(DevError, match=message):
+            compat.compare(released, later)

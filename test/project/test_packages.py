@@ -90,7 +90,9 @@ def debian(checkout):
 
 
 def check_that_it_works(cluster):
-    with Site(cluster) as site:
+    with Site(cluster, extension=False) as site:
+        site.db.execute("CREATE EXTENSION pg_furrow VERSION '0.1.0'")
+        site.db.execute(f"ALTER EXTENSION pg_furrow UPDATE TO '{VERSION}'")
         site.db.execute("CREATE TABLE t AS SELECT generate_series(1, 1000) AS id")
         done = site.tool("export", "-t", "t", "--key", "id", "--no-header")
         assert sorted(map(int, done.stdout.split())) == list(range(1, 1001))
@@ -156,7 +158,10 @@ def test_dist_packs_only_a_commit(checkout, unpacked):
 
 def test_uninstall_removes_what_install_made(server, tmp_path):
     server.make("install", f"DESTDIR={tmp_path}")
-    assert len(files_below(tmp_path)) == 6
+    scripts = [f"pg_furrow--{folder.name}.sql" for folder in (ROOT / "sql").iterdir()]
+    # The tool and its completion have one name.
+    others = ["pg_furrow", "pg_furrow", "pg_furrow.1", "pg_furrow.control", "pg_furrow.so"]
+    assert sorted(path.name for path in files_below(tmp_path)) == sorted(scripts + others)
     server.make("uninstall", f"DESTDIR={tmp_path}")
     assert files_below(tmp_path) == set()
 
