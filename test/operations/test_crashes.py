@@ -17,6 +17,7 @@ import pytest
 from bare import BareServer
 from effort import SEED, scaled, wait_until
 from logs import CheckedCluster, check_log
+from standby_reader import Reader
 
 from devtools.cluster import one
 
@@ -80,6 +81,8 @@ class Trial:
         self.rng = random.Random(SEED)
         self.writers = [work.Writer(number, SEED) for number in range(work.WRITERS)]
         self.tally = Counter()
+        self.reader = Reader(standby, self.tally)
+        self.killed = 0  # processes whose death the primary has logged since the last check
         self.leaves = {}
         self.backends = []
         self.checkpointer = None
@@ -100,10 +103,12 @@ class Trial:
         wait_until(reached)
 
     def kill_backend(self):
+        self.killed += 1
         os.kill(self.rng.choice(self.backends), signal.SIGKILL)
         await_log(self.primary, "ready to accept connections")
 
     def kill_checkpointer_and_recovery(self):
+        self.killed += 1
         os.kill(self.checkpointer, signal.SIGKILL)
         await_log(self.primary, "automatic recovery in progress")
         wait_until(lambda: "redo " in self.primary.log.read_text())
@@ -115,17 +120,20 @@ class Trial:
         self.primary.start()
 
     def kill_standby(self):
+        self.reader.expect_kill()
         kill_all(self.standby)
         self.standby.start({**STANDBY, **self.rng.choice([PATIENT, IMPATIENT])})
+        self.reader.is_up.set()
         self.await_more("standby answers", 1)
 
     def kill_both_and_lose_the_library(self):
         # First the standby, which thus has WAL still to receive.
+        self.reader.expect_kill()
         kill_all(self.standby)
         self.await_more("commits", 3)
         kill_all(self.primary)
         self.stop_reading.set()
-        self.reader.result()
+        self.reading.result()
 
         usual = [(each, each.server, each.settings) for each in (self.primary, self.standby)]
         for cluster, _, settings in usual:
@@ -142,37 +150,8 @@ class Trial:
         for cluster, server, settings in usual:
             cluster.server = server
             cluster.start(settings)
+        self.reader.is_up.set()
         self.tally["recoveries without the library"] += 1
-
-    def read(self, stop, rng):
-        conflicts = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
-        while not stop.wait(0.01):
-            try:
-                db = self.standby.connect({"furrow.debug_force_prefetch": rng.random() < 0.5})
-            except psycopg.OperationalError:
-                continue
-            try:
-                with work.until_lost(db):
-                    while not stop.wait(0.01):
-                        self.answer(db, rng)
-            except conflicts:
-                self.tally["standby conflicts"] += 1
-            except psycopg.InternalError as error:
-                # DROP INDEX CONCURRENTLY does not wait for a standby's planner, whatever the index.
-                if not str(error).startswith("could not open relation with OID"):
-                    raise
-                self.tally["indexes dropped under the planner"] += 1
-
-    def answer(self, db, rng):
-        indexes = set(db.execute(work.FURROW_INDEXES))
-        try:
-            table = rng.choice(["t", "t", "spread"])
-            self.tally["standby answers"] += index_work.compare_with_table(db, rng, table)
-        except AssertionError:
-            # As with a B-tree, a build leaves out rows that only a standby's older snapshot sees.
-            if set(db.execute(work.FURROW_INDEXES)) <= indexes:
-                raise
-            self.tally["answers from too new an index"] += 1
 
     def crash(self, kill):
         settings = dict(work.SESSION)
@@ -190,10 +169,10 @@ class Trial:
         stop, self.stop_reading = Event(), Event()
         dice = [random.Random(self.rng.random()) for _ in range(2)]
         with ThreadPoolExecutor(2 + work.WRITERS) as pool:
-            self.reader = pool.submit(self.read, self.stop_reading, dice[0])
+            self.reading = pool.submit(self.reader.read, self.stop_reading, dice[0])
             self.tasks = [
-                self.reader,
-                pool.submit(work.maintain, janitor, stop, dice[1], self.tally),
+                self.reading,
+                pool.submit(work.maintain, janitor, stop, dice[1], self.tally, self.reader.dropped),
             ]
             for writer, db in zip(self.writers, sessions, strict=True):
                 self.tasks.append(pool.submit(writer.work, db, stop, rows))
@@ -229,8 +208,9 @@ class Trial:
         self.leaves = leaves
 
     def check_logs(self):
-        for cluster in (self.primary, self.standby):
-            check_log(cluster, killed=True)
+        check_log(self.primary, self.killed)
+        check_log(self.standby)
+        self.killed = 0
 
 
 @contextlib.contextmanager
@@ -275,3 +255,39 @@ def test_kill_9_loses_and_invents_nothing(server):
             trial.crash(kill)
             trial.check()
         print(dict(sorted(trial.events().items())))
+
+        # The other excuses are used up one by one. Replay may cancel any query, but not most.
+        assert trial.tally["standby conflicts"] <= trial.tally["standby answers"] / 2
+
+
+def test_stock_drops_an_index_under_a_standbys_planner(server):
+    """The race that the reader is excused is PostgreSQL's own: here are B-trees and no library.
+
+    DROP INDEX CONCURRENTLY waits for whoever has the table locked, but only on the primary. A
+    standby's planner may have listed the table's indexes, and not yet have locked each.
+    """
+    stock = {"shared_preload_libraries": ""}
+    with CheckedCluster(server) as primary, CheckedCluster(server) as standby:
+        with primary.create(stock).connect() as db:
+            db.execute(
+                """DROP EXTENSION pg_furrow; CREATE TABLE t (a int, b int);
+                   CREATE INDEX first ON t (a); CREATE INDEX second ON t (b)"""
+            )
+            second = one(db, "SELECT 'second'::regclass::oid")
+        standby.follow(primary, {**stock, **PATIENT})
+
+        with (
+            primary.connect() as db,
+            standby.connect() as watcher,
+            standby.connect() as reader,
+            ThreadPoolExecutor() as pool,
+            primary.connect() as holder,
+        ):
+            # This locks the first index and not its table, and so holds the planner in that gap.
+            holder.execute("BEGIN; ALTER INDEX first SET TABLESPACE pg_default")
+            index_work.catch_up(db)
+            query = pool.submit(reader.execute, "SELECT FROM t")
+            wait_until(lambda: one(watcher, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
+            db.execute("DROP INDEX CONCURRENTLY second")
+            holder.execute("COMMIT")
+            assert str(query.exception()) == f"could not open relation with OID {second}"

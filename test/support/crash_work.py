@@ -182,7 +182,8 @@ def add(counter, changes):
             del counter[key]
 
 
-def maintain(db, stop, rng, tally):
+def maintain(db, stop, rng, tally, dropped):
+    """Adds to `dropped` the OID of each index that it is about to drop concurrently."""
     with until_lost(db):
         while not stop.wait(0.02):
             index = rng.choice(list(index_work.INDEXES))
@@ -203,6 +204,8 @@ def maintain(db, stop, rng, tally):
             )
             with contextlib.suppress(psycopg.errors.DeadlockDetected):
                 for statement in statements:
+                    if statement.startswith(("REINDEX INDEX CONCURRENTLY", "DROP INDEX")):
+                        dropped.add(one(db, "SELECT to_regclass(%s)::oid", statement.split()[-1]))
                     db.execute(statement)
                 tally[kind] += 1
 

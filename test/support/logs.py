@@ -11,11 +11,10 @@ TROUBLE = re.compile(
 )
 
 
-def check_log(cluster, killed=False):
-    """Also empties the log. `killed` says that the test itself has sent SIGKILL."""
+def check_log(cluster, killed=0):
+    """Also empties the log. `killed` is how many processes the test has sent SIGKILL."""
     log = cluster.log.read_text(errors="replace")
-    if killed:
-        log = log.replace("terminated by signal 9", "killed")
+    log = log.replace("terminated by signal 9", "killed", killed)
     cluster.log.write_text("")
     if found := TROUBLE.search(log):
         pytest.fail(log[found.start() :][:4000], pytrace=False)
