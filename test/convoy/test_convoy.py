@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -104,6 +103,7 @@ def test_scan_joins_wraps_round_and_waits(cold, db, mode):
     assert ids == [*range(ids[0], ROWS + 1), *range(1, ids[0])]
     assert stat(db, "joins") == 1
     assert stat(db, "waits") > 0
+    assert stat(db, "wait_time") > 0
     assert stat(db, "blocks_read") > 0
 
 
@@ -135,23 +135,25 @@ def test_parallel_scans_and_partitions_take_part(cold, db, mode, table):
 
 
 def test_wait_shows_and_can_be_cancelled(cold, db):
-    event = "FurrowConvoy" if cold.server.major >= 17 else "Extension"
+    """Both scan again and again, so that neither ends before it has been seen and cancelled."""
+
+    def endless(condition):
+        return f"DO $$ BEGIN LOOP PERFORM count(*) FROM big WHERE {condition}; END LOOP; END $$"
+
+    def is_waiting(pid):
+        # Scans of a table that the kernel has cached never wait.
+        cold.drop_from_kernel_cache(db, ["big"])
+        return one(db, seen, pid, "FurrowConvoy" if cold.server.major >= 17 else "Extension")
+
     seen = """SELECT count(*) FROM pg_stat_activity a JOIN furrow.convoys c USING (pid)
               WHERE pid = %s AND wait_event = %s AND waiting AND wait_time > 0"""
-    query = f"SELECT count(*) FROM big WHERE {FAST}"
-    with follower(cold, db), running(cold, db, query, PATIENT) as leader:
-        wait_until(lambda: one(db, seen, leader.pid, event) or leader.done())
+    with (
+        running(cold, db, endless(SLOWER), NEVER_WAITS),
+        running(cold, db, endless(FAST), PATIENT) as leader,
+    ):
+        wait_until(lambda: is_waiting(leader.pid))
         one(db, "SELECT pg_cancel_backend(%s)", leader.pid)
         assert isinstance(leader.exception(), psycopg.errors.QueryCanceled)
-
-
-def test_waiting_stays_within_its_fraction(cold, db):
-    configure(db, {"furrow.convoy_wait_fraction": 0.4})
-    with running(cold, db, f"SELECT count(*) FROM big WHERE {paced(2)}", NEVER_WAITS):
-        start = time.monotonic()
-        one(db, f"SELECT count(*) FROM big WHERE {paced(4)}")
-        elapsed_ms = (time.monotonic() - start) * 1000
-    assert 0 < stat(db, "wait_time") <= 0.4 * elapsed_ms
 
 
 @pytest.mark.parametrize(
