@@ -1,7 +1,5 @@
 """./dev bench keeps docs/benchmarks.md."""
 
-import re
-
 import pytest
 from manual import Page
 
@@ -40,10 +38,31 @@ def test_a_run_rewrites_its_own_figures_and_a_failure_none(server, tmp_path):
     assert f"PostgreSQL {server.version}" in text
 
 
-def test_the_readme_repeats_figures_of_the_page():
-    figures = page.PAGE.read_text()
-    headlines = Page(ROOT / "README.md").rows("Work")
+def test_the_readme_repeats_figures_of_the_page_with_their_settings():
+    lines = page.PAGE.read_text().splitlines()
+    headlines = list(Page(ROOT / "README.md").rows("Work"))
     assert headlines
     for row in headlines:
-        cells = [re.escape(row[column]) for column in ("Without", "With", "Faster")]
-        assert all(re.search(rf"\| {cell} ", figures) for cell in cells), row
+        assert any(f"| {row['Without']} " in line for line in lines), row
+        sources = [
+            line for line in lines if f"| {row['With']} " in line and f"| {row['Faster']} " in line
+        ]
+        stated = ("`debug_io_direct" in row["Work"], "`synchronous_commit = off`" in row["Work"])
+        assert {("direct" in line, "sync off" in line) for line in sources} == {stated}, row
+
+
+def test_the_readme_counts_the_gains_on_a_local_disk():
+    """The first table of layouts is that of PostgreSQL 18."""
+    gains = {}
+    for row in Page(page.PAGE).rows("Case", "Layouts on which prefetching could do harm"):
+        if not row["Case"].startswith("kernel-cached"):
+            gains.setdefault(row["Case"], float(row["local disk, buffered"].rstrip("x")))
+
+    def between(low, high):
+        return sum(low <= gain < high for gain in gains.values())
+
+    claim = (
+        f"{between(2, 5)} of the {len(gains)} cold cases measured gain 2 to 5 times, "
+        f"{between(1.1, 2)} gain 1.1 to 2 times, and {between(0, 1.1)} gain less"
+    )
+    assert claim in " ".join((ROOT / "README.md").read_text().split())
