@@ -256,8 +256,9 @@ def test_kill_9_loses_and_invents_nothing(server):
             trial.check()
         print(dict(sorted(trial.events().items())))
 
-        # The other excuses are used up one by one. Replay may cancel any query, but not most.
-        assert trial.tally["standby conflicts"] <= trial.tally["standby answers"] / 2
+        # How many queries replay cancels depends on the standby's speed, but it needs WAL to do so.
+        changes = sum(trial.events()[event] for event in ("commits", "vacuums", "builds"))
+        assert trial.tally["standby conflicts"] <= changes
 
 
 def test_stock_drops_an_index_under_a_standbys_planner(server):
