@@ -8,6 +8,8 @@ from tables import SCHEMA
 from devtools.cluster import IO_MODES, io_modes
 from devtools.server import find_server
 
+pytest_plugins = ["time_limit"]
+
 
 def pytest_generate_tests(metafunc):
     """A test with the argument `mode` runs under buffered I/O, and direct I/O if there is any."""

@@ -16,6 +16,7 @@
 #include "access/xloginsert.h"
 #include "common/relpath.h"
 #include "nodes/tidbitmap.h"
+#include "funcapi.h"
 #include "pgstat.h"
 #include "storage/buf_internals.h"
 #include "storage/fd.h"
@@ -49,6 +50,17 @@
 
 /* Upserts and foreign keys work with a unique index that is not a B-tree. */
 #define HAVE_OTHER_UNIQUE_METHODS (PG_VERSION_NUM >= 180000)
+
+/*
+ * 15.0 has only the names on the right.  Later releases of 15 keep them, so a
+ * library that is built against any 15 loads into every other.
+ */
+#if PG_VERSION_NUM < 160000
+#define InitMaterializedSRF SetSingleFuncCall
+#endif
+#if PG_VERSION_NUM == 150000
+#define MAT_SRF_USE_EXPECTED_DESC SRF_SINGLE_USE_EXPECTED
+#endif
 
 /* The server has this setting before it declares it in a header. */
 #if PG_VERSION_NUM < 180000

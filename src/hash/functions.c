@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "common/result.h"
 #include "funcapi.h"
 #include "hash/hash.h"
 #include "nodes/nodeFuncs.h"
@@ -87,7 +88,7 @@ furrow_slices(PG_FUNCTION_ARGS)
 						  Int32GetDatum(hash_slice_start(i + 1, count))};
 		bool nulls[lengthof(values)] = {0};
 
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		result_add_row(result, values, nulls, lengthof(values));
 	}
 	return (Datum) 0;
 }

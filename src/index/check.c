@@ -13,6 +13,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/index.h"
+#include "common/result.h"
 #include "funcapi.h"
 #include "index/directory.h"
 #include "index/rows.h"
@@ -363,7 +364,6 @@ Datum
 furrow_index_stats(PG_FUNCTION_ARGS)
 {
 	Survey survey;
-	TupleDesc desc;
 
 	begin_survey(&survey, PG_GETARG_OID(0));
 	walk_tree(&survey);
@@ -385,8 +385,5 @@ furrow_index_stats(PG_FUNCTION_ARGS)
 	bool nulls[lengthof(values)] = {0};
 
 	end_survey(&survey);
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
-		desc->natts != lengthof(values))
-		elog(ERROR, "furrow.index_stats() has the wrong result type");
-	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), values, nulls)));
+	return result_row(fcinfo, values, nulls, lengthof(values));
 }

@@ -11,6 +11,7 @@
 #include "access/xact.h"
 #include "common/pg_prng.h"
 #include "common/compat.h"
+#include "common/result.h"
 #include "funcapi.h"
 #include "queue/arguments.h"
 #include "queue/cursor.h"
@@ -93,7 +94,7 @@ return_job(Claim *claim, TupleTableSlot *job, Receipt receipt)
 					  queue_print_receipt(receipt)};
 	bool nulls[lengthof(values)] = {false, job->tts_isnull[JOB_KEY], job->tts_isnull[JOB_PAYLOAD]};
 
-	tuplestore_putvalues(claim->result->setResult, claim->result->setDesc, values, nulls);
+	result_add_row(claim->result, values, nulls, lengthof(values));
 	claim->wanted--;
 }
 

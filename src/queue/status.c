@@ -12,6 +12,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/namespace.h"
+#include "common/result.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"
@@ -79,11 +80,6 @@ status_row(FunctionCallInfo fcinfo, const Queue *queue)
 									 Int32GetDatum(queue->max_attempts),
 									 BoolGetDatum(queue->notify)};
 	bool nulls[STATUS_NCOLUMNS] = {0};
-	TupleDesc desc;
-
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
-		desc->natts != STATUS_NCOLUMNS)
-		elog(ERROR, "furrow.queue_status() has the wrong result type");
 
 	visit_jobs(queue, now, count_job, &census);
 	for (int state = 0; state < JOB_NSTATES; state++)
@@ -95,7 +91,7 @@ status_row(FunctionCallInfo fcinfo, const Queue *queue)
 	else
 		values[STATUS_OLDEST_AGE] = DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now),
 														TimestampTzGetDatum(census.oldest_due));
-	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), values, nulls));
+	return result_row(fcinfo, values, nulls, lengthof(values));
 }
 
 /* NULL for a queue that is gone, broken or closed to the caller: the view shows the rest. */
@@ -136,7 +132,7 @@ return_if_dead(TupleTableSlot *job, JobState state, void *arg)
 		return;
 	for (size_t i = 0; i < lengthof(columns); i++)
 		values[i] = slot_getattr(job, (int) columns[i] + 1, &nulls[i]);
-	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	result_add_row(result, values, nulls, lengthof(values));
 }
 
 Datum

@@ -13,6 +13,7 @@
 
 #include "access/relation.h"
 #include "catalog/pg_partitioned_table.h"
+#include "common/result.h"
 #include "foreign/fdwapi.h"
 #include "funcapi.h"
 #include "hash/hash.h"
@@ -190,7 +191,7 @@ furrow_tablets_of(PG_FUNCTION_ARGS)
 			ObjectIdGetDatum(is_local ? InvalidOid : GetForeignServerIdByRelId(tablet))};
 		bool nulls[] = {false, false, false, is_local};
 
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		result_add_row(result, values, nulls, lengthof(values));
 	}
 	DestroyPartitionDirectory(directory);
 	relation_close(parent, AccessShareLock);

@@ -6,6 +6,7 @@
 
 #include "access/twophase.h"
 #include "catalog/pg_inherits.h"
+#include "common/compat.h"
 #include "funcapi.h"
 #include "hash/hash.h"
 #include "miscadmin.h"

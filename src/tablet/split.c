@@ -9,6 +9,7 @@
 #include "access/xact.h"
 #include "catalog/partition.h"
 #include "commands/tablecmds.h"
+#include "common/compat.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
