@@ -249,7 +249,7 @@ furrow_claim(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	claim.result = (ReturnSetInfo *) fcinfo->resultinfo;
 
-	writer_begin(&claim.writer, fcinfo, CMD_UPDATE);
+	writer_begin(&claim.writer, fcinfo, CMD_UPDATE, LEASE_COLUMNS | COLUMN_BIT(JOB_ATTEMPTS));
 	claim.lease_end = queue_arg_lease(fcinfo, 2, claim.writer.now);
 	claim.use_marks = can_use_marks(queue);
 	cursor_init(&claim.cursor, queue);

@@ -6,7 +6,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/dependency.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
 #include "executor/spi.h"
 #include "queue/arguments.h"
 #include "queue/table.h"
@@ -25,6 +28,19 @@ run_ddl(const char *statements)
 	SPI_finish();
 }
 
+/* To drop QUEUE_TRIGGER is to make a queue an ordinary table, so the other goes with it. */
+static void
+tie_triggers(Oid table)
+{
+	ObjectAddress announcing;
+	ObjectAddress slicing;
+
+	ObjectAddressSet(announcing, TriggerRelationId, get_trigger_oid(table, QUEUE_TRIGGER, false));
+	ObjectAddressSet(slicing, TriggerRelationId,
+					 get_trigger_oid(table, QUEUE_SLICE_TRIGGER, false));
+	recordDependencyOn(&slicing, &announcing, DEPENDENCY_AUTO);
+}
+
 Datum
 furrow_create_queue(PG_FUNCTION_ARGS)
 {
@@ -33,8 +49,9 @@ furrow_create_queue(PG_FUNCTION_ARGS)
 	int max_attempts = queue_arg_int(fcinfo, 2, "max_attempts", 1, INT_MAX);
 	bool notify = DatumGetBool(queue_arg(fcinfo, 3, "notify"));
 	const char *table = quote_qualified_identifier(QUEUE_SCHEMA, name);
+	Oid schema = get_namespace_oid(QUEUE_SCHEMA, false);
 
-	if (OidIsValid(get_relname_relid(name, get_namespace_oid(QUEUE_SCHEMA, false))))
+	if (OidIsValid(get_relname_relid(name, schema)))
 		ereport(ERROR,
 				(errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("queue \"%s\" already exists", name)));
 
@@ -60,7 +77,13 @@ furrow_create_queue(PG_FUNCTION_ARGS)
 	run_ddl(psprintf("CREATE TRIGGER " QUEUE_TRIGGER " AFTER INSERT OR UPDATE ON %s FOR EACH ROW"
 					 " EXECUTE FUNCTION furrow.queue_trigger(%d, %d, %d, '%s')",
 					 table, QUEUE_FORMAT, slices, max_attempts, notify ? "on" : "off"));
-	run_ddl(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER " QUEUE_TRIGGER, table));
+	run_ddl(psprintf("CREATE TRIGGER " QUEUE_SLICE_TRIGGER " BEFORE INSERT ON %s FOR EACH ROW"
+					 " EXECUTE FUNCTION furrow.queue_trigger()",
+					 table));
+	run_ddl(psprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER " QUEUE_TRIGGER ","
+					 " ENABLE ALWAYS TRIGGER " QUEUE_SLICE_TRIGGER,
+					 table));
+	tie_triggers(get_relname_relid(name, schema));
 	PG_RETURN_VOID();
 }
 

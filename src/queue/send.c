@@ -5,11 +5,9 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "commands/sequence.h"
 #include "common/compat.h"
-#include "hash/hash.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"
 #include "queue/writer.h"
@@ -39,18 +37,6 @@ check_size(Datum value, const char *what, Size limit)
 						errmsg("%s of %zu bytes exceeds the limit of %zu", what, size, limit)));
 }
 
-/* The row of furrow.slices() that holds furrow.hash_code(key). */
-static int
-slice_of_key(Datum key, int slices)
-{
-	KeyEncoder encoder = hash_encoder(TEXTOID, C_COLLATION_OID);
-	Hasher hasher;
-
-	hasher_start(&hasher);
-	hash_value(&hasher, &encoder, key);
-	return ((hash_code_of(hasher_finish(&hasher)) + 1) * slices - 1) / HASH_CODES;
-}
-
 static void
 send_jobs(FunctionCallInfo fcinfo, const Datum *payloads, int count, Datum *ids)
 {
@@ -58,7 +44,7 @@ send_jobs(FunctionCallInfo fcinfo, const Datum *payloads, int count, Datum *ids)
 
 	for (int i = 0; i < count; i++)
 		check_size(payloads[i], "payload", MAX_PAYLOAD_BYTES);
-	writer_begin(&writer, fcinfo, CMD_INSERT);
+	writer_begin(&writer, fcinfo, CMD_INSERT, 0);
 
 	TimestampTz due = queue_arg_delay(fcinfo, 3, writer.now);
 	int slices = writer.queue.slices;
@@ -68,7 +54,7 @@ send_jobs(FunctionCallInfo fcinfo, const Datum *payloads, int count, Datum *ids)
 	if (has_key)
 	{
 		check_size(PG_GETARG_DATUM(2), "key", MAX_KEY_BYTES);
-		slice = slice_of_key(PG_GETARG_DATUM(2), slices);
+		slice = queue_slice_of_key(&writer.queue, PG_GETARG_DATUM(2));
 	}
 
 	for (int i = 0; i < count; i++)

@@ -20,6 +20,13 @@ typedef enum Verb
 	VERB_RESEND
 } Verb;
 
+static const ColumnSet columns_set[] = {
+	[VERB_ACK] = 0,
+	[VERB_RELEASE] = LEASE_COLUMNS,
+	[VERB_EXTEND] = COLUMN_BIT(JOB_DUE_AT) | COLUMN_BIT(JOB_LEASED_UNTIL),
+	[VERB_RESEND] = LEASE_COLUMNS | COLUMN_BIT(JOB_ATTEMPTS),
+};
+
 typedef struct Settlement
 {
 	Writer writer;
@@ -149,7 +156,7 @@ settle(FunctionCallInfo fcinfo, Verb verb)
 	int settled = 0;
 	Receipt *receipts = read_receipts(fcinfo, verb, &count);
 
-	writer_begin(writer, fcinfo, verb == VERB_ACK ? CMD_DELETE : CMD_UPDATE);
+	writer_begin(writer, fcinfo, verb == VERB_ACK ? CMD_DELETE : CMD_UPDATE, columns_set[verb]);
 	work.until = verb == VERB_RELEASE  ? queue_arg_delay(fcinfo, 2, writer->now)
 				 : verb == VERB_EXTEND ? queue_arg_lease(fcinfo, 2, writer->now)
 									   : writer->now;

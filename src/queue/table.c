@@ -12,23 +12,28 @@
 
 #include "access/heapam.h"
 #include "access/htup_details.h"
-#include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "commands/trigger.h"
 #include "common/compat.h"
+#include "hash/hash.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "queue/table.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 #include "utils/timestamp.h"
+
+/* How often to examine a table that seems broken.  debug_discard_caches disturbs every try. */
+#define MAX_TRIES 3
 
 static const Oid column_types[JOB_NCOLUMNS] = {
 	[JOB_ID] = INT8OID,
@@ -76,12 +81,13 @@ trigger_xmin(Oid table)
 	return xmin;
 }
 
+/* A dropped column keeps its place, and has no type. */
 static bool
 has_our_columns(Relation table)
 {
 	TupleDesc desc = RelationGetDescr(table);
 
-	if (desc->natts != JOB_NCOLUMNS)
+	if (desc->natts < JOB_NCOLUMNS)
 		return false;
 	for (int i = 0; i < JOB_NCOLUMNS; i++)
 	{
@@ -100,7 +106,8 @@ is_our_trigger(const Trigger *trigger)
 		   get_func_namespace(trigger->tgfoid) == get_namespace_oid("furrow", false) &&
 		   strcmp(get_func_name(trigger->tgfoid), "queue_trigger") == 0 &&
 		   trigger->tgtype == (TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE) &&
-		   trigger->tgnattr == 0 && trigger->tgqual == NULL && trigger->tgnargs > 0;
+		   trigger->tgnattr == 0 && trigger->tgqual == NULL && !trigger->tgdeferrable &&
+		   trigger->tgnargs > 0;
 }
 
 /* A trigger's argument as a number from 1 to "max", or else 0. */
@@ -128,6 +135,28 @@ read_options(Queue *queue, const Trigger *trigger)
 
 	queue->always_announced = trigger->tgenabled == TRIGGER_FIRES_ALWAYS;
 	return NULL;
+}
+
+static const char *
+examine_triggers(Queue *queue)
+{
+	/* Any look into the catalogs can rebuild the table's own. */
+	TriggerDesc *triggers = CopyTriggerDesc(queue->table->trigdesc);
+	int count = triggers != NULL ? triggers->numtriggers : 0;
+	const char *problem = "Its table must have the trigger that create_queue made.";
+
+	for (int i = 0; i < count; i++)
+	{
+		if (is_our_trigger(&triggers->triggers[i]))
+		{
+			queue->trigger_function = triggers->triggers[i].tgfoid;
+			problem = read_options(queue, &triggers->triggers[i]);
+		}
+	}
+	for (int i = 0; i < count; i++)
+		queue->has_extras |= triggers->triggers[i].tgfoid != queue->trigger_function;
+	FreeTriggerDesc(triggers);
+	return problem;
 }
 
 static bool
@@ -174,32 +203,24 @@ examine(Queue *queue, Relation table)
 {
 	*queue = (Queue){.table = table};
 
-	/* Any look into the catalogs can rebuild the table's own. */
-	TriggerDesc *triggers = CopyTriggerDesc(table->trigdesc);
+	const char *problem = examine_triggers(queue);
 
-	if (triggers == NULL || triggers->numtriggers != 1 || !is_our_trigger(&triggers->triggers[0]))
-		return "Its table must have the trigger that create_queue made, and no other trigger or foreign key.";
-
-	const char *problem = read_options(queue, &triggers->triggers[0]);
-
-	FreeTriggerDesc(triggers);
 	if (problem != NULL)
 		return problem;
 	if (table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relam != HEAP_TABLE_AM_OID ||
 		table->rd_rel->relispartition || table->rd_rules != NULL)
 		return "Its table must be a heap that is not a partition and has no rules.";
 	if (!has_our_columns(table))
-		return "Its table must have just the columns that create_queue made.";
+		return "Its table must begin with the columns that create_queue made.";
+	queue->has_extras |= RelationGetNumberOfAttributes(table) > JOB_NCOLUMNS;
 
 	find_indexes(queue);
 	if (!OidIsValid(queue->id_index) || !OidIsValid(queue->due_index))
 		return "Its table must have a primary key on (id) and a B-tree on (slice, due_at, id).";
 
-	List *sequences = getOwnedSequences(RelationGetRelid(table));
-
-	if (list_length(sequences) != 1 || !TupleDescAttr(table->rd_att, JOB_ID)->attidentity)
-		return "Its table must have one sequence, that of the identity column \"id\".";
-	queue->sequence = linitial_oid(sequences);
+	if (!TupleDescAttr(table->rd_att, JOB_ID)->attidentity)
+		return "Its column \"id\" must be an identity column.";
+	queue->sequence = castNode(NextValueExpr, build_column_default(table, JOB_ID + 1))->seqid;
 	queue->key =
 		(BoardKey){MyDatabaseId, compat_filenode(table), trigger_xmin(RelationGetRelid(table))};
 	return NULL;
@@ -244,8 +265,19 @@ queue_describe(Queue *queue, Relation table)
 		return NULL;
 	}
 
-	uint64 before = invalidations;
-	const char *problem = examine(queue, table);
+	int tries = 0;
+	uint64 before;
+	const char *problem;
+
+	/*
+	 * Our lock does not stop REINDEX CONCURRENTLY from swapping two indexes
+	 * between our looks at them, and then neither seems valid.
+	 */
+	do
+	{
+		before = invalidations;
+		problem = examine(queue, table);
+	} while (problem != NULL && invalidations != before && ++tries < MAX_TRIES);
 
 	if (problem == NULL && invalidations == before)
 	{
@@ -317,6 +349,18 @@ queue_open(Queue *queue, const char *name, AclMode rights)
 						errmsg("queue \"%s\" cannot be used under row-level security", name),
 						errhint("Give each group of users a queue of its own.")));
 	queue_describe_or_fail(queue, table_open(table, NoLock));
+}
+
+/* The row of furrow.slices() that holds furrow.hash_code(key). */
+int
+queue_slice_of_key(const Queue *queue, Datum key)
+{
+	KeyEncoder encoder = hash_encoder(TEXTOID, C_COLLATION_OID);
+	Hasher hasher;
+
+	hasher_start(&hasher);
+	hash_value(&hasher, &encoder, key);
+	return ((hash_code_of(hasher_finish(&hasher)) + 1) * queue->slices - 1) / HASH_CODES;
 }
 
 static bool

@@ -12,12 +12,13 @@
 
 #define QUEUE_SCHEMA "furrow_queues"
 #define QUEUE_TRIGGER "furrow_queue"
+#define QUEUE_SLICE_TRIGGER "furrow_queue_slice"
 #define QUEUE_FORMAT 1
 
 /* A claim that finds nothing has looked at the mark of every slice. */
 #define QUEUE_MAX_SLICES 1024
 
-/* Indexes into a slot's values. */
+/* Indexes into a slot's values.  The table may have further columns after these. */
 typedef enum JobColumn
 {
 	JOB_ID,
@@ -48,6 +49,8 @@ typedef struct Queue
 	int max_attempts;
 	bool notify;
 	bool always_announced; /* the trigger fires in every session */
+	bool has_extras;	   /* the table has further columns or triggers: see extras.c */
+	Oid trigger_function;  /* furrow.queue_trigger() */
 	Oid id_index;
 	Oid due_index;
 	Oid sequence;
@@ -58,6 +61,7 @@ extern void queue_must_exist(const char *name);
 extern void queue_open(Queue *queue, const char *name, AclMode rights);
 extern const char *queue_describe(Queue *queue, Relation table);
 extern void queue_describe_or_fail(Queue *queue, Relation table);
+extern int queue_slice_of_key(const Queue *queue, Datum key);
 extern JobState queue_job_state(TupleTableSlot *job, TimestampTz now);
 
 #endif /* FURROW_QUEUE_TABLE_H */

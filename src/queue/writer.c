@@ -3,28 +3,78 @@
  *	  Writes jobs to a queue's table, and tells the board and the listeners.
  *
  * Every new index entry has to be announced.  The queue's functions do that
- * here, and the trigger at the end of this file does it for plain SQL, COPY and
- * logical replication.
+ * here, and trigger.c does it for plain SQL, COPY and logical replication.
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "commands/async.h"
-#include "commands/trigger.h"
 #include "common/compat.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"
+#include "queue/notify.h"
 #include "queue/writer.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
-PG_FUNCTION_INFO_V1(furrow_queue_trigger);
+static void
+open_result(Writer *writer)
+{
+	Relation table = writer->queue.table;
+	bool has_extras = writer->queue.has_extras;
+
+	writer->estate = CreateExecutorState();
+	writer->result = makeNode(ResultRelInfo);
+
+	/* Only extras need a range table, or the system columns that a virtual slot lacks. */
+	InitResultRelInfo(writer->result, table, has_extras ? 1 : 0, NULL, 0);
+	ExecOpenIndices(writer->result, false);
+	writer->draft = MakeSingleTupleTableSlot(
+		RelationGetDescr(table), has_extras ? table_slot_callbacks(table) : &TTSOpsVirtual);
+}
+
+/* The executor's form of a set of columns. */
+static Bitmapset *
+to_attribute_set(ColumnSet columns)
+{
+	Bitmapset *attributes = NULL;
+
+	for (int i = 0; i < JOB_NCOLUMNS; i++)
+	{
+		if (columns & COLUMN_BIT(i))
+			attributes = bms_add_member(attributes, i + 1 - FirstLowInvalidHeapAttributeNumber);
+	}
+	return attributes;
+}
+
+/* The queue is open, and locked against changes to its definition. */
+static void
+start(Writer *writer, CmdType operation, ColumnSet columns, bool in_trigger)
+{
+	Assert(CheckRelationLockedByMe(writer->queue.table, RowExclusiveLock, true));
+	CheckCmdReplicaIdentity(writer->queue.table, operation);
+
+	/* This fires the BEFORE STATEMENT triggers, whose work the snapshot has to see. */
+	if (writer->queue.has_extras)
+	{
+		open_result(writer);
+		writer->extras = extras_begin(&writer->queue, writer->estate, writer->result, operation,
+									  to_attribute_set(columns), in_trigger);
+	}
+
+	CommandCounterIncrement();
+	PushCopiedSnapshot(GetActiveSnapshot());
+	UpdateActiveSnapshotCommandId();
+	writer->snapshot = GetActiveSnapshot();
+	writer->command = GetCurrentCommandId(true);
+	writer->now = GetCurrentTimestamp();
+}
 
 /* Opens the queue that the first argument names, with the rights that SQL would need. */
 void
-writer_begin(Writer *writer, FunctionCallInfo fcinfo, CmdType operation)
+writer_begin(Writer *writer, FunctionCallInfo fcinfo, CmdType operation, ColumnSet columns)
 {
 	const char *name = queue_arg_name(fcinfo);
 	AclMode rights = operation == CMD_INSERT   ? ACL_INSERT
@@ -37,14 +87,16 @@ writer_begin(Writer *writer, FunctionCallInfo fcinfo, CmdType operation)
 
 	*writer = (Writer){.slice = -1};
 	queue_open(&writer->queue, name, rights);
-	CheckCmdReplicaIdentity(writer->queue.table, operation);
+	start(writer, operation, columns, false);
+}
 
-	CommandCounterIncrement();
-	PushCopiedSnapshot(GetActiveSnapshot());
-	UpdateActiveSnapshotCommandId();
-	writer->snapshot = GetActiveSnapshot();
-	writer->command = GetCurrentCommandId(true);
-	writer->now = GetCurrentTimestamp();
+/* For an AFTER trigger that updates the row that fired it, which needs no further rights. */
+void
+writer_begin_in_trigger(Writer *writer, const Queue *queue, ColumnSet columns)
+{
+	*writer = (Writer){.queue = *queue, .slice = -1};
+	writer->queue.table = table_open(RelationGetRelid(queue->table), RowExclusiveLock);
+	start(writer, CMD_UPDATE, columns, true);
 }
 
 /* The row that the next insert or update writes: a copy of "old", or else all nulls. */
@@ -52,17 +104,10 @@ TupleTableSlot *
 writer_draft(Writer *writer, TupleTableSlot *old)
 {
 	if (writer->estate == NULL)
-	{
-		Relation table = writer->queue.table;
-
-		writer->estate = CreateExecutorState();
-		writer->result = makeNode(ResultRelInfo);
-		InitResultRelInfo(writer->result, table, 0, NULL, 0);
-		ExecOpenIndices(writer->result, false);
-		writer->draft = MakeSingleTupleTableSlot(RelationGetDescr(table), &TTSOpsVirtual);
-	}
+		open_result(writer);
 
 	TupleTableSlot *draft = writer->draft;
+	int ncolumns = draft->tts_tupleDescriptor->natts;
 
 	ResetPerTupleExprContext(writer->estate);
 	if (old == NULL)
@@ -70,8 +115,8 @@ writer_draft(Writer *writer, TupleTableSlot *old)
 
 	ExecClearTuple(draft);
 	slot_getallattrs(old);
-	memcpy(draft->tts_values, old->tts_values, JOB_NCOLUMNS * sizeof(Datum));
-	memcpy(draft->tts_isnull, old->tts_isnull, JOB_NCOLUMNS * sizeof(bool));
+	memcpy(draft->tts_values, old->tts_values, ncolumns * sizeof(Datum));
+	memcpy(draft->tts_isnull, old->tts_isnull, ncolumns * sizeof(bool));
 	return ExecStoreVirtualTuple(draft);
 }
 
@@ -93,7 +138,7 @@ announce(const Queue *queue, int slice, Position position, TimestampTz now)
 {
 	board_announce(queue->key, slice, position);
 	if (queue->notify && position.due <= now)
-		Async_Notify(RelationGetRelationName(queue->table), "");
+		notify_listeners(RelationGetRelationName(queue->table));
 }
 
 static void
@@ -104,14 +149,16 @@ flush_announcement(Writer *writer)
 	writer->slice = -1;
 }
 
-/* A run of jobs in one slice needs only one announcement, after the last. */
+/*
+ * Announces the draft, whose index entries exist.  A run of jobs in one slice
+ * needs only one announcement, after the last.
+ */
 static void
-index_draft(Writer *writer, bool only_summarizing)
+announce_draft(Writer *writer)
 {
 	int slice;
 	Position position;
 
-	compat_insert_index_tuples(writer->result, writer->draft, writer->estate, only_summarizing);
 	if (!locate(writer->draft, &slice, &position))
 		return;
 
@@ -123,8 +170,10 @@ index_draft(Writer *writer, bool only_summarizing)
 }
 
 static void
-check_draft(Writer *writer)
+complete_draft(Writer *writer)
 {
+	if (writer->extras != NULL)
+		extras_fill_columns(writer->extras, writer->draft);
 	if (writer->queue.table->rd_att->constr != NULL)
 		ExecConstraints(writer->result, writer->draft, writer->estate);
 }
@@ -132,43 +181,71 @@ check_draft(Writer *writer)
 void
 writer_insert(Writer *writer)
 {
-	check_draft(writer);
+	complete_draft(writer);
 	table_tuple_insert(writer->queue.table, writer->draft, writer->command, 0, NULL);
-	index_draft(writer, false);
+
+	List *recheck =
+		compat_insert_index_tuples(writer->result, writer->draft, writer->estate, false);
+
+	announce_draft(writer);
+	if (writer->extras != NULL)
+		extras_after_row(writer->extras, NULL, writer->draft, recheck);
 }
 
-/* Like writer_delete(), this waits for whoever has the row locked. */
+/*
+ * Like writer_delete(), this waits for whoever has the row locked.  Afterwards
+ * the draft's values can still be read.
+ */
 TM_Result
 writer_update(Writer *writer, ItemPointer old)
 {
 	TM_FailureData failure;
 	LockTupleMode mode;
 	CompatUpdateIndexes indexes;
+	List *recheck = NIL;
 
-	check_draft(writer);
+	complete_draft(writer);
 
 	TM_Result result =
 		table_tuple_update(writer->queue.table, old, writer->draft, writer->command,
 						   writer->snapshot, InvalidSnapshot, true, &failure, &mode, &indexes);
 
-	if (result == TM_Ok && indexes)
-		index_draft(writer, compat_only_summarizing(indexes));
-	return result;
+	if (result != TM_Ok)
+		return result;
+	if (indexes)
+	{
+		recheck = compat_insert_index_tuples(writer->result, writer->draft, writer->estate,
+											 compat_only_summarizing(indexes));
+		announce_draft(writer);
+	}
+	if (writer->extras != NULL)
+		extras_after_row(writer->extras, old, writer->draft, recheck);
+	slot_getallattrs(writer->draft);
+	return TM_Ok;
 }
 
 TM_Result
 writer_delete(Writer *writer, ItemPointer old)
 {
 	TM_FailureData failure;
+	TM_Result result = table_tuple_delete(writer->queue.table, old, writer->command,
+										  writer->snapshot, InvalidSnapshot, true, &failure, false);
 
-	return table_tuple_delete(writer->queue.table, old, writer->command, writer->snapshot,
-							  InvalidSnapshot, true, &failure, false);
+	if (result == TM_Ok && writer->extras != NULL)
+	{
+		ResetPerTupleExprContext(writer->estate);
+		extras_after_row(writer->extras, old, NULL, NIL);
+	}
+	return result;
 }
 
+/* Fires the AFTER triggers, so the caller must be done with the table and the board. */
 void
 writer_end(Writer *writer)
 {
 	flush_announcement(writer);
+	if (writer->extras != NULL)
+		extras_end(writer->extras);
 	if (writer->estate != NULL)
 	{
 		ExecDropSingleTupleTableSlot(writer->draft);
@@ -180,32 +257,19 @@ writer_end(Writer *writer)
 	table_close(writer->queue.table, NoLock);
 }
 
-Datum
-furrow_queue_trigger(PG_FUNCTION_ARGS)
+/* Announces a row that the executor has written and indexed. */
+void
+writer_announce_row(const Queue *queue, TupleTableSlot *job)
 {
-	TriggerData *event = (TriggerData *) fcinfo->context;
-
-	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_AFTER(event->tg_event) ||
-		!TRIGGER_FIRED_FOR_ROW(event->tg_event))
-		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-						errmsg("furrow.queue_trigger() must be fired after a row is written")));
-
-	Queue queue;
-
-	queue_describe_or_fail(&queue, event->tg_relation);
-
-	TupleTableSlot *job =
-		TRIGGER_FIRED_BY_UPDATE(event->tg_event) ? event->tg_newslot : event->tg_trigslot;
 	int slice;
 	Position position;
 
 	if (!locate(job, &slice, &position))
-		return PointerGetDatum(NULL);
-	if (slice < 0 || slice >= queue.slices)
+		return;
+	if (slice < 0 || slice >= queue->slices)
 		ereport(ERROR, (errcode(ERRCODE_CHECK_VIOLATION),
-						errmsg("queue \"%s\" has no slice %d", RelationGetRelationName(queue.table),
-							   slice),
-						errdetail("Its slices are numbered from 0 to %d.", queue.slices - 1)));
-	announce(&queue, slice, position, GetCurrentTimestamp());
-	return PointerGetDatum(NULL);
+						errmsg("queue \"%s\" has no slice %d",
+							   RelationGetRelationName(queue->table), slice),
+						errdetail("Its slices are numbered from 0 to %d.", queue->slices - 1)));
+	announce(queue, slice, position, GetCurrentTimestamp());
 }

@@ -1,10 +1,11 @@
-"""Logical replication of tablets, and into tables that have furrow indexes."""
+"""Logical replication of tablets and queues, and into tables that have furrow indexes."""
 
 import pytest
 from effort import wait_until
 from index_work import need_unique
 from logs import CheckedCluster, check_log
-from nodes import JOBS, Site
+from nodes import JOBS, Site, rows
+from queue_work import as_in_0_1_0, create, drain, send
 from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
 
 from devtools.cluster import one
@@ -28,7 +29,8 @@ INDEXES = {
 @pytest.fixture(scope="module")
 def clusters(server):
     with CheckedCluster(server) as publisher, CheckedCluster(server) as subscriber:
-        yield publisher.create(PUBLISHER), subscriber.create(SUBSCRIBER)
+        both = {"max_prepared_transactions": 2, "logical_decoding_work_mem": "64kB"}
+        yield publisher.create(PUBLISHER | both), subscriber.create(SUBSCRIBER | both)
 
 
 @pytest.fixture
@@ -118,3 +120,66 @@ def test_a_unique_index_reports_a_conflict(sites):
         wait_until(lambda: "conflict=insert_exists" in copy.cluster.log.read_text())
         copy.db.execute("DELETE FROM users")
         await_same(source, copy, "users")
+
+
+QUEUE = "furrow_queues.q"
+
+
+@pytest.mark.parametrize("streaming", ["off", "on", "parallel"])
+def test_a_notifying_queue_under_two_phase_commit(sites, streaming):
+    source, copy = sites
+    if streaming == "parallel" and copy.cluster.server.major < 16:
+        pytest.skip("parallel apply needs PostgreSQL 16")
+    create(source.db)
+    create(copy.db, notify=True)
+    heard = []
+    listener = copy.connect()
+    listener.add_notify_handler(lambda message: heard.append(message.channel))
+    listener.execute("LISTEN q")
+
+    def await_notification():
+        wait_until(lambda: listener.execute("SELECT") and heard)
+        heard.clear()
+
+    ids = send(source.db)
+    with replicating(source, copy, f"TABLE {QUEUE}", f"two_phase, streaming = {streaming}"):
+        await_notification()
+        wait_until(lambda: one(copy.db, "SELECT subtwophasestate = 'e' FROM pg_subscription"))
+
+        # The larger transactions do not fit in logical_decoding_work_mem.
+        for count in (1, 1000):
+            ids += send(source.db, count)
+            await_notification()
+            for outcome in ("COMMIT", "ROLLBACK"):
+                source.db.execute("BEGIN")
+                prepared = send(source.db, count)
+                source.db.execute("PREPARE TRANSACTION 'x'")
+                try:
+                    wait_until(lambda: rows(copy.db, "TABLE pg_prepared_xacts"))
+                finally:
+                    source.db.execute(f"{outcome} PREPARED 'x'")
+                wait_until(lambda: not rows(copy.db, "TABLE pg_prepared_xacts"))
+                ids += prepared if outcome == "COMMIT" else []
+                # There one process prepares and another commits.
+                if (streaming, count) != ("parallel", 1000):
+                    await_notification()
+        await_same(source, copy, QUEUE)
+        if streaming != "off":
+            streamed = "SELECT stream_txns FROM pg_stat_replication_slots WHERE slot_name = %s"
+            wait_until(lambda: one(source.db, streamed, copy.name) >= 3)
+    assert sorted(drain(copy.db)) == ids
+
+
+@pytest.mark.parametrize("old", ["publisher", "subscriber"])
+def test_plain_inserts_between_an_old_queue_and_a_new_one(sites, old):
+    source, copy = sites
+    for site in sites:
+        create(site.db, slices=64)
+    as_in_0_1_0(source.db if old == "publisher" else copy.db)
+    insert = f"INSERT INTO {QUEUE} (key, payload) SELECT i, '0' FROM generate_series(1, 50) i"
+    source.db.execute(insert)
+    with replicating(source, copy, f"TABLE {QUEUE}"):
+        source.db.execute(f"{insert}; UPDATE {QUEUE} SET key = 'acct' WHERE id % 10 = 0")
+        await_same(source, copy, QUEUE)
+    assert one(copy.db, f"SELECT count(DISTINCT slice) FROM {QUEUE} WHERE key = 'acct'") == 1
+    assert sorted(drain(copy.db)) == list(range(1, 101))

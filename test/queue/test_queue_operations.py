@@ -81,12 +81,10 @@ ALTERATIONS = {
     replace_trigger("1"): "arguments of its trigger",
     replace_trigger("1, 4, 10, off", "AFTER INSERT"): "the trigger that create_queue made",
     f"DROP TRIGGER furrow_queue ON {TABLE}": "the trigger that create_queue made",
-    f"CREATE TABLE child (id bigint REFERENCES {TABLE})": "no other trigger or foreign key",
     f"CREATE RULE r AS ON DELETE TO {TABLE} DO INSTEAD NOTHING": "no rules",
-    f"ALTER TABLE {TABLE} ADD extra int": "just the columns",
-    f"ALTER TABLE {TABLE} DROP key": "just the columns",
-    f"ALTER TABLE {TABLE} ALTER payload TYPE text": "just the columns",
-    f"ALTER TABLE {TABLE} ALTER id DROP IDENTITY": "one sequence",
+    f"ALTER TABLE {TABLE} DROP key": "begin with the columns",
+    f"ALTER TABLE {TABLE} ALTER payload TYPE text": "begin with the columns",
+    f"ALTER TABLE {TABLE} ALTER id DROP IDENTITY": "must be an identity column",
     f"""DO $$ BEGIN EXECUTE (SELECT 'DROP INDEX ' || indexrelid::regclass FROM pg_index
             WHERE indrelid = '{TABLE}'::regclass AND NOT indisprimary); END $$;
         CREATE INDEX ON {TABLE} (slice, due_at DESC, id)""": "a B-tree on",

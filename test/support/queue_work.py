@@ -7,6 +7,11 @@ def create(db, name="q", slices=4, max_attempts=10, notify=False):
     one(db, "SELECT furrow.create_queue(%s, %s, %s, %s)", name, slices, max_attempts, notify)
 
 
+def as_in_0_1_0(db):
+    """Leaves the queue as that release made it, with one trigger."""
+    db.execute("DROP TRIGGER IF EXISTS furrow_queue_slice ON furrow_queues.q")
+
+
 def send(db, count=1, key=None, delay="0", queue="q"):
     """Sends the payloads 1 to count, and returns their ids."""
     payloads = "ARRAY(SELECT to_jsonb(i) FROM generate_series(1, %s) i)"

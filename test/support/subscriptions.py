@@ -14,10 +14,12 @@ SUBSCRIBER = {"wal_retrieve_retry_interval": "10ms"}
 
 
 @contextlib.contextmanager
-def replicating(source, copy, what):
+def replicating(source, copy, what, options="enabled"):
     source.db.execute(f"CREATE PUBLICATION p FOR {what}")
     address = source.cluster.conninfo(source.name)
-    copy.db.execute(f"CREATE SUBSCRIPTION {copy.name} CONNECTION '{address}' PUBLICATION p")
+    copy.db.execute(
+        f"CREATE SUBSCRIPTION {copy.name} CONNECTION '{address}' PUBLICATION p WITH ({options})"
+    )
     try:
         wait_until(
             lambda: one(copy.db, "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")
