@@ -1,0 +1,187 @@
+"""No statement's text makes pruning take much memory, and ordinary ones still prune."""
+
+import re
+from pathlib import Path
+
+import pytest
+from nodes import Site, rows
+from psycopg import errors
+from tables import plan_nodes
+
+from devtools.cluster import one
+from devtools.host import as_server, run
+
+TABLES = """
+    CREATE TABLE t (a int, b int) PARTITION BY RANGE (furrow.hash_code(a, b));
+    SELECT furrow.create_tablets('t', 4);
+    INSERT INTO t VALUES (1, 1);
+    CREATE INDEX ON t (b);
+    CREATE TABLE words (a int, b text) PARTITION BY RANGE (furrow.hash_code(a, b));
+    SELECT furrow.create_tablets('words', 4);
+    CREATE TABLE single AS SELECT 1 AS i;
+    ANALYZE single;
+
+    CREATE TABLE nested (a int, b int, c int) PARTITION BY RANGE (furrow.hash_code(a, b));
+    CREATE TABLE days (day int, id int) PARTITION BY LIST (day);
+    DO $$ BEGIN FOR i IN 0..127 LOOP
+        EXECUTE format('CREATE TABLE n%s PARTITION OF nested FOR VALUES FROM (%s) TO (%s)
+                            PARTITION BY LIST (c);
+                        CREATE TABLE leaf%1$s PARTITION OF n%1$s DEFAULT', i, i * 512, i * 512 + 512);
+        CONTINUE WHEN i >= 100;
+        EXECUTE format('CREATE TABLE day%s PARTITION OF days FOR VALUES IN (%1$s)
+                        PARTITION BY RANGE (furrow.hash_code(id))', i);
+        PERFORM furrow.create_tablets(('day' || i)::regclass, 2);
+    END LOOP; END $$;
+    INSERT INTO nested VALUES (1, 1, 1)"""
+
+# What a backend may add to its address space, beyond what the statement takes with no pruning.
+MARGIN = 128 * 2**20
+
+
+def series(pattern, count, separator):
+    return separator.join(pattern.format(i) for i in range(1, count + 1))
+
+
+def among(count):
+    return f"= ANY ('{{{series('{}', count, ',')}}}')"
+
+
+def branches(query):
+    return f"({' UNION '.join([query] * 30)}) s"
+
+
+SQUARE = f"a {among(64)} AND b {among(64)}"
+VARYING = f"a {among(64)} AND b IN ($1, {series('$1 + {}', 63, ',')})"
+
+# What follows FROM, and the count. Each runs as a generic plan, with 1 for $1.
+STATEMENTS = {
+    "arms": (f"t WHERE a {among(2000)} AND ({series('b = {}', 200, ' OR ')})", 1),
+    "arms at run time": (f"t WHERE a {among(2000)} AND ({series('b = $1 * {}', 200, ' OR ')})", 1),
+    "arms that each fit": (
+        f"t WHERE a {among(2000)} AND " + series("(b = 1 OR b = -{})", 40, " AND "),
+        1,
+    ),
+    "nested arms": (
+        f"t WHERE a {among(2000)} AND ("
+        + series("(a <> -{0} AND (b = {0} OR (a <> 0 AND (b = -{0} OR b IS NULL))))", 70, " OR ")
+        + ")",
+        1,
+    ),
+    "branches": (branches(f"SELECT * FROM t WHERE {SQUARE}"), 1),
+    "branches at run time": (branches(f"SELECT * FROM t WHERE {VARYING}"), 1),
+    "subqueries": (
+        "single WHERE " + " AND ".join([f"(SELECT true FROM t WHERE {SQUARE})"] * 30),
+        1,
+    ),
+    "joins": (
+        branches(f"SELECT t.* FROM single LEFT JOIN t ON b = i AND a {among(2000)}"),
+        1,
+    ),
+    "partitioned tablets": (f"nested WHERE {VARYING}", 1),
+    "a huge array": (
+        "t WHERE a = ANY (array_fill(1, '{20000}'))"
+        f" AND ({series('(a = {0} AND b = {0})', 300, ' OR ')})",
+        1,
+    ),
+    "a long value": (
+        f"words WHERE a IN ($1, {series('$1 + {}', 999, ',')}) AND b = '{'x' * 300000}'",
+        0,
+    ),
+    "a long expression": (
+        f"t WHERE a {among(4000)} AND b = least({series('$1 * {}', 500, ',')})",
+        1,
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def tables(coordinator):
+    with Site(coordinator) as site:
+        site.db.execute(TABLES)
+        yield site
+
+
+def session(site):
+    db = site.connect()
+    db.execute(
+        """SET plan_cache_mode = force_generic_plan; SET jit = off;
+           SET enable_hashjoin = off; SET enable_mergejoin = off"""
+    )
+    return db
+
+
+@pytest.fixture
+def db(tables):
+    with session(tables) as connection:
+        yield connection
+
+
+def peak_address_space(db):
+    status = Path(f"/proc/{db.info.backend_pid}/status").read_text()
+    return int(re.search(r"VmPeak:\s*(\d+) kB", status)[1]) * 1024
+
+
+@pytest.mark.parametrize("name", STATEMENTS)
+def test_under_a_cap_on_memory(tables, db, server, name):
+    rest, count = STATEMENTS[name]
+    prepare = f"PREPARE p (int) AS SELECT count(*) FROM {rest}"
+    with session(tables) as unpruned:
+        unpruned.execute(f"SET enable_partition_pruning = off; {prepare}")
+        assert one(unpruned, "EXECUTE p (1)") == count
+        cap = peak_address_space(unpruned) + MARGIN
+
+    # ASan cannot work under a cap.
+    if not server.sanitized:
+        run(as_server(["prlimit", f"--pid={db.info.backend_pid}", f"--as={cap}"]))
+        with pytest.raises(errors.OutOfMemory):
+            db.execute(f"SELECT repeat('x', {10**9}) IS NULL")
+    db.execute(prepare)
+    assert one(db, "EXECUTE p (1)") == count
+
+
+def tablets_read(db, query):
+    """By the alias of the reference."""
+    db.execute(f"DEALLOCATE ALL; PREPARE p (int) AS {query}")
+    [[[explained]]] = rows(db, "EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE p (1)")
+    return [
+        node["Alias"].split("_")[0]
+        for node in plan_nodes(explained["Plan"])
+        if "Relation Name" in node and node["Actual Loops"]
+    ]
+
+
+@pytest.mark.parametrize("value", ["1", "$1"])
+def test_the_limit_on_keys_is_for_all_arms_together(db, value):
+    def query(keys):
+        arms = [f"(a = ANY (array_fill(1, '{{{n}}}')) AND b = {value})" for n in (96, keys - 96)]
+        return f"SELECT FROM t WHERE {' OR '.join(arms)}"
+
+    assert [len(tablets_read(db, query(keys))) for keys in (4096, 4097)] == [1, 4]
+
+
+def test_a_few_keys_are_picked_when_the_statement_has_had_its_share(db):
+    greedy = "SELECT FROM t greedy WHERE a = ANY (array_fill(1, '{4096}')) AND b = 1"
+    modest = "SELECT FROM t modest WHERE a IN (1, 1) AND b = $1"
+    read = tablets_read(db, " UNION ALL ".join([greedy] * 20 + [modest] * 20))
+    assert 20 < read.count("greedy") < 80
+    assert read.count("modest") == 20
+    assert tablets_read(db, greedy) == ["greedy"]
+
+
+def test_a_list_picks_tablets_in_many_tables(db):
+    assert len(tablets_read(db, "SELECT FROM days WHERE id = ANY (array_fill(1, '{200}'))")) == 100
+
+
+def test_planning_can_be_cancelled(db):
+    """The cancellation is raised by a function that planning runs, after some keys are derived."""
+    db.execute(
+        """CREATE FUNCTION pg_temp.cancel() RETURNS bool IMMUTABLE
+           RETURN pg_cancel_backend(pg_backend_pid())"""
+    )
+    halves = [
+        f"(SELECT FROM t WHERE {SQUARE} AND {last} OFFSET 0)"
+        for last in ("true", "pg_temp.cancel()")
+    ]
+    with pytest.raises(errors.QueryCanceled):
+        db.execute(f"EXPLAIN {' UNION '.join(halves)}")
+    assert tablets_read(db, "SELECT FROM t WHERE a = 1 AND b = $1") == ["t"]
