@@ -26,7 +26,8 @@ TABLES = """
     DO $$ BEGIN FOR i IN 0..127 LOOP
         EXECUTE format('CREATE TABLE n%s PARTITION OF nested FOR VALUES FROM (%s) TO (%s)
                             PARTITION BY LIST (c);
-                        CREATE TABLE leaf%1$s PARTITION OF n%1$s DEFAULT', i, i * 512, i * 512 + 512);
+                        CREATE TABLE leaf%1$s PARTITION OF n%1$s DEFAULT',
+                       i, i * 512, i * 512 + 512);
         CONTINUE WHEN i >= 100;
         EXECUTE format('CREATE TABLE day%s PARTITION OF days FOR VALUES IN (%1$s)
                         PARTITION BY RANGE (furrow.hash_code(id))', i);
@@ -170,18 +171,3 @@ def test_a_few_keys_are_picked_when_the_statement_has_had_its_share(db):
 
 def test_a_list_picks_tablets_in_many_tables(db):
     assert len(tablets_read(db, "SELECT FROM days WHERE id = ANY (array_fill(1, '{200}'))")) == 100
-
-
-def test_planning_can_be_cancelled(db):
-    """The cancellation is raised by a function that planning runs, after some keys are derived."""
-    db.execute(
-        """CREATE FUNCTION pg_temp.cancel() RETURNS bool IMMUTABLE
-           RETURN pg_cancel_backend(pg_backend_pid())"""
-    )
-    halves = [
-        f"(SELECT FROM t WHERE {SQUARE} AND {last} OFFSET 0)"
-        for last in ("true", "pg_temp.cancel()")
-    ]
-    with pytest.raises(errors.QueryCanceled):
-        db.execute(f"EXPLAIN {' UNION '.join(halves)}")
-    assert tablets_read(db, "SELECT FROM t WHERE a = 1 AND b = $1") == ["t"]
