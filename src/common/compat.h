@@ -17,6 +17,8 @@
 #include "common/relpath.h"
 #include "nodes/tidbitmap.h"
 #include "funcapi.h"
+#include "executor/executor.h"
+#include "parser/parse_relation.h"
 #include "pgstat.h"
 #include "storage/buf_internals.h"
 #include "storage/fd.h"
@@ -354,6 +356,23 @@ compat_bitmap_end(CompatBitmapIterator *iterator)
 #endif
 	if (iterator->area != NULL)
 		tbm_free_shared_area(iterator->area, iterator->shared_state);
+/* Gives an executor state a range table of one entry, and says which of its columns are set. */
+static inline void
+compat_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated_columns)
+{
+#if PG_VERSION_NUM >= 160000
+	List *permissions = NIL;
+
+	addRTEPermissionInfo(&permissions, entry)->updatedCols = updated_columns;
+#if PG_VERSION_NUM >= 180000
+	ExecInitRangeTable(estate, list_make1(entry), permissions, bms_make_singleton(1));
+#else
+	ExecInitRangeTable(estate, list_make1(entry), permissions);
+#endif
+#else
+	entry->updatedCols = updated_columns;
+	ExecInitRangeTable(estate, list_make1(entry));
+#endif
 }
 
 /* From 16, an update that is HOT may still need entries in summarizing indexes. */
