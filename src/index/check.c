@@ -237,7 +237,7 @@ walk_tree(Survey *survey)
 		Position position;
 
 		position_at_hash(&position, 0, TIE_BEFORE);
-		do
+		for (bool more = true; more;)
 		{
 			CHECK_FOR_INTERRUPTS();
 			MemoryContextReset(survey->scratch);
@@ -245,7 +245,16 @@ walk_tree(Survey *survey)
 			Buffer buffer = directory_descend(state, &position, false, level, BUFFER_LOCK_SHARE);
 
 			if (node_has_high(buffer_node(buffer)))
-				UnlockReleaseBuffer(directory_lock_right(state, buffer, BUFFER_LOCK_SHARE));
+			{
+				Buffer right = directory_lock_right(state, buffer, BUFFER_LOCK_SHARE);
+
+				if (!BufferIsValid(right))
+				{
+					UnlockReleaseBuffer(buffer);
+					continue;
+				}
+				UnlockReleaseBuffer(right);
+			}
 
 			NodePage *spare = previous;
 
@@ -259,7 +268,8 @@ walk_tree(Survey *survey)
 			NodeItem high = node_item(state, node, &node->high);
 
 			position_at(state, &position, high.hash, pivot_key(&high));
-		} while (node_has_high(node));
+			more = node_has_high(node);
+		}
 		survey->depth = level + 1;
 	}
 	MemoryContextSwitchTo(caller);

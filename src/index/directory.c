@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "common/hashfn.h"
 #include "index/directory.h"
 #include "miscadmin.h"
@@ -141,8 +142,40 @@ directory_lock_block(IndexState *state, BlockNumber block, int mode, BufferAcces
 }
 
 /*
+ * Says whether an unlocked page is the one that a link should lead to.  In that
+ * page these bytes do not change while the page with the link is locked, except
+ * that replay may not have filled them in yet.
+ */
+static inline bool
+looks_linked(const NodePage *node, int level, const NodeItem *low)
+{
+	return node->kind == KIND_NODE && node->level == level && slot_hash(&node->low) == low->hash;
+}
+
+/*
+ * To restore the image of a block that is not cached, replay makes a buffer of
+ * zeros valid, and fills it under its content lock alone.  This waits for that
+ * lock, with "from" unlocked meanwhile in case the link is wrong after all.  Our
+ * pin then keeps the page filled.  Returns false if "from" has been rewritten.
+ */
+static bool
+wait_for_replay(IndexState *state, Buffer from, Buffer buffer)
+{
+	uint32 rewrites = buffer_node(from)->rewrites;
+
+	LockBuffer(from, BUFFER_LOCK_UNLOCK);
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	LockBuffer(from, BUFFER_LOCK_SHARE);
+	return page_check(state->index, from)->rewrites == rewrites;
+}
+
+/*
  * Locks a page while "from", which links to it, is locked.  Nothing can be
  * stale then, so it must be a node of this level that begins at "low".
+ *
+ * Only in recovery can this return InvalidBuffer.  "from" is then still locked,
+ * but may have become any other page, and the caller must find its place anew.
  */
 static Buffer
 lock_linked(IndexState *state, Buffer from, BlockNumber block, int level, const NodeItem *low,
@@ -153,15 +186,20 @@ lock_linked(IndexState *state, Buffer from, BlockNumber block, int level, const 
 	if (block == from_block)
 		page_damaged(state->index, from_block, "a link leads back on itself");
 
+	/* Asked first, since replay could finish the page and end after we have looked at it. */
+	bool in_recovery = RecoveryInProgress();
 	Buffer buffer = read_block(state, block, NULL);
 	NodePage *node = buffer_node(buffer);
 
-	/*
-	 * To wait for the wrong page would break the lock order, and nothing ends
-	 * such a deadlock.  In the right page these bytes cannot change while "from"
-	 * is locked, so we can look at them first.
-	 */
-	if (node->kind == KIND_NODE && node->level == level && slot_hash(&node->low) == low->hash)
+	Assert(!in_recovery || mode == BUFFER_LOCK_SHARE);
+	if (in_recovery && !looks_linked(node, level, low) && !wait_for_replay(state, from, buffer))
+	{
+		ReleaseBuffer(buffer);
+		return InvalidBuffer;
+	}
+
+	/* To wait for the wrong page would break the lock order, and nothing ends such a deadlock. */
+	if (looks_linked(node, level, low))
 	{
 		LockBuffer(buffer, mode);
 
@@ -174,6 +212,7 @@ lock_linked(IndexState *state, Buffer from, BlockNumber block, int level, const 
 				 psprintf("a link leads to the wrong page, block %u", block));
 }
 
+/* In recovery this can return InvalidBuffer; see lock_linked(). */
 Buffer
 directory_lock_child(IndexState *state, Buffer parent, int slot, int mode)
 {
@@ -183,6 +222,10 @@ directory_lock_child(IndexState *state, Buffer parent, int slot, int mode)
 	NodeItem low = node_item(state, above, &above->slots[slot]);
 	NodeItem high = node_item(state, above, last ? &above->high : &above->slots[slot + 1]);
 	Buffer buffer = lock_linked(state, parent, pivot_child(&low), above->level - 1, &low, mode);
+
+	if (!BufferIsValid(buffer))
+		return InvalidBuffer;
+
 	NodePage *node = buffer_node(buffer);
 	NodeItem its_high = node_item(state, node, &node->high);
 	bool bounded = !last || node_has_high(above);
@@ -193,6 +236,7 @@ directory_lock_child(IndexState *state, Buffer parent, int slot, int mode)
 	return buffer;
 }
 
+/* In recovery this can return InvalidBuffer; see lock_linked(). */
 Buffer
 directory_lock_right(IndexState *state, Buffer left, int mode)
 {
@@ -249,7 +293,7 @@ directory_descend(IndexState *state, const Position *position, bool just_below, 
 											node->level - 1 == level ? mode : BUFFER_LOCK_SHARE);
 
 		UnlockReleaseBuffer(buffer);
-		buffer = child;
+		buffer = BufferIsValid(child) ? child : lock_root(state, BUFFER_LOCK_SHARE);
 	}
 
 	if (!node_owns(state, buffer_node(buffer), position, just_below))

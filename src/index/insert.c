@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "access/xlogrecovery.h"
 #include "index/am.h"
 #include "index/directory.h"
 #include "index/split.h"
@@ -24,10 +25,14 @@ compare_rows(const void *a, const void *b)
 	return ItemPointerCompare(&((TM_IndexDelete *) a)->tid, &((TM_IndexDelete *) b)->tid);
 }
 
-/* Asks the table which transaction was the last to delete any of these entries' rows. */
+/*
+ * Shows the table the marked entries, and returns the last transaction to have
+ * deleted any of their rows.  With "verify", an entry whose row some snapshot
+ * may still see loses its mark, and does not count.
+ */
 static TransactionId
-removal_horizon(Relation index, Relation table, Buffer leaf, const NodeContents *contents,
-				int ndead)
+consult_table(Relation index, Relation table, Buffer leaf, NodeContents *contents, int ndead,
+			  bool verify)
 {
 	TM_IndexDeleteOp removal = {
 		.irel = index,
@@ -44,13 +49,18 @@ removal_horizon(Relation index, Relation table, Buffer leaf, const NodeContents 
 		int n = removal.ndeltids++;
 
 		removal.deltids[n] = (TM_IndexDelete){.tid = contents->items[i].tuple->t_tid, .id = n};
-		removal.status[n] = (TM_IndexStatus){.idxoffnum = i + 1, .knowndeletable = true};
+		removal.status[n] = (TM_IndexStatus){.idxoffnum = i + 1, .knowndeletable = !verify};
 	}
 
 	/* The table counts on no row coming twice, as one can on a damaged page. */
 	qsort(removal.deltids, ndead, sizeof(TM_IndexDelete), compare_rows);
 	removal.ndeltids = (int) qunique(removal.deltids, ndead, sizeof(TM_IndexDelete), compare_rows);
-	return table_index_delete_tuples(table, &removal);
+
+	TransactionId horizon = table_index_delete_tuples(table, &removal);
+
+	for (int n = 0; n < ndead; n++)
+		contents->items[removal.status[n].idxoffnum - 1].dead = removal.status[n].knowndeletable;
+	return horizon;
 }
 
 static int
@@ -72,11 +82,19 @@ tidy_leaf(IndexState *state, Relation table, Buffer leaf)
 	int ndead = count_dead(buffer_node(leaf));
 	int kept = 0;
 
-	if (ndead > 0 && XLogStandbyInfoActive() && RelationNeedsWAL(index))
-	{
-		TransactionId horizon = removal_horizon(index, table, leaf, &contents, ndead);
+	/*
+	 * A promoted standby has the old primary's marks, which took no account of
+	 * the snapshots here.  HotStandbyActive() stays true until the next restart,
+	 * which no such snapshot outlives.
+	 */
+	bool verify = ndead > 0 && RelationIsPermanent(index) && HotStandbyActive();
+	bool warn_standbys = ndead > 0 && XLogStandbyInfoActive() && RelationNeedsWAL(index);
 
-		if (TransactionIdIsNormal(horizon))
+	if (verify || warn_standbys)
+	{
+		TransactionId horizon = consult_table(index, table, leaf, &contents, ndead, verify);
+
+		if (warn_standbys && TransactionIdIsNormal(horizon))
 			wal_conflict(index, table, horizon);
 	}
 
