@@ -10,18 +10,20 @@
 
 #include "catalog/pg_type.h"
 #include "index/conditions.h"
+#include "index/zones.h"
 #include "lib/qunique.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 /* With more combinations of array elements than this, we read the whole slice. */
 #define MAX_HASHES (16 * 1024 * 1024)
 
 typedef struct KeyExtra
 {
-	Datum *elements; /* of an array: sorted, without nulls */
+	Datum *elements; /* of an array: without nulls, in the order that the column sees */
 	int nelements;
 	FmgrInfo *compare; /* the column with the key's type */
 } KeyExtra;
@@ -109,7 +111,10 @@ load_array(Conditions *c, int number)
 		if (!nulls[i])
 			extra->elements[extra->nelements++] = extra->elements[i];
 	}
-	qsort_arg(extra->elements, extra->nelements, sizeof(Datum), compare_elements, &order);
+	if (key_type(c, key) == TIMESTAMPOID && zones_converts(TIMESTAMPOID, column_type(c, key)))
+		qsort(extra->elements, extra->nelements, sizeof(Datum), zones_compare_as_instants);
+	else
+		qsort_arg(extra->elements, extra->nelements, sizeof(Datum), compare_elements, &order);
 	extra->compare = find_comparison(c, key, column_type(c, key), key_type(c, key));
 
 	MemoryContextSwitchTo(caller);
@@ -224,17 +229,39 @@ list_hashes(Conditions *c, ScanKey *equalities)
 	return true;
 }
 
-/* Extends one end of the range by a column.  A NULL key stands for a null. */
-static void
+/*
+ * Extends one end of the range by a column.  A NULL key stands for a null.
+ * Returns false if the end had to go further out than the key's value.  The
+ * range must then include the end, and no further column can narrow it.
+ */
+static bool
 extend_end(Conditions *c, Position *end, ScanKey key, bool greatest)
 {
 	int n = end->ncolumns++;
 
 	end->columns[n].isnull = key == NULL || (key->sk_flags & SK_ISNULL);
 	if (end->columns[n].isnull)
-		return;
-	end->columns[n].value = extreme_value(c, key, greatest);
-	end->columns[n].compare = find_comparison(c, key, column_type(c, key), key_type(c, key));
+		return true;
+
+	Datum value = extreme_value(c, key, greatest);
+	Oid type = key_type(c, key);
+	Timestamp earliest;
+	Timestamp latest;
+	bool widened = zones_converts(column_type(c, key), type) &&
+				   zones_local_bounds(DatumGetTimestampTz(value), &earliest, &latest);
+
+	if (widened)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(working_memory(c));
+
+		/* This allocates where eight bytes are not passed by value. */
+		value = TimestampGetDatum(greatest ? latest : earliest);
+		type = TIMESTAMPOID;
+		MemoryContextSwitchTo(caller);
+	}
+	end->columns[n].value = value;
+	end->columns[n].compare = find_comparison(c, key, column_type(c, key), type);
+	return !widened;
 }
 
 /* Within a hash, equalities on leading sorted columns and a range on the next set the ends. */
@@ -267,17 +294,17 @@ bound_sorted_columns(Conditions *c)
 		if (equal != NULL)
 			lower = upper = equal;
 
-		if (lower != NULL)
-			extend_end(c, &c->start, lower, false);
-		if (lower != NULL && lower->sk_strategy == BTGreaterStrategyNumber)
+		if (lower != NULL && extend_end(c, &c->start, lower, false) &&
+			lower->sk_strategy == BTGreaterStrategyNumber)
 			c->start.tie = TIE_AFTER;
 
 		/* With no upper bound, the range ends where the nulls begin. */
-		extend_end(c, &c->stop, upper, true);
-		if (upper == NULL || upper->sk_strategy == BTLessStrategyNumber)
+		bool exact = extend_end(c, &c->stop, upper, true);
+
+		if (exact && (upper == NULL || upper->sk_strategy == BTLessStrategyNumber))
 			c->stop.tie = TIE_BEFORE;
 
-		if (equal == NULL || count_values(c, equal) > 1)
+		if (equal == NULL || count_values(c, equal) > 1 || !exact)
 			return;
 	}
 }

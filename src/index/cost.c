@@ -30,6 +30,18 @@ typedef struct SortedConditions
 	double lookups;
 } SortedConditions;
 
+/* Is this an equality whose right operand tells the scan which hash to read? */
+bool
+planner_is_lookup(Oid opno, Oid family)
+{
+	int strategy;
+	Oid left;
+	Oid right;
+
+	get_op_opfamily_properties(opno, family, false, &strategy, &left, &right);
+	return strategy == BTEqualStrategyNumber && hash_can_convert(right, left);
+}
+
 /* Does this pin its column to one value, or to those of an array? */
 static bool
 is_equality(Relation index, int column, Expr *condition, bool hashed)
@@ -39,13 +51,10 @@ is_equality(Relation index, int column, Expr *condition, bool hashed)
 
 	Oid operator= IsA(condition, OpExpr) ? ((OpExpr *) condition)->opno
 										 : castNode(ScalarArrayOpExpr, condition)->opno;
-	int strategy;
-	Oid left;
-	Oid right;
+	Oid family = index->rd_opfamily[column];
 
-	get_op_opfamily_properties(operator, index->rd_opfamily[column], false, &strategy, &left,
-							   &right);
-	return strategy == BTEqualStrategyNumber && (!hashed || hash_can_convert(right, left));
+	return hashed ? planner_is_lookup(operator, family)
+				  : get_op_opfamily_strategy(operator, family) == BTEqualStrategyNumber;
 }
 
 /* As in conditions.c: all hashed columns, then sorted ones up to the first without equality. */

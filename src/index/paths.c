@@ -15,6 +15,7 @@
 #include "optimizer/prep.h"
 #include "index/planner.h"
 #include "index/slices.h"
+#include "index/zones.h"
 #include "utils/lsyscache.h"
 
 /* One column of an order: an expression, and its "<" operator. */
@@ -61,6 +62,24 @@ plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 	return found;
 }
 
+/*
+ * Does the query equate a local time with a timestamptz?  The planner takes them
+ * to be in one order, and a constant to leave one value.  zones.c says why not.
+ */
+static bool
+mixes_zones(Expr *column, const EquivalenceClass *class)
+{
+	ListCell *cell;
+
+	foreach(cell, class->ec_members)
+	{
+		if (zones_converts(exprType((Node *) column),
+						   lfirst_node(EquivalenceMember, cell)->em_datatype))
+			return true;
+	}
+	return false;
+}
+
 /* As much of an order as the query has a use for. */
 static List *
 useful_pathkeys(PlannerInfo *root, RelOptInfo *rel, const OrderColumn *columns, int ncolumns,
@@ -73,7 +92,7 @@ useful_pathkeys(PlannerInfo *root, RelOptInfo *rel, const OrderColumn *columns, 
 		Oid operator= backward ? get_commutator(columns[i].less) : columns[i].less;
 		List *found = compat_expression_pathkey(root, columns[i].expr, operator, rel->relids);
 
-		if (found == NIL)
+		if (found == NIL || mixes_zones(columns[i].expr, linitial_node(PathKey, found)->pk_eclass))
 			break;
 		if (!EC_MUST_BE_REDUNDANT(linitial_node(PathKey, found)->pk_eclass))
 			pathkeys = list_append_unique_ptr(pathkeys, linitial(found));
@@ -100,9 +119,8 @@ reads_one_hash(const IndexPath *path, int nhashed)
 			if (IsA(condition, NullTest))
 				pinned |= ((NullTest *) condition)->nulltesttype == IS_NULL;
 			else if (IsA(condition, OpExpr))
-				pinned |= get_op_opfamily_strategy(((OpExpr *) condition)->opno,
-												   path->indexinfo->opfamily[column]) ==
-						  BTEqualStrategyNumber;
+				pinned |= planner_is_lookup(((OpExpr *) condition)->opno,
+											path->indexinfo->opfamily[column]);
 		}
 		if (!pinned)
 			return false;
@@ -143,11 +161,15 @@ add_sorted_column_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 	for (int i = nhashed; i < index->nkeycolumns; i++)
 	{
 		Oid type = index->opcintype[i];
+		Oid less = get_opfamily_member(index->opfamily[i], type, type, BTLessStrategyNumber);
 
+		/* The planner knows only the orders of B-tree families, which a user's need not have. */
+		if (!OidIsValid(get_equality_op_for_ordering_op(less, NULL)))
+			break;
 		columns[ncolumns++] = (OrderColumn){
 			canonicalize_ec_expression(list_nth_node(TargetEntry, index->indextlist, i)->expr, type,
 									   index->indexcollations[i]),
-			get_opfamily_member(index->opfamily[i], type, type, BTLessStrategyNumber),
+			less,
 		};
 	}
 	add_ordered_paths(root, rel, index, columns, ncolumns, nhashed);

@@ -10,6 +10,8 @@
 extern void planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count,
 								  Cost *startup_cost, Cost *total_cost, Selectivity *selectivity,
 								  double *correlation, double *pages);
+extern bool planner_is_lookup(Oid opno, Oid family);
+extern void planner_hide_unusable(RelOptInfo *rel);
 extern void planner_add_paths(PlannerInfo *root, RelOptInfo *rel);
 
 #endif /* FURROW_INDEX_PLANNER_H */

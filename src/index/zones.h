@@ -1,0 +1,21 @@
+/*
+ * zones.h
+ *	  Comparisons between local times and timestamptz, which break a B-tree family's rules.
+ */
+#ifndef FURROW_INDEX_ZONES_H
+#define FURROW_INDEX_ZONES_H
+
+#include "catalog/pg_type.h"
+#include "datatype/timestamp.h"
+
+extern bool zones_local_bounds(TimestampTz instant, Timestamp *earliest, Timestamp *latest);
+extern int zones_compare_as_instants(const void *a, const void *b);
+
+/* Does a comparison of these two types convert the first by the session's time zone? */
+static inline bool
+zones_converts(Oid type, Oid compared_with)
+{
+	return compared_with == TIMESTAMPTZOID && (type == TIMESTAMPOID || type == DATEOID);
+}
+
+#endif /* FURROW_INDEX_ZONES_H */
