@@ -3,7 +3,8 @@
  *	  The bytes that a value contributes to a hash code.
  *
  * The one rule above all: values that PostgreSQL calls equal give the same
- * bytes, for as long as they are stored.  docs/hash-code.md has the table.
+ * bytes, for as long as they are stored.  docs/hash-code.md has the table, and
+ * the two cases in which the server's own hash functions break that rule.
  */
 #include "postgres.h"
 
@@ -112,9 +113,9 @@ has_loose_name(Oid type, Oid collation)
 	return found;
 }
 
-/* Raises an error for a type that cannot be hashed. */
-KeyEncoder
-hash_encoder(Oid type, Oid collation)
+/* Returns false for a type that cannot be hashed. */
+bool
+hash_find_encoder(Oid type, Oid collation, KeyEncoder *encoder)
 {
 	type = getBaseType(type);
 
@@ -129,15 +130,29 @@ hash_encoder(Oid type, Oid collation)
 		encoding = ENCODE_OWN_HASH;
 
 	if (encoding != ENCODE_OWN_HASH)
-		return (KeyEncoder){.encoding = encoding};
+	{
+		*encoder = (KeyEncoder){.encoding = encoding};
+		return true;
+	}
 
 	TypeCacheEntry *entry = lookup_type_cache(type, TYPECACHE_HASH_EXTENDED_PROC_FINFO);
 
-	if (!OidIsValid(entry->hash_extended_proc) || has_loose_name(type, collation))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("values of type %s cannot be hashed", format_type_be(type)),
-						errhint("Cast them to a type that can, such as text.")));
-	return (KeyEncoder){ENCODE_OWN_HASH, collation, &entry->hash_extended_proc_finfo};
+	*encoder = (KeyEncoder){ENCODE_OWN_HASH, collation, &entry->hash_extended_proc_finfo};
+	return OidIsValid(entry->hash_extended_proc) && !has_loose_name(type, collation);
+}
+
+/* Raises an error for a type that cannot be hashed. */
+KeyEncoder
+hash_encoder(Oid type, Oid collation)
+{
+	KeyEncoder encoder;
+
+	if (!hash_find_encoder(type, collation, &encoder))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("values of type %s cannot be hashed", format_type_be(getBaseType(type))),
+				 errhint("Cast them to a type that can, such as text.")));
+	return encoder;
 }
 
 bool

@@ -52,6 +52,7 @@ extern void hasher_add(Hasher *hasher, const void *bytes, size_t length);
 extern uint32 hasher_finish(Hasher *hasher);
 
 /* encode.c */
+extern bool hash_find_encoder(Oid type, Oid collation, KeyEncoder *encoder);
 extern KeyEncoder hash_encoder(Oid type, Oid collation);
 extern bool hash_encoders_agree(const KeyEncoder *a, const KeyEncoder *b);
 extern void hash_value(Hasher *hasher, const KeyEncoder *encoder, Datum value);

@@ -16,6 +16,9 @@
 extern IndexBuildResult *build_index(Relation table, Relation index, IndexInfo *info);
 extern void build_empty(Relation index);
 
+/* definition.c */
+extern void definition_check(Relation index, bool unique);
+
 /* insert.c */
 extern bool insert_row(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation table,
 					   IndexUniqueCheck unique_mode, bool unchanged, IndexInfo *info);

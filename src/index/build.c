@@ -4,20 +4,15 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "catalog/namespace.h"
-#include "catalog/pg_type.h"
 #include "commands/progress.h"
 #include "index/am.h"
 #include "index/load.h"
 #include "index/sort.h"
+#include "index/types.h"
 #include "index/unique.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/typcache.h"
 
 typedef struct Build
 {
@@ -35,63 +30,6 @@ typedef struct Build
 	MemoryContext peer_context;
 	RowReader *readers[2];
 } Build;
-
-/* The hash follows the type, so a class that calls other things equal would lose rows. */
-static void
-check_definition(Relation index, const IndexOptions *options)
-{
-	int nkeys = IndexRelationGetNumberOfKeyAttributes(index);
-
-	if (options->hash_columns > nkeys)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-						errmsg("hash_columns is %d, but index \"%s\" has only %d key columns",
-							   options->hash_columns, RelationGetRelationName(index), nkeys)));
-
-	for (int i = 0; i < options->hash_columns; i++)
-	{
-		Oid accepts = index->rd_opcintype[i];
-		Oid equal =
-			get_opfamily_member(index->rd_opfamily[i], accepts, accepts, BTEqualStrategyNumber);
-
-		if (IsPolymorphicType(accepts) || accepts == RECORDOID)
-			accepts = TupleDescAttr(RelationGetDescr(index), i)->atttypid;
-		if (equal != lookup_type_cache(getBaseType(accepts), TYPECACHE_EQ_OPR)->eq_opr)
-			ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-							errmsg("a hashed column needs the default equality of type %s",
-								   format_type_be(accepts)),
-							errhint("Use another operator class, or index an expression.")));
-	}
-}
-
-/*
- * Comes after the statement, which holds the lock.  New options wait for the
- * next build, and that may be a restore or pg_upgrade: too late to refuse them.
- */
-void
-index_check_altered(const AlterTableStmt *statement)
-{
-	bool sets_options = false;
-	ListCell *cell;
-
-	foreach(cell, statement->cmds)
-		sets_options |= lfirst_node(AlterTableCmd, cell)->subtype == AT_SetRelOptions;
-
-	Oid oid = sets_options ? RangeVarGetRelid(statement->relation, NoLock, true) : InvalidOid;
-
-	if (!OidIsValid(oid) || get_rel_relkind(oid) != RELKIND_INDEX)
-		return;
-	CommandCounterIncrement();
-
-	Relation index = index_open(oid, AccessShareLock);
-
-	if (index_is_furrow(index))
-	{
-		IndexOptions options = state_options(index);
-
-		check_definition(index, &options);
-	}
-	index_close(index, AccessShareLock);
-}
 
 static void
 sort_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool alive, void *arg)
@@ -195,13 +133,20 @@ build_index(Relation table, Relation index, IndexInfo *info)
 	IndexOptions options = state_options(index);
 	IndexBuildResult *result = palloc(sizeof(IndexBuildResult));
 
-	check_definition(index, &options);
+	/* VACUUM FULL does not ask for uniqueness, and so gets past an objection to that. */
+	definition_check(index, info->ii_Unique);
+
+	IndexState *state = state_create(index, options.hash_columns, options.store_keys,
+									 types_composites(index, options.hash_columns).fingerprint);
+
+	/* This can fail only under pg_upgrade, which builds on an empty table. */
+	(void) state_find_encoders(state);
 
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow build", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Build build = {
-		.state = state_create(index, options.hash_columns, options.store_keys),
+		.state = state,
 		.table = table,
 		.unique = info->ii_Unique,
 		.row_context =

@@ -16,6 +16,7 @@
 #include "funcapi.h"
 #include "index/directory.h"
 #include "index/rows.h"
+#include "index/usable.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/datum.h"
@@ -102,6 +103,7 @@ begin_survey(Survey *survey, Oid oid)
 	/* The state may be older than damage to the metapage. */
 	page_read_meta(survey->index);
 	survey->state = state_get(survey->index);
+	usable_require(survey->state);
 	survey->scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow check", ALLOCSET_DEFAULT_SIZES);
 }
@@ -114,20 +116,6 @@ end_survey(Survey *survey)
 	SetUserIdAndSecContext(survey->caller, survey->security_context);
 	index_close(survey->index, AccessShareLock);
 	table_close(survey->table, AccessShareLock);
-}
-
-/* An entry that has its key must hash to where it is. */
-static void
-check_hash(const IndexState *state, const NodeItem *entry, BlockNumber block)
-{
-	Datum values[INDEX_MAX_KEYS];
-	bool isnull[INDEX_MAX_KEYS];
-
-	if (!entry_has_key(entry->tuple))
-		return;
-	index_deform_tuple(entry->tuple, RelationGetDescr(state->index), values, isnull);
-	if (entry_hash(state, values, isnull) != entry->hash)
-		page_damaged(state->index, block, "an entry's key does not have its hash");
 }
 
 /* Returns the entry in this one's place, or one with no tuple.  Either way the leaf is locked. */
@@ -209,7 +197,8 @@ check_node(Survey *survey, const NodePage *node, BlockNumber block, const Positi
 		if (node->level > 0)
 			continue;
 
-		check_hash(state, item, block);
+		if (entry_has_key(item->tuple) && !entry_has_its_hash(state, item))
+			page_damaged(survey->index, block, "an entry's key does not have its hash");
 		if (position_compare_item(state, from, item, false) > 0)
 			continue;
 		survey->entries++;

@@ -25,6 +25,18 @@ entry_hash(const IndexState *state, const Datum *values, const bool *isnull)
 	return hasher_finish(&hasher);
 }
 
+/* Takes an entry that has its key. */
+bool
+entry_has_its_hash(const IndexState *state, const NodeItem *entry)
+{
+	Datum values[INDEX_MAX_KEYS];
+	bool isnull[INDEX_MAX_KEYS];
+
+	Assert(entry_has_key(entry->tuple));
+	index_deform_tuple(entry->tuple, RelationGetDescr(state->index), values, isnull);
+	return entry_hash(state, values, isnull) == entry->hash;
+}
+
 /* A tuple with the columns from "first" to just before "end", and nulls for the rest. */
 static IndexTuple
 form_columns(const IndexState *state, Datum *values, const bool *isnull, int first, int end)

@@ -31,6 +31,7 @@ typedef struct Position
 } Position;
 
 extern uint32 entry_hash(const IndexState *state, const Datum *values, const bool *isnull);
+extern bool entry_has_its_hash(const IndexState *state, const NodeItem *entry);
 extern NodeItem entry_make(const IndexState *state, Datum *values, const bool *isnull,
 						   ItemPointer tid);
 extern NodeItem pivot_make(uint32 hash, IndexTuple key, BlockNumber child);

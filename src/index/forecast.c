@@ -11,6 +11,7 @@
 #include "index/am.h"
 #include "index/directory.h"
 #include "index/scan.h"
+#include "index/usable.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -88,8 +89,12 @@ index_forecast_aim(IndexForecast *forecast, ScanKey keys, int nkeys)
 	forecast->forward = true;
 	forecast->scan->numberOfKeys = nkeys;
 	scan_rescan(forecast->scan, keys, nkeys, NULL, 0);
-	conditions_prepare(&fs->conditions, fs->state, forecast->scan);
 	fs->leaf = InvalidBlockNumber;
+
+	/* The error is the real scan's to raise, if it comes to run. */
+	fs->conditions.nranges = 0;
+	if (usable_now(fs->state))
+		conditions_prepare(&fs->conditions, fs->state, forecast->scan);
 	return fs->conditions.nranges > 0;
 }
 

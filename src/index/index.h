@@ -24,10 +24,12 @@ extern int index_cache_kb;
 extern void index_am_init(amcostestimate_function estimate_cost);
 extern int index_hash_columns(Relation index);
 extern const KeyEncoder *index_encoder(Relation index, int column);
+extern bool index_is_usable(Relation index);
 extern bool index_is_furrow(Relation index);
 extern void index_check_statement(Node *statement);
 
-/* build.c */
+/* definition.c */
+extern void index_check_created(Oid relation);
 extern void index_check_altered(const AlterTableStmt *statement);
 
 /* columns.c */

@@ -10,6 +10,7 @@
 #include "index/directory.h"
 #include "index/split.h"
 #include "index/unique.h"
+#include "index/usable.h"
 #include "index/wal.h"
 #include "lib/qunique.h"
 #include "miscadmin.h"
@@ -137,6 +138,16 @@ insert_row(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relatio
 		   IndexUniqueCheck unique_mode, bool unchanged, IndexInfo *info)
 {
 	IndexState *state = state_get(index);
+
+	if (unlikely(!usable_now(state)))
+	{
+		/* Nobody reads it again before a rebuild, so it can do without the entry. */
+		bool dispensable = state->usability == UNUSABLE_TYPE_CHANGED &&
+						   !index->rd_index->indisunique && !index->rd_index->indisexclusion;
+
+		usable_complain(state, dispensable ? WARNING : ERROR);
+		return true;
+	}
 
 	if (info->ii_AmCache == NULL)
 		info->ii_AmCache =

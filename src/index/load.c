@@ -158,7 +158,7 @@ load_finish(Loader *loader)
 
 	BulkWriteBuffer meta = smgr_bulk_get_buf(loader->writer);
 
-	page_write_meta(meta->data, state->nhashed, state->store_keys);
+	page_write_meta(meta->data, state->nhashed, state->store_keys, state->fingerprint);
 	smgr_bulk_write(loader->writer, META_BLOCK, meta, true);
 	smgr_bulk_finish(loader->writer);
 	MemoryContextDelete(loader->scratch);

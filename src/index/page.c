@@ -6,8 +6,6 @@
 
 #include "index/page.h"
 
-#define REINDEX_HINT "Rebuild it with REINDEX."
-
 /* The block is InvalidBlockNumber where the caller does not know it. */
 void
 page_damaged(Relation index, BlockNumber block, const char *detail)
@@ -166,11 +164,11 @@ page_write_free(Page page)
 }
 
 void
-page_write_meta(Page page, int hash_columns, bool store_keys)
+page_write_meta(Page page, int hash_columns, bool store_keys, uint32 fingerprint)
 {
 	PageInit(page, BLCKSZ, 0);
 	*(MetaData *) PageGetContents(page) =
-		(MetaData){INDEX_MAGIC, INDEX_FORMAT_VERSION, hash_columns, store_keys};
+		(MetaData){INDEX_MAGIC, INDEX_FORMAT_VERSION, hash_columns, store_keys, fingerprint};
 
 	/* Anything above pd_lower is left out of a page's image in the WAL. */
 	((PageHeader) page)->pd_lower = PageGetContents(page) + sizeof(MetaData) - (char *) page;

@@ -14,6 +14,8 @@
 #define INDEX_MAGIC 0x46555252 /* "FURR" */
 #define INDEX_FORMAT_VERSION 1
 
+#define REINDEX_HINT "Rebuild it with REINDEX."
+
 #define META_BLOCK 0
 #define ROOT_BLOCK 1
 
@@ -23,6 +25,7 @@ typedef struct MetaData
 	uint32 version;
 	uint16 hash_columns;
 	uint16 store_keys;
+	uint32 fingerprint; /* see types.h; 0.1.0 left zeros here */
 } MetaData;
 
 typedef struct Slot
@@ -89,7 +92,7 @@ extern bool page_is_reusable(Buffer buffer);
 extern Size page_space_needed(const NodeContents *contents);
 extern void page_write(Page page, const NodeContents *contents, Page old_page);
 extern void page_write_free(Page page);
-extern void page_write_meta(Page page, int hash_columns, bool store_keys);
+extern void page_write_meta(Page page, int hash_columns, bool store_keys, uint32 fingerprint);
 extern MetaData page_read_meta(Relation index);
 
 static inline uint32

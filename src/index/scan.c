@@ -12,6 +12,7 @@
 #include "index/am.h"
 #include "index/directory.h"
 #include "index/scan.h"
+#include "index/usable.h"
 #include "index/wal.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -301,6 +302,15 @@ next_matches(IndexScanDesc scan, bool forward)
 
 	if (!fs->prepared)
 	{
+		/*
+		 * The server heeds dead marks unless this process's transaction began in
+		 * recovery.  After a promotion, a parallel worker or SET TRANSACTION
+		 * SNAPSHOT can still have a snapshot that the old primary knew nothing of.
+		 */
+		if (IsMVCCSnapshot(scan->xs_snapshot) && scan->xs_snapshot->takenDuringRecovery)
+			scan->ignore_killed_tuples = false;
+
+		usable_require(fs->state);
 		conditions_prepare(&fs->conditions, fs->state, scan);
 		fs->prepared = true;
 		fs->keep_pin = scan->xs_want_itup || !IsMVCCSnapshot(scan->xs_snapshot);

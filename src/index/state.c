@@ -8,8 +8,9 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "index/directory.h"
+#include "index/types.h"
+#include "index/usable.h"
 #include "utils/memutils.h"
 
 dlist_head index_states = DLIST_STATIC_INIT(index_states);
@@ -56,17 +57,6 @@ forget_state(void *arg)
 	dlist_delete(&state->link);
 }
 
-/* The operator class says what is equal, so its type decides the bytes if it has one. */
-static KeyEncoder
-column_encoder(Relation index, int column)
-{
-	Oid type = index->rd_opcintype[column];
-
-	if (IsPolymorphicType(type) || type == RECORDOID)
-		type = TupleDescAttr(RelationGetDescr(index), column)->atttypid;
-	return hash_encoder(type, index->rd_indcollation[column]);
-}
-
 /* The t_info of an entry without nulls, if it is the same for all. */
 static int
 plain_entry_info(Relation index, int hash_columns, bool store_keys)
@@ -102,15 +92,12 @@ new_state(Relation index)
 
 /* Starts afresh for a new file.  An open cursor may point to the state, so that stays in place. */
 IndexState *
-state_create(Relation index, int hash_columns, bool store_keys)
+state_create(Relation index, int hash_columns, bool store_keys, uint32 fingerprint)
 {
 	int nkeys = IndexRelationGetNumberOfKeyAttributes(index);
-	KeyEncoder encoders[INDEX_MAX_KEYS];
 	FmgrInfo *compare[INDEX_MAX_KEYS];
 
 	/* What can fail comes first. */
-	for (int i = 0; i < hash_columns; i++)
-		encoders[i] = column_encoder(index, i);
 	for (int i = 0; i < nkeys; i++)
 		compare[i] = index_getprocinfo(index, (AttrNumber) (i + 1), COMPARE_PROC);
 
@@ -126,9 +113,13 @@ state_create(Relation index, int hash_columns, bool store_keys)
 	state->nsorted = nkeys - hash_columns;
 	state->store_keys = store_keys;
 	state->plain_info = plain_entry_info(index, hash_columns, store_keys);
-	memcpy(state->encoders, encoders, sizeof(KeyEncoder) * hash_columns);
 	memcpy(state->compare, compare, sizeof(FmgrInfo *) * nkeys);
 	state->nblocks = 0;
+	state->fingerprint = fingerprint;
+	state->presumed_fingerprint = FINGERPRINT_NONE;
+	state->usability = USABILITY_UNKNOWN;
+	state->assessed_at = 0;
+	state->warned = false;
 	state->filenode = compat_filenode(index);
 	return attach_state(index, state);
 }
@@ -143,7 +134,19 @@ state_load(Relation index)
 
 	MetaData meta = page_read_meta(index);
 
-	return state_create(index, meta.hash_columns, meta.store_keys);
+	return state_create(index, meta.hash_columns, meta.store_keys, meta.fingerprint);
+}
+
+/* Returns false if some hashed column cannot be hashed, which ALTER TYPE can bring about. */
+bool
+state_find_encoders(IndexState *state)
+{
+	for (int i = 0; i < state->nhashed; i++)
+	{
+		if (!types_find_encoder(state->index, i, &state->encoders[i]))
+			return false;
+	}
+	return true;
 }
 
 int
@@ -155,5 +158,20 @@ index_hash_columns(Relation index)
 const KeyEncoder *
 index_encoder(Relation index, int column)
 {
-	return &state_get(index)->encoders[column];
+	IndexState *state = state_get(index);
+
+	usable_require(state);
+	return &state->encoders[column];
+}
+
+/* Can a query use the index?  If not, warns that it must be rebuilt. */
+bool
+index_is_usable(Relation index)
+{
+	IndexState *state = state_get(index);
+
+	if (usable_now(state))
+		return true;
+	usable_complain(state, WARNING);
+	return false;
 }

@@ -21,6 +21,16 @@ typedef struct IndexOptions
 	bool store_keys;
 } IndexOptions;
 
+/* What usable.c last found. */
+typedef enum Usability
+{
+	USABILITY_UNKNOWN,
+	USABLE_FOR_GOOD,
+	USABLE_FOR_NOW,		   /* until a composite type in its key changes */
+	UNUSABLE_TYPE_CHANGED, /* once the change is committed, only a rebuild ends this */
+	UNUSABLE_DEFINITION
+} Usability;
+
 /* Columns count from 0: the hashed ones, then the sorted, then the included. */
 typedef struct IndexState
 {
@@ -29,8 +39,9 @@ typedef struct IndexState
 	int nsorted;
 	bool store_keys;
 	int plain_info; /* an entry with this t_info has no length to check; -1 if none has */
-	KeyEncoder encoders[INDEX_MAX_KEYS];
-	FmgrInfo *compare[INDEX_MAX_KEYS]; /* for each key column */
+	Usability usability;
+	KeyEncoder encoders[INDEX_MAX_KEYS]; /* valid only while the index is usable */
+	FmgrInfo *compare[INDEX_MAX_KEYS];	 /* for each key column */
 
 	int slot_bytes; /* in the last leaf found, and so probably in the next */
 	int tuple_bytes;
@@ -38,6 +49,11 @@ typedef struct IndexState
 	struct copies_hash *copies; /* of directory pages; see directory.c */
 	int ncopies;
 	MemoryContext copies_context;
+
+	uint32 fingerprint;			 /* the metapage's */
+	uint32 presumed_fingerprint; /* while that has none, what we found that it should have */
+	uint64 assessed_at;			 /* usable.c's count of invalidations when it set "usability" */
+	bool warned;				 /* that the index is unusable */
 
 	Oid filenode;
 	dlist_node link;
@@ -48,7 +64,9 @@ typedef struct IndexState
 extern dlist_head index_states;
 
 extern IndexOptions state_options(Relation index);
-extern IndexState *state_create(Relation index, int hash_columns, bool store_keys);
+extern IndexState *state_create(Relation index, int hash_columns, bool store_keys,
+								uint32 fingerprint);
+extern bool state_find_encoders(IndexState *state);
 extern IndexState *state_load(Relation index);
 
 /* The result lasts for as long as the index is open. */

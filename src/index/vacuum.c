@@ -7,6 +7,7 @@
 #include "commands/vacuum.h"
 #include "index/am.h"
 #include "index/directory.h"
+#include "index/usable.h"
 #include "index/wal.h"
 #include "miscadmin.h"
 #include "storage/indexfsm.h"
@@ -30,6 +31,7 @@ typedef struct Vacuum
 	IndexBulkDeleteResult *stats;
 	BlockNumber nblocks; /* at the start */
 	uint8 *fill;
+	bool usable; /* if not, its keys may be out of order, and we go by links alone */
 	MemoryContext page_context;
 
 	/* Where the walk of a level has got to. */
@@ -124,7 +126,7 @@ clean_leaves(Vacuum *vacuum, IndexBulkDeleteCallback is_dead, void *arg)
 	{
 		compat_vacuum_delay_point();
 		MemoryContextReset(vacuum->page_context);
-		if (prefetched == 0)
+		if (prefetched == 0 && vacuum->usable)
 			prefetched = prefetch_leaves(vacuum);
 
 		leaf = directory_lock_block(state, block, BUFFER_LOCK_SHARE, vacuum->info->strategy);
@@ -134,7 +136,7 @@ clean_leaves(Vacuum *vacuum, IndexBulkDeleteCallback is_dead, void *arg)
 		NodePage *node = buffer_node(leaf);
 
 		if (node->kind != KIND_NODE || node->level != 0 ||
-			!node_owns(state, node, &vacuum->position, false))
+			(vacuum->usable && !node_owns(state, node, &vacuum->position, false)))
 			page_damaged(state->index, block, "a link leads to the wrong page");
 
 		clean_leaf(vacuum, leaf, is_dead, arg);
@@ -283,6 +285,7 @@ vacuum_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 	Vacuum *vacuum = palloc(sizeof(Vacuum));
 
 	vacuum->state = state_get(info->index);
+	vacuum->usable = usable_now(vacuum->state);
 	vacuum->info = info;
 	vacuum->stats = stats = stats != NULL ? stats : palloc0(sizeof(IndexBulkDeleteResult));
 	vacuum->nblocks = RelationGetNumberOfBlocks(info->index);
@@ -297,7 +300,7 @@ vacuum_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 	MemoryContext caller = MemoryContextSwitchTo(vacuum->page_context);
 
 	clean_leaves(vacuum, is_dead, arg);
-	for (int level = 1; merge_below(vacuum, level); level++)
+	for (int level = 1; vacuum->usable && merge_below(vacuum, level); level++)
 		;
 	record_free_pages(vacuum);
 	stats->num_pages = RelationGetNumberOfBlocks(info->index);

@@ -5,7 +5,7 @@
  * A generic record is a list of (offset, length, bytes) for each page.
  * GenericXLogFinish() finds them by comparing whole pages, which is right for
  * a split and too slow for an insert, so the small changes list their own.
- * All functions take pages that are locked exclusively.
+ * Functions that take pages need them locked exclusively.
  */
 #include "postgres.h"
 
@@ -14,6 +14,7 @@
 #include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "catalog/catalog.h"
+#include "index/types.h"
 #include "index/wal.h"
 #include "miscadmin.h"
 
@@ -129,6 +130,29 @@ wal_rewrite(Relation index, const PageChange *changes, int nchanges)
 			page_write(page, change->contents, whole ? NULL : BufferGetPage(change->buffer));
 	}
 	GenericXLogFinish(record);
+}
+
+/* Gives the metapage a fingerprint, unless another backend has.  Returns the one that it has. */
+uint32
+wal_record_fingerprint(Relation index, uint32 fingerprint)
+{
+	Buffer buffer = ReadBuffer(index, META_BLOCK);
+
+	LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+
+	MetaData meta = *(MetaData *) PageGetContents(BufferGetPage(buffer));
+
+	if (meta.fingerprint == FINGERPRINT_NONE)
+	{
+		GenericXLogState *record = GenericXLogStart(index);
+
+		meta.fingerprint = fingerprint;
+		page_write_meta(GenericXLogRegisterBuffer(record, buffer, GENERIC_XLOG_FULL_IMAGE),
+						meta.hash_columns, meta.store_keys, meta.fingerprint);
+		GenericXLogFinish(record);
+	}
+	UnlockReleaseBuffer(buffer);
+	return meta.fingerprint;
 }
 
 /* Makes standbys cancel the queries that could still see what "horizon" deleted. */

@@ -18,6 +18,7 @@ typedef struct PageChange
 extern void wal_append(Relation index, Buffer leaf, const NodeItem *entry, bool in_order);
 extern void wal_mark_dead(Relation index, Buffer leaf, const uint16 *slots, int nslots);
 extern void wal_rewrite(Relation index, const PageChange *changes, int nchanges);
+extern uint32 wal_record_fingerprint(Relation index, uint32 fingerprint);
 extern void wal_conflict(Relation index, Relation table, TransactionId horizon);
 
 #endif /* FURROW_INDEX_WAL_H */
