@@ -25,6 +25,26 @@ typedef struct OrderColumn
 	Oid less;
 } OrderColumn;
 
+/*
+ * An extension that enforces hints throws a table's paths away, changes the
+ * enable_ settings and the list of indexes, and calls create_index_paths() again.
+ * No hook of ours runs while those settings hold.  So we leave in the list a copy
+ * of the index's description, for which that function makes one path and keeps
+ * none.  When it asks what that path costs, we add ours again.  A hint that
+ * removes the index goes by its name or columns, and so removes the copy too.
+ */
+typedef struct Tripwire
+{
+	IndexOptInfo shown;
+	IndexOptInfo *index;
+	int nhashed;
+	List *codes;
+} Tripwire;
+
+static void tripwire_estimate(PlannerInfo *root, IndexPath *path, double loop_count,
+							  Cost *startup_cost, Cost *total_cost, Selectivity *selectivity,
+							  double *correlation, double *pages);
+
 static void
 create_paths_with(PlannerInfo *root, RelOptInfo *rel, List *indexes)
 {
@@ -41,6 +61,7 @@ plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 {
 	List *paths = rel->pathlist;
 	List *partial_paths = rel->partial_pathlist;
+	bool has_bitmap = index->amhasgetbitmap;
 	IndexPath *found = NULL;
 	ListCell *cell;
 
@@ -48,7 +69,7 @@ plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 	rel->pathlist = rel->partial_pathlist = NIL;
 	index->amhasgetbitmap = false;
 	create_paths_with(root, rel, list_make1(index));
-	index->amhasgetbitmap = true;
+	index->amhasgetbitmap = has_bitmap;
 
 	foreach(cell, rel->pathlist)
 	{
@@ -175,9 +196,9 @@ add_sorted_column_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 	add_ordered_paths(root, rel, index, columns, ncolumns, nhashed);
 }
 
-static void
-add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, Relation relation,
-				List *calls)
+/* Those of the query's calls of hash_code() that the index is ordered by. */
+static List *
+codes_of_index(IndexOptInfo *index, Relation relation, List *calls)
 {
 	List *codes = NIL;
 	ListCell *cell;
@@ -189,13 +210,34 @@ add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, Relatio
 		if (code != NULL)
 			codes = list_append_unique(codes, code);
 	}
+	return codes;
+}
+
+static List *
+without_tripwires(List *indexes)
+{
+	List *real = NIL;
+	ListCell *cell;
+
+	foreach(cell, indexes)
+	{
+		if ((void *) lfirst_node(IndexOptInfo, cell)->amcostestimate != (void *) tripwire_estimate)
+			real = lappend(real, lfirst(cell));
+	}
+	return real;
+}
+
+static void
+add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, List *codes)
+{
+	ListCell *cell;
 
 	foreach(cell, codes)
 	{
 		IndexOptInfo *sliced = slices_make_index(index, lfirst(cell));
 
 		/* Beside the others, so that it can be part of a bitmap with them. */
-		create_paths_with(root, rel, lappend(list_copy(rel->indexlist), sliced));
+		create_paths_with(root, rel, lappend(without_tripwires(rel->indexlist), sliced));
 		if (has_useful_pathkeys(root, rel))
 			add_ordered_paths(root, rel, sliced, &(OrderColumn){lfirst(cell), Int4LessOperator}, 1,
 							  0);
@@ -206,8 +248,9 @@ add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, Relatio
  * Under a LIMIT, the planner expects a sequential scan to meet matching rows at
  * once.  But SKIP LOCKED over a partial index's rows is a job queue, whose claims
  * use up the front of the table: on average the first match is half way through.
+ * Returns whether the query is such a claim.
  */
-static void
+static bool
 reconsider_claim(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 {
 	PlanRowMark *mark = get_plan_rowmark(root->rowMarks, rel->relid);
@@ -215,7 +258,7 @@ reconsider_claim(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 
 	if (index->indpred == NIL || mark == NULL || mark->waitPolicy != LockWaitSkip ||
 		root->parse->limitCount == NULL)
-		return;
+		return false;
 
 	foreach(cell, rel->pathlist)
 	{
@@ -230,12 +273,63 @@ reconsider_claim(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 
 	/* The index's plain path may have lost to that scan already. */
 	create_paths_with(root, rel, list_make1(index));
+	return true;
+}
+
+/* Returns false if the query has no use for any path that the server would not find by itself. */
+static bool
+add_index_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, int nhashed, List *codes)
+{
+	bool is_claim = reconsider_claim(root, rel, index);
+	bool wants_order = nhashed < index->nkeycolumns && has_useful_pathkeys(root, rel);
+
+	add_slice_paths(root, rel, index, codes);
+	if (wants_order)
+		add_sorted_column_paths(root, rel, index, nhashed);
+	return is_claim || wants_order || codes != NIL;
+}
+
+static void
+tripwire_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
+				  Cost *total_cost, Selectivity *selectivity, double *correlation, double *pages)
+{
+	Tripwire *tripwire = (Tripwire *) path->indexinfo;
+	RelOptInfo *rel = tripwire->shown.rel;
+
+	/* It gets paths for joins too, but just one with the restrictions alone. */
+	if (bms_equal(PATH_REQ_OUTER(&path->path), rel->lateral_relids) &&
+		list_member_ptr(rel->indexlist, tripwire->index))
+		add_index_paths(root, rel, tripwire->index, tripwire->nhashed, tripwire->codes);
+
+	planner_estimate_cost(root, path, loop_count, startup_cost, total_cost, selectivity,
+						  correlation, pages);
+}
+
+static Tripwire *
+make_tripwire(IndexOptInfo *index, int nhashed, List *codes)
+{
+	Tripwire *tripwire = palloc(sizeof(Tripwire));
+
+	*tripwire = (Tripwire){*index, index, nhashed, codes};
+
+	/* An index whose predicate holds gets a path even if no condition matches it. */
+	tripwire->shown.predOK = true;
+	tripwire->shown.amhasgettuple = tripwire->shown.amhasgetbitmap = false;
+	tripwire->shown.amcostestimate = (void (*)()) tripwire_estimate;
+	return tripwire;
+}
+
+static bool
+is_furrow(const IndexOptInfo *index)
+{
+	return (void *) index->amcostestimate == (void *) planner_estimate_cost;
 }
 
 void
 planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 {
 	List *calls = NIL;
+	List *tripwires = NIL;
 	bool first = true;
 	ListCell *cell;
 
@@ -243,8 +337,7 @@ planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 	{
 		IndexOptInfo *index = lfirst_node(IndexOptInfo, cell);
 
-		if ((void *) index->amcostestimate != (void *) planner_estimate_cost ||
-			(index->indpred != NIL && !index->predOK))
+		if (!is_furrow(index) || (index->indpred != NIL && !index->predOK))
 			continue;
 
 		if (first)
@@ -257,11 +350,32 @@ planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 
 		Relation relation = index_open(index->indexoid, NoLock);
 		int nhashed = index_hash_columns(relation);
+		List *codes = codes_of_index(index, relation, calls);
 
-		reconsider_claim(root, rel, index);
-		add_slice_paths(root, rel, index, relation, calls);
-		if (nhashed < index->nkeycolumns && has_useful_pathkeys(root, rel))
-			add_sorted_column_paths(root, rel, index, nhashed);
+		index_close(relation, NoLock);
+		if (add_index_paths(root, rel, index, nhashed, codes))
+			tripwires = lappend(tripwires, make_tripwire(index, nhashed, codes));
+	}
+	rel->indexlist = list_concat(rel->indexlist, tripwires);
+}
+
+/* Takes from a table the indexes that must be rebuilt, so that queries do without them. */
+void
+planner_hide_unusable(RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, rel->indexlist)
+	{
+		IndexOptInfo *index = lfirst_node(IndexOptInfo, cell);
+
+		if (!is_furrow(index))
+			continue;
+
+		Relation relation = index_open(index->indexoid, NoLock);
+
+		if (RELKIND_HAS_STORAGE(relation->rd_rel->relkind) && !index_is_usable(relation))
+			rel->indexlist = foreach_delete_current(rel->indexlist, cell);
 		index_close(relation, NoLock);
 	}
 }
