@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from index_work import BY_INDEX, BY_TABLE, need_unique
+from index_work import BY_INDEX, fails, need_unique, same_as_table
 from logs import CheckedCluster
 from tables import plan_of
 
@@ -41,22 +41,6 @@ def db(shared):
 def db18(server, db):
     need_unique(server)
     return db
-
-
-def fails(db, statement, error, match=None):
-    with pytest.raises(error, match=match), db.transaction():
-        db.execute(statement)
-
-
-def same_as_table(db, query, settings=None):
-    """Returns the plan, having compared the query's rows with a sequential scan's."""
-    configure(db, settings or {})
-    plan, rows = plan_of(db, query), db.execute(query).fetchall()
-    with db.transaction(force_rollback=True):
-        configure(db, BY_TABLE)
-        expected = db.execute(query).fetchall()
-    assert rows == expected if "ORDER BY" in query else sorted(rows) == sorted(expected)
-    return plan
 
 
 def test_published_hash_codes(db):

@@ -1,10 +1,13 @@
 """A table with many furrow indexes, and seeded writes and queries for it."""
 
+import itertools
 import re
 
+import psycopg
 import pytest
 from effort import wait_until
 from queries import condition
+from tables import plan_of
 
 from devtools.cluster import configure, one
 
@@ -27,6 +30,18 @@ ROWS = f"SELECT {COLUMNS} FROM generate_series({{}}, {{}}) i"
 BY_TABLE = {"enable_seqscan": "on", "enable_indexscan": "off", "enable_bitmapscan": "off"}
 BY_INDEX = {"enable_seqscan": "off", "enable_indexscan": "on", "enable_bitmapscan": "off"}
 BY_BITMAP = {"enable_seqscan": "off", "enable_indexscan": "off", "enable_bitmapscan": "on"}
+
+# Types with an equality of their own, and types that contain a composite one.
+ODD_TYPES = """
+    CREATE EXTENSION citext; CREATE DOMAIN mail AS citext;
+    CREATE TYPE cirange AS RANGE (subtype = citext);
+    CREATE TYPE padded_range AS RANGE (subtype = text, subtype_opclass = bpchar_ops);
+    CREATE TYPE sku AS (shop int, code text); CREATE DOMAIN sku_domain AS sku;
+    CREATE TYPE sku_range AS RANGE (subtype = sku); CREATE TYPE parcel AS (content sku);
+    CREATE TABLE shelf (shop int, code text)"""
+
+# The class of the error that an index must be rebuilt.
+REBUILD = psycopg.errors.ObjectNotInPrerequisiteState
 
 
 def create(connection, rows, kind=""):
@@ -111,6 +126,66 @@ def compare_with_table(connection, rng, table="t"):
     return bool(results[0]) and bool(re.search(r"using (by_|\w+_idx)", str(plan)))
 
 
+def fails(db, statement, error, match=None):
+    with pytest.raises(error, match=match), db.transaction():
+        db.execute(statement)
+
+
+def same_as_table(db, query, settings=None):
+    """Returns the plan, having compared the query's rows with a sequential scan's."""
+    configure(db, settings or {})
+    plan, rows = plan_of(db, query), db.execute(query).fetchall()
+    with db.transaction(force_rollback=True):
+        configure(db, BY_TABLE)
+        expected = db.execute(query).fetchall()
+    assert rows == expected if "ORDER BY" in query else sorted(rows) == sorted(expected)
+    return plan
+
+
 def need_unique(server):
     if server.major < 18:
         pytest.skip("a unique furrow index needs PostgreSQL 18")
+
+
+def check_promotion(primary, standby, while_following=lambda standby: None):
+    """Has the primary mark entries dead whose rows a snapshot on a new standby sees."""
+    count = "SELECT count(*) FROM marked WHERE k = 1"
+    dead = "SELECT dead_entries FROM furrow.index_stats('marked_k')"
+    with primary.connect(BY_INDEX) as writer:
+        writer.execute(
+            """CREATE TABLE marked (k int); CREATE INDEX marked_k ON marked USING furrow (k);
+               INSERT INTO marked SELECT generate_series(1, 10)"""
+        )
+        writer.execute("DELETE FROM marked WHERE k = 2")
+        while_following(standby.follow(primary))
+        with standby.connect(BY_INDEX) as old, standby.connect(BY_INDEX) as new:
+            old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+            assert one(old, count) == 1
+            writer.execute("DELETE FROM marked WHERE k = 1")
+            writer.execute("SELECT FROM marked WHERE k IN (1, 2)")
+            catch_up(writer)
+            assert one(new, "SELECT pg_promote()")
+            assert one(new, dead) == 2
+
+            def check_old_snapshot():
+                with new.transaction():
+                    new.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                    snapshot = one(old, "SELECT pg_export_snapshot()")
+                    new.execute(f"SET TRANSACTION SNAPSHOT '{snapshot}'")
+                    assert one(new, count) == 1
+                    one(new, "SELECT furrow.check_index('marked_k')")
+                major = standby.server.major
+                in_worker = "debug_parallel_query" if major >= 16 else "force_parallel_mode"
+                for scan, parallel in itertools.product((BY_INDEX, BY_BITMAP), ("off", "on")):
+                    configure(old, {**scan, in_worker: parallel})
+                    assert one(old, count) == 1
+                assert "Workers Launched: 1" in str(
+                    old.execute(f"EXPLAIN ANALYZE {count}").fetchall()
+                )
+
+            check_old_snapshot()
+
+            # The leaf fills up. Of the two marked entries, only the one that nobody sees may go.
+            new.execute("INSERT INTO marked SELECT generate_series(101, 2000)")
+            assert one(new, "SELECT entries FROM furrow.index_stats('marked_k')") == 1909
+            check_old_snapshot()
