@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/objectaccess.h"
 #include "common/compat.h"
 #include "convoy/convoy.h"
 #include "executor/executor.h"
@@ -40,6 +41,7 @@ static set_rel_pathlist_hook_type next_set_rel_pathlist;
 static get_relation_info_hook_type next_get_relation_info;
 static create_upper_paths_hook_type next_create_upper_paths;
 static ProcessUtility_hook_type next_process_utility;
+static object_access_hook_type next_object_access;
 
 static void
 furrow_shmem_request(void)
@@ -93,6 +95,7 @@ furrow_get_relation_info(PlannerInfo *root, Oid relation, bool is_parent, RelOpt
 {
 	if (next_get_relation_info)
 		next_get_relation_info(root, relation, is_parent, rel);
+	planner_hide_unusable(rel);
 	pruning_at_plan_time(root, rel);
 }
 
@@ -136,6 +139,15 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 	next(statement, text, read_only, context, params, env, dest, completion);
 	if (alters)
 		index_check_altered((AlterTableStmt *) statement->utilityStmt);
+}
+
+static void
+furrow_object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void *arg)
+{
+	if (next_object_access)
+		next_object_access(access, catalog, object, column, arg);
+	if (access == OAT_POST_CREATE && catalog == RelationRelationId && column == 0)
+		index_check_created(object);
 }
 
 #if HAVE_EXPLAIN_NODE_HOOK
@@ -217,6 +229,8 @@ _PG_init(void)
 	create_upper_paths_hook = furrow_create_upper_paths;
 	next_process_utility = ProcessUtility_hook;
 	ProcessUtility_hook = furrow_process_utility;
+	next_object_access = object_access_hook;
+	object_access_hook = furrow_object_access;
 	if (!preloaded)
 		return;
 
