@@ -15,9 +15,9 @@
 #include "access/nbtree.h"
 #include "access/xloginsert.h"
 #include "common/relpath.h"
-#include "nodes/tidbitmap.h"
-#include "funcapi.h"
 #include "executor/executor.h"
+#include "funcapi.h"
+#include "nodes/tidbitmap.h"
 #include "parser/parse_relation.h"
 #include "pgstat.h"
 #include "storage/buf_internals.h"
@@ -356,6 +356,8 @@ compat_bitmap_end(CompatBitmapIterator *iterator)
 #endif
 	if (iterator->area != NULL)
 		tbm_free_shared_area(iterator->area, iterator->shared_state);
+}
+
 /* Gives an executor state a range table of one entry, and says which of its columns are set. */
 static inline void
 compat_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated_columns)
