@@ -65,7 +65,10 @@ move_cursor(GinPostings *postings, TreeCursor *cursor)
 	if (cursor->child > 0 && cursor->child <= count)
 		cursor->bound = GinDataPageGetPostingItem(page, cursor->child)->key;
 	if (cursor->child < count)
-		cursor->leaf = PostingItemGetBlockNumber(GinDataPageGetPostingItem(page, ++cursor->child));
+	{
+		cursor->child++;
+		cursor->leaf = PostingItemGetBlockNumber(GinDataPageGetPostingItem(page, cursor->child));
+	}
 	else if (count > 0 && !GinPageRightMost(page))
 	{
 		cursor->bound = *GinDataPageGetRightBound(page);

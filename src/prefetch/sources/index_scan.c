@@ -162,7 +162,8 @@ scan_produce(Prefetcher *prefetcher)
 		if (!prefetcher_wants_rows(prefetcher))
 			return false;
 
-		BlockNumber block = ItemPointerGetBlockNumberNoCheck(&scout->found[ahead->next_found++]);
+		ItemPointer tid = &scout->found[ahead->next_found++];
+		BlockNumber block = ItemPointerGetBlockNumberNoCheck(tid);
 
 		/* An index-only scan will not go there. */
 		if (tap->scan->xs_want_itup &&
