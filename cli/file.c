@@ -1,11 +1,19 @@
 /*
  * file.c
  *	  An output file that gets its name only once it is whole.
+ *
+ * Until then it is called NAME.STAMP.partial, where the stamp has the time and
+ * the process ID.  An export that is killed leaves that file behind, and the
+ * next export to the same name removes it.
  */
 #include "postgres_fe.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <poll.h>
+#include <signal.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,6 +24,10 @@
 
 #define ALL_MAY_READ_AND_WRITE 0666
 #define PERMISSION_BITS 0777
+
+/* A stamp begins with YYYYMMDDHHMMSS. */
+#define STAMP_TIME_DIGITS 14
+#define MAX_PID_DIGITS 9
 
 /* Tells this export's files from those of any other.  The main thread calls it first. */
 char *
@@ -32,6 +44,40 @@ file_stamp(void)
 		stamp = psprintf("%s-%d", when, (int) getpid());
 	}
 	return stamp;
+}
+
+/* If the text begins with any export's stamp, returns what follows that, and otherwise NULL. */
+const char *
+file_skip_stamp(const char *text)
+{
+	if (strspn(text, DIGITS) != STAMP_TIME_DIGITS || text[STAMP_TIME_DIGITS] != '-')
+		return NULL;
+
+	const char *pid = text + STAMP_TIME_DIGITS + 1;
+	size_t length = strspn(pid, DIGITS);
+
+	return length > 0 && length <= MAX_PID_DIGITS ? pid + length : NULL;
+}
+
+/* Creates the missing folders up to the path's last slash.  A failure removes them again. */
+void
+file_create_folders(const char *path)
+{
+	for (const char *slash = path; (slash = strchr(slash + 1, '/')) != NULL;)
+	{
+		char *folder = pnstrdup(path, slash - path);
+
+		hold_failure();
+		if (mkdir(folder, PERMISSION_BITS) == 0)
+		{
+			remove_on_failure(folder);
+			file_sync_folder(dirname(folder));
+		}
+		else if (errno != EEXIST)
+			fail(EXIT_OUTPUT, "could not create \"%s\": %m", folder);
+		allow_failure();
+		free(folder);
+	}
 }
 
 File *
@@ -77,6 +123,77 @@ file_create(const char *path)
 	/* The umask may have taken some away. */
 	if (exists)
 		(void) fchmod(file->fd, mode);
+	return file;
+}
+
+/*
+ * Has the export that wrote this partial file ended?  The lock answers for
+ * exports on other machines and in other containers.  The process ID answers for
+ * one that has yet to take its lock, and for version 0.1.0, which takes none.
+ */
+static bool
+is_abandoned(int folder, const char *name, const char *stamp)
+{
+	pid_t pid = (pid_t) strtol(stamp + STAMP_TIME_DIGITS + 1, NULL, 10);
+	struct stat status;
+
+	if (pid != getpid() && (kill(pid, 0) == 0 || errno != ESRCH))
+		return false;
+	if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode) ||
+		status.st_uid != geteuid())
+		return false;
+
+	int fd = openat(folder, name, O_WRONLY);
+
+	if (fd < 0)
+		return false;
+
+	bool is_unlocked = flock(fd, LOCK_EX | LOCK_NB) == 0;
+
+	close(fd);
+	return is_unlocked;
+}
+
+/* Removes what killed exports to the same path have left. */
+static void
+remove_abandoned_files(const File *file)
+{
+	DIR *folder = opendir(dirname(pg_strdup(file->path)));
+	char *prefix = psprintf("%s.", basename(pg_strdup(file->path)));
+	struct dirent *entry;
+
+	if (folder == NULL)
+		return;
+	while ((entry = readdir(folder)) != NULL)
+	{
+		const char *name = entry->d_name;
+
+		if (strncmp(name, prefix, strlen(prefix)) != 0)
+			continue;
+
+		const char *stamp = name + strlen(prefix);
+		const char *suffix = file_skip_stamp(stamp);
+
+		if (suffix != NULL && strcmp(suffix, PARTIAL_SUFFIX) == 0 &&
+			strcmp(stamp, psprintf("%s" PARTIAL_SUFFIX, file_stamp())) != 0 &&
+			is_abandoned(dirfd(folder), name, stamp) && unlinkat(dirfd(folder), name, 0) == 0)
+			say("removed \"%s\", which a killed export left behind", name);
+	}
+	closedir(folder);
+}
+
+/* Like file_create(), for an export that is a single file, and so has no folder's lock. */
+File *
+file_create_alone(const char *path)
+{
+	File *file = file_create(path);
+
+	if (file->partial_path != NULL)
+	{
+		/* The second descriptor stays open, so that the lock lasts beyond file_close(). */
+		(void) flock(dup(file->fd), LOCK_EX);
+		remove_abandoned_files(file);
+	}
 	return file;
 }
 

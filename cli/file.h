@@ -6,6 +6,7 @@
 #define FURROW_CLI_FILE_H
 
 #define PARTIAL_SUFFIX ".partial"
+#define DIGITS "0123456789"
 
 typedef struct File
 {
@@ -18,10 +19,13 @@ typedef struct File
 
 extern File *file_stdout(void);
 extern File *file_create(const char *path);
+extern File *file_create_alone(const char *path);
+extern void file_create_folders(const char *path);
 extern void file_write(File *file, const char *data, size_t length);
 extern void file_close(File *file);
 extern void file_publish(File *file);
 extern void file_sync_folder(const char *path);
 extern char *file_stamp(void);
+extern const char *file_skip_stamp(const char *text);
 
 #endif /* FURROW_CLI_FILE_H */

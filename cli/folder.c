@@ -9,11 +9,11 @@
 #include "postgres_fe.h"
 
 #include <dirent.h>
-#include <fnmatch.h>
+#include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/string.h"
 #include "folder.h"
 #include "lib/stringinfo.h"
 #include "options.h"
@@ -22,20 +22,15 @@
 #define MANIFEST "manifest.json"
 #define MANIFEST_VERSION 1
 #define MANIFEST_START "{\n  \"pg_furrow_manifest\": %d"
-#define PART_PATTERN "part-[0-9]*-[0-9]*-[0-9][0-9][0-9][0-9][0-9]*.*"
-#define ALL_MAY_USE 0777
+
+/* A part is called part-STAMP-NUMBER, with a suffix for the format and one for the compression. */
+#define PART_PREFIX "part-"
+#define PART_DIGITS 5
+
+static const char *const format_suffixes[] = {".csv", ".txt", ".bin", ".jsonl"};
+static const char *const compression_suffixes[] = {"", ".zst", ".gz"};
 
 static DIR *folder; /* kept open, for its lock */
-
-bool
-folder_is_wanted(void)
-{
-	struct stat status;
-
-	return options.output != NULL &&
-		   (options.output[strlen(options.output) - 1] == '/' ||
-			(stat(options.output, &status) == 0 && S_ISDIR(status.st_mode)));
-}
 
 static char *
 path_of(const char *name)
@@ -45,12 +40,87 @@ path_of(const char *name)
 	return psprintf("%s%s%s", options.output, has_slash ? "" : "/", name);
 }
 
-/* A part, or what a killed export has left behind. */
-static bool
-is_ours(const char *name)
+/* Skips the longest of the prefixes that the text has, if any. */
+static const char *
+skip_one_of(const char *text, const char *const *prefixes, size_t count)
 {
-	return fnmatch(PART_PATTERN, name, 0) == 0 ||
-		   fnmatch(MANIFEST ".*" PARTIAL_SUFFIX, name, 0) == 0;
+	size_t longest = 0;
+
+	for (size_t i = 0; i < count; i++)
+	{
+		if (strncmp(text, prefixes[i], strlen(prefixes[i])) == 0)
+			longest = Max(longest, strlen(prefixes[i]));
+	}
+	return text + longest;
+}
+
+/* If this is the name of a part, whole or partial, returns its stamp, and otherwise NULL. */
+static char *
+stamp_of_part(const char *name)
+{
+	if (strncmp(name, PART_PREFIX, strlen(PART_PREFIX)) != 0)
+		return NULL;
+
+	const char *stamp = name + strlen(PART_PREFIX);
+	const char *number = file_skip_stamp(stamp);
+
+	if (number == NULL || *number != '-' || strspn(number + 1, DIGITS) < PART_DIGITS)
+		return NULL;
+
+	const char *rest = number + 1 + strspn(number + 1, DIGITS);
+	const char *after_format = skip_one_of(rest, format_suffixes, lengthof(format_suffixes));
+	const char *end =
+		skip_one_of(after_format, compression_suffixes, lengthof(compression_suffixes));
+
+	if (after_format == rest || (*end != '\0' && strcmp(end, PARTIAL_SUFFIX) != 0))
+		return NULL;
+	return pnstrdup(stamp, number - stamp);
+}
+
+static bool
+is_partial_manifest(const char *name)
+{
+	if (strncmp(name, MANIFEST ".", strlen(MANIFEST ".")) != 0)
+		return false;
+
+	const char *suffix = file_skip_stamp(name + strlen(MANIFEST "."));
+
+	return suffix != NULL && strcmp(suffix, PARTIAL_SUFFIX) == 0;
+}
+
+/*
+ * Is this a part of an export that never finished?  One that was killed while
+ * it renamed its parts is known by its manifest, which is still partial.
+ */
+static bool
+is_unfinished_part(const char *name)
+{
+	char *stamp = stamp_of_part(name);
+
+	return stamp != NULL &&
+		   (pg_str_endswith(name, PARTIAL_SUFFIX) ||
+			faccessat(dirfd(folder), psprintf(MANIFEST ".%s" PARTIAL_SUFFIX, stamp), F_OK, 0) == 0);
+}
+
+static bool
+is_part_of_another_export(const char *name)
+{
+	char *stamp = stamp_of_part(name);
+
+	return stamp != NULL && strcmp(stamp, file_stamp()) != 0;
+}
+
+static void
+remove_files(bool (*is_chosen)(const char *name))
+{
+	struct dirent *entry;
+
+	rewinddir(folder);
+	while ((entry = readdir(folder)) != NULL)
+	{
+		if (is_chosen(entry->d_name) && unlinkat(dirfd(folder), entry->d_name, 0) != 0)
+			warn("could not remove \"%s\": %m", path_of(entry->d_name));
+	}
 }
 
 static void
@@ -77,12 +147,12 @@ check_contents(void)
 	{
 		const char *name = entry->d_name;
 
-		if (name[0] == '.' || strcmp(name, "lost+found") == 0 ||
-			(is_ours(name) && fnmatch("*" PARTIAL_SUFFIX, name, 0) == 0))
+		if (name[0] == '.' || strcmp(name, "lost+found") == 0 || is_unfinished_part(name) ||
+			is_partial_manifest(name))
 			continue;
 		if (strcmp(name, MANIFEST) == 0)
 			check_earlier_manifest();
-		else if (!is_ours(name))
+		else if (stamp_of_part(name) == NULL)
 			fail(EXIT_REFUSED,
 				 "\"%s\" holds \"%s\", which is no part of an export" HINT
 				 "Choose an empty folder.",
@@ -94,32 +164,33 @@ check_contents(void)
 	}
 }
 
+/* Creates and locks the folder, checks its contents, and removes what killed exports have left. */
 void
 folder_open(void)
 {
-	hold_failure();
-	if (mkdir(options.output, ALL_MAY_USE) == 0)
-		remove_on_failure(options.output);
-	else if (errno != EEXIST)
-		fail(EXIT_OUTPUT, "could not create \"%s\": %m", options.output);
-	allow_failure();
-
+	file_create_folders(path_of(""));
 	if ((folder = opendir(options.output)) == NULL)
 		fail(EXIT_OUTPUT, "could not open \"%s\": %m", options.output);
-	if (flock(dirfd(folder), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+
+	/* On a file system without locks, unfinished files may be those of a running export. */
+	bool is_locked = flock(dirfd(folder), LOCK_EX | LOCK_NB) == 0;
+
+	if (!is_locked && errno == EWOULDBLOCK)
 		fail(EXIT_REFUSED, "another export is writing to \"%s\"", options.output);
 	check_contents();
+	if (is_locked)
+	{
+		remove_files(is_unfinished_part);
+		remove_files(is_partial_manifest);
+	}
 }
 
 File *
 folder_create_part(int number)
 {
-	static const char *const formats[] = {"csv", "txt", "bin", "jsonl"};
-	static const char *const compressions[] = {"", ".zst", ".gz"};
-
-	return file_create(
-		path_of(psprintf("part-%s-%05d.%s%s", file_stamp(), number, formats[options.format],
-						 compressions[options.compression])));
+	return file_create(path_of(psprintf(PART_PREFIX "%s-%0*d%s%s", file_stamp(), PART_DIGITS,
+										number, format_suffixes[options.format],
+										compression_suffixes[options.compression])));
 }
 
 /* Appends "name": "value", and leaves out a NULL. */
@@ -183,21 +254,6 @@ write_manifest(const Split *split, const char *consistency, File **parts)
 	return file;
 }
 
-static void
-remove_earlier_parts(void)
-{
-	char *prefix = psprintf("part-%s-", file_stamp());
-	struct dirent *entry;
-
-	rewinddir(folder);
-	while ((entry = readdir(folder)) != NULL)
-	{
-		if (is_ours(entry->d_name) && strncmp(entry->d_name, prefix, strlen(prefix)) != 0 &&
-			unlinkat(dirfd(folder), entry->d_name, 0) != 0)
-			warn("could not remove \"%s\": %m", path_of(entry->d_name));
-	}
-}
-
 void
 folder_finish(const Split *split, const char *consistency, File **parts)
 {
@@ -213,6 +269,6 @@ folder_finish(const Split *split, const char *consistency, File **parts)
 	file_publish(manifest);
 	keep_files();
 	file_sync_folder(options.output);
-	remove_earlier_parts();
+	remove_files(is_part_of_another_export);
 	allow_failure();
 }

@@ -8,7 +8,6 @@
 #include "file.h"
 #include "split.h"
 
-extern bool folder_is_wanted(void);
 extern void folder_open(void);
 extern File *folder_create_part(int number);
 extern void folder_finish(const Split *split, const char *consistency, File **parts);

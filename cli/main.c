@@ -4,10 +4,29 @@
  */
 #include "postgres_fe.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "commands.h"
 #include "db.h"
 #include "options.h"
 #include "report.h"
+
+/*
+ * If the caller has closed a standard descriptor, the next file or socket would
+ * get its number, and with it our messages.  Each is filled with /dev/null,
+ * opened in the wrong direction, so that using it still fails.
+ */
+static void
+reserve_standard_descriptors(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+	{
+		if (fcntl(fd, F_GETFD) < 0 &&
+			open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+			exit(EXIT_OUTPUT);
+	}
+}
 
 static void
 execute_command(void)
@@ -34,6 +53,7 @@ execute_command(void)
 int
 main(int argc, char **argv)
 {
+	reserve_standard_descriptors();
 	report_start(db_cancel_all);
 	if (options_parse(argc, argv))
 		execute_command();

@@ -9,6 +9,7 @@
 #include "postgres_fe.h"
 
 #include "common/string.h"
+#include "filename.h"
 #include "getopt_long.h"
 #include "lib/stringinfo.h"
 #include "options.h"
@@ -229,15 +230,6 @@ read_options(int argc, char **argv)
 	free(letters.data);
 }
 
-static bool
-output_is_named(const char *extension)
-{
-	const char *found = options.output != NULL ? strstr(options.output, extension) : NULL;
-
-	return found != NULL && strchr(found, '/') == NULL &&
-		   (found[strlen(extension)] == '\0' || found[strlen(extension)] == '.');
-}
-
 static void
 choose_format(void)
 {
@@ -245,7 +237,7 @@ choose_format(void)
 	size_t format = 0;
 
 	if (options.format_name == NULL)
-		options.format_name = output_is_named(".jsonl") ? "jsonl" : "csv";
+		options.format_name = filename_has_suffix(options.output, "jsonl") ? "jsonl" : "csv";
 	while (format < lengthof(names) && pg_strcasecmp(options.format_name, names[format]) != 0)
 		format++;
 	if (format == lengthof(names))
@@ -269,9 +261,7 @@ choose_compression(void)
 		int level, most;
 	} methods[] = {{"none", 0, 0}, {"zstd", 3, 19}, {"gzip", 6, 9}};
 
-	const char *by_name = output_is_named(".zst")  ? "zstd"
-						  : output_is_named(".gz") ? "gzip"
-												   : "none";
+	const char *by_name = filename_compression(options.output);
 	char *name = pg_strdup(options.compress_name != NULL ? options.compress_name : by_name);
 	char *level = strchr(name, ':');
 	size_t method = 0;
@@ -314,6 +304,9 @@ check_combination(void)
 					"--columns, --where and --key need --table");
 			require((options.snapshot != NULL) + options.no_snapshot + options.single_point <= 1,
 					"--snapshot, --no-snapshot and --single-point exclude each other");
+			if (options.output != NULL && options.format_name == NULL &&
+				!filename_is_folder(options.output))
+				filename_check_format(options.output, options.compress_name != NULL);
 			choose_format();
 			choose_compression();
 			break;

@@ -12,6 +12,7 @@
 #include <pthread.h>
 
 #include "compress.h"
+#include "filename.h"
 #include "folder.h"
 #include "options.h"
 #include "output.h"
@@ -72,12 +73,16 @@ void
 output_open(void)
 {
 	(void) file_stamp();
-	if (folder_is_wanted())
+	if (options.output != NULL && filename_is_folder(options.output))
 		folder_open();
-	else if (options.output == NULL || strcmp(options.output, "-") == 0)
+	else if (options.output == NULL || strcmp(options.output, "-") == 0 ||
+			 strcmp(options.output, "/dev/stdout") == 0)
 		stream = file_stdout();
 	else
-		stream = file_create(options.output);
+	{
+		file_create_folders(options.output);
+		stream = file_create_alone(options.output);
+	}
 }
 
 /* Every file gets the header and the trailer, and so loads by itself. */
