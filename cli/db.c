@@ -53,24 +53,43 @@ without_newline(const char *message)
 	return pnstrdup(message, length > 0 && message[length - 1] == '\n' ? length - 1 : length);
 }
 
-static Trouble
-trouble_of(const PGconn *conn, const char *state)
+/* A field of an error, or "" if there is none. */
+static const char *
+error_field(const PGresult *result, int field)
 {
-	/* Class 08 also comes from postgres_fdw and poolers, but 08P01 is a malformed request. */
-	if (PQstatus(conn) != CONNECTION_OK || strncmp(state, "57P0", 4) == 0 ||
-		strncmp(state, "080", 3) == 0)
+	const char *value = PQresultErrorField(result, field);
+
+	return value != NULL ? value : "";
+}
+
+/* Classifies an error, which is the connection's own if "result" is NULL.  0 means that it lasts.
+ */
+static Trouble
+trouble_of(const Db *db, const PGresult *result)
+{
+	const char *state = error_field(result, PG_DIAG_SQLSTATE);
+	const char *severity = error_field(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+
+	if (!db->node->was_reached)
+		return TROUBLE_UNREACHED;
+	if (severity[0] == '\0')
+		severity = error_field(result, PG_DIAG_SEVERITY);
+
+	/*
+	 * PQstatus() changes only when libpq reads the end of the stream.  Before
+	 * that, a failed write is an error without a SQLSTATE, and the last words of
+	 * a server or a pooler are FATAL.
+	 */
+	if (PQstatus(db->conn) != CONNECTION_OK || state[0] == '\0' || strcmp(severity, "FATAL") == 0 ||
+		strcmp(severity, "PANIC") == 0)
+		return TROUBLE_CONNECTION;
+
+	/* postgres_fdw passes these on for its own connections.  08P01 is a malformed request. */
+	if (strncmp(state, "57P0", 4) == 0 || strncmp(state, "080", 3) == 0)
 		return TROUBLE_CONNECTION;
 	if (strcmp(state, "40001") == 0 || strcmp(state, "40P01") == 0 || strcmp(state, "55P03") == 0)
 		return TROUBLE_LOCKS;
 	return 0;
-}
-
-static const char *
-state_of(const PGresult *result)
-{
-	const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
-
-	return state != NULL ? state : "";
 }
 
 /* Without a result, reports the connection's last error. */
@@ -78,7 +97,7 @@ void
 db_fail(Db *db, const PGresult *result)
 {
 	const char *message = PQresultErrorMessage(result);
-	Trouble trouble = trouble_of(db->conn, state_of(result));
+	Trouble trouble = trouble_of(db, result);
 	Retry *retry = current_retry;
 	char *cause = without_newline(message[0] != '\0' ? message : PQerrorMessage(db->conn));
 
@@ -92,7 +111,8 @@ db_fail(Db *db, const PGresult *result)
 	}
 	if (retry != NULL)
 		cause = psprintf("%s failed: %s", retry->what, cause);
-	fail(trouble == TROUBLE_CONNECTION ? EXIT_CONNECTION : EXIT_SERVER, "%s", cause);
+	fail(trouble & (TROUBLE_CONNECTION | TROUBLE_UNREACHED) ? EXIT_CONNECTION : EXIT_SERVER, "%s",
+		 cause);
 }
 
 static void
@@ -116,6 +136,7 @@ adopt(PGconn *conn, const Node *node)
 
 	if (PQstatus(conn) != CONNECTION_OK)
 		db_fail(db, NULL);
+	unconstify(Node *, node)->was_reached = true;
 	PQsetNoticeProcessor(conn, print_notice, NULL);
 	return db;
 }
@@ -147,6 +168,28 @@ db_take(const Node *node)
 }
 
 /*
+ * After a connection to the node was refused, tells whether it is full.  libpq
+ * gives no SQLSTATE for that, but a server that still answers on an earlier
+ * connection and is not shutting down has not restarted, so it must be.
+ */
+static bool
+is_full(const Node *node)
+{
+	Db *earlier = connections;
+
+	while (earlier != NULL && earlier->node != node)
+		earlier = earlier->next;
+	if (earlier == NULL || PQpingParams(node->keywords, node->values, false) != PQPING_OK)
+		return false;
+
+	PGresult *answer = PQexec(earlier->conn, "");
+	bool has_answered = PQresultStatus(answer) == PGRES_EMPTY_QUERY;
+
+	PQclear(answer);
+	return has_answered;
+}
+
+/*
  * Sees to it that this many connections are idle, so that a server with too few
  * refuses us before any work is done.  No other thread may be running.
  */
@@ -164,9 +207,7 @@ db_reserve(const Node *node, int count)
 	{
 		PGconn *conn = connect_to(node);
 
-		/* libpq does not tell the SQLSTATE, but a server that let us in and is still up is full. */
-		if (PQstatus(conn) != CONNECTION_OK && open > 0 &&
-			PQpingParams(node->keywords, node->values, false) == PQPING_OK)
+		if (PQstatus(conn) != CONNECTION_OK && is_full(node))
 			fail(EXIT_REFUSED,
 				 "--jobs %d needs %d connections to %s, but got only %d: %s" HINT
 				 "Lower --jobs, or raise max_connections or the CONNECTION LIMIT.",
@@ -385,7 +426,7 @@ db_users_error(Db *db, const char *sql)
 	PGresult *result = execute(db, true, sql, NULL);
 	const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 
-	if (has_failed(result) && (message == NULL || trouble_of(db->conn, state_of(result)) != 0))
+	if (has_failed(result) && (message == NULL || trouble_of(db, result) != 0))
 		db_fail(db, result);
 
 	char *error = has_failed(result) ? pg_strdup(message) : NULL;
@@ -502,11 +543,11 @@ db_use_portable_formats(Db *db)
 			  "SET LOCAL xmloption = content");
 }
 
-/* Makes the first connection. */
-void
-db_start(void)
+/* Fills in "cluster", and notes the user's settings. */
+static void
+describe_cluster(void *unused)
 {
-	Db *db = adopt(node_connect_first(), &coordinator);
+	Db *db = db_take(&coordinator);
 
 	/* A transaction of its own, since ours replace what it asks for. */
 	PGresult *path = checked(
@@ -543,6 +584,14 @@ db_start(void)
 	PQclear(found);
 	PQclear(path);
 	db_commit(db);
+}
+
+/* Makes the first connection, which is not retried: the address or the password may be wrong. */
+void
+db_start(void)
+{
+	db_release(adopt(node_connect_first(), &coordinator));
+	db_retry("the start", TROUBLE_CONNECTION, describe_cluster, NULL);
 }
 
 static char *

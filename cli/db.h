@@ -35,9 +35,14 @@ typedef struct Cluster
 /* The errors that may pass by themselves. */
 typedef enum Trouble
 {
-	TROUBLE_LOCKS = 1 << 0, /* deadlock, lock timeout, serialization failure */
-	TROUBLE_CONNECTION = 1 << 1
+	TROUBLE_LOCKS = 1 << 0,		 /* deadlock, lock timeout, serialization failure */
+	TROUBLE_CONNECTION = 1 << 1, /* with a node that we have reached before */
+	TROUBLE_UNREACHED = 1 << 2	 /* the first connection to a node failed */
 } Trouble;
+
+/* At the start of a command, a node that cannot be reached more likely has a wrong address. */
+#define TROUBLES_AT_START (TROUBLE_LOCKS | TROUBLE_CONNECTION)
+#define ALL_TROUBLES (TROUBLES_AT_START | TROUBLE_UNREACHED)
 
 #define READ_ONLY "ISOLATION LEVEL READ COMMITTED READ ONLY"
 #define READ_WRITE "ISOLATION LEVEL READ COMMITTED READ WRITE"

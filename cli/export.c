@@ -122,7 +122,7 @@ fetch_csv_header(Db *db)
 	return (Bytes){line, Max(length, 0)};
 }
 
-/* All that has to be done again if a lock cannot be had. */
+/* All that has to be done again if a lock cannot be had, or a connection is lost. */
 static void
 prepare(void *unused)
 {
@@ -161,7 +161,7 @@ export_command(void)
 	if (options.table == NULL)
 		statement = statement_from_options();
 	output_open();
-	db_retry("the start of the export", TROUBLE_LOCKS, prepare, NULL);
+	db_retry("the start of the export", TROUBLES_AT_START, prepare, NULL);
 	announce();
 
 	output_start(split->pieces.count,

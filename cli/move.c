@@ -336,7 +336,6 @@ move_tablet(Table *table, const Tablet *tablet, const Node *node)
 {
 	Move move = {.table = table, .tablet = tablet, .node = node, .name = name_of_rows(tablet)};
 
-	db_retry(psprintf("the move of %s", tablet->name), TROUBLE_LOCKS | TROUBLE_CONNECTION,
-			 attempt_move, &move);
+	db_retry(psprintf("the move of %s", tablet->name), ALL_TROUBLES, attempt_move, &move);
 	return move.rows;
 }

@@ -17,6 +17,7 @@ typedef struct Node
 	const char *label;	/* for messages */
 	const char *keywords[MAX_NODE_OPTIONS + 1];
 	const char *values[MAX_NODE_OPTIONS + 1];
+	_Atomic bool was_reached; /* some connection to it has succeeded */
 	struct Node *next;
 } Node;
 

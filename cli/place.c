@@ -16,6 +16,13 @@ typedef struct Server
 	int load; /* tablets */
 } Server;
 
+/* Where the tablets are, and where they shall be. */
+typedef struct Placement
+{
+	Table *table;
+	const Node **homes; /* for each tablet */
+} Placement;
+
 static PGresult *
 describe_database(Db *db)
 {
@@ -170,9 +177,11 @@ tidy_up(void *argument)
 	db_commit(db);
 }
 
-void
-place_command(void)
+/* Fills in a Placement, and makes every check that can be made before a tablet moves. */
+static void
+prepare(void *argument)
 {
+	Placement *placement = argument;
 	Db *db = db_open(&coordinator, READ_WRITE);
 	Table *table = table_find(db, options.table);
 
@@ -181,20 +190,33 @@ place_command(void)
 	table_load_tablets(db, table);
 	table_require_tablets(table);
 
-	/* Each move loads the tablets afresh. */
-	const Table before = *table;
 	Server *servers = find_servers(db);
 	const Node **homes = assign_tablets(table, servers);
-	int moves = 0;
 
-	for (int i = 0; i < before.ntablets; i++)
+	for (int i = 0; i < table->ntablets; i++)
 	{
-		if (before.tablets[i].node != homes[i])
-			move_check(db, table, &before.tablets[i], homes[i]);
+		if (table->tablets[i].node != homes[i])
+			move_check(db, table, &table->tablets[i], homes[i]);
 	}
 	for (const Server *server = servers; server->node != NULL; server++)
 		allow_pushdown(db, server->node);
 	(options.dry_run ? db_rollback : db_commit)(db);
+	*placement = (Placement){table, homes};
+}
+
+void
+place_command(void)
+{
+	Placement placement;
+
+	db_retry("the start of the placement", TROUBLES_AT_START, prepare, &placement);
+
+	Table *table = placement.table;
+	const Node **homes = placement.homes;
+	int moves = 0;
+
+	/* Each move loads the tablets afresh. */
+	const Table before = *table;
 
 	for (int i = 0; i < before.ntablets; i++)
 	{
@@ -214,7 +236,7 @@ place_command(void)
 		say("every tablet is in its place");
 	if (options.dry_run)
 		return;
-	db_retry("tidying up", TROUBLE_LOCKS | TROUBLE_CONNECTION, tidy_up, table);
+	db_retry("tidying up", ALL_TROUBLES, tidy_up, table);
 	say("the rows of %s are on the nodes, and pg_dump of this database holds none of them: back up each node",
 		table->name);
 }

@@ -100,7 +100,7 @@ run_slice(Piece *piece)
 	char what[64];
 
 	snprintf(what, sizeof(what), "the slice from %d to %d", piece->start, piece->end);
-	db_retry(what, TROUBLE_LOCKS | TROUBLE_CONNECTION, attempt_slice, piece);
+	db_retry(what, ALL_TROUBLES, attempt_slice, piece);
 	progress_add_rows(piece->rows);
 }
 
@@ -193,12 +193,13 @@ print_dry_run(void)
 			   statement_for_slice(statement, pieces.items[0].start, pieces.items[0].end));
 }
 
-void
-run_command(void)
+/* Does everything before the first slice, or all of --forget.  It can be repeated. */
+static void
+prepare(void *unused)
 {
-	if (strlen(options.name) > MAX_NAME_BYTES)
-		fail(EXIT_REFUSED, "--name takes at most %d bytes", MAX_NAME_BYTES);
-	statement = statement_from_options();
+	pieces.count = 0;
+	is_direct = false;
+	memset(&ledger, 0, sizeof(ledger));
 
 	Db *db = db_open(&coordinator, READ_ONLY);
 	Plan *plan = plan_explain(db, statement_for_slice(statement, 0, HASH_CODES));
@@ -224,14 +225,29 @@ run_command(void)
 		plan_warn_of_full_scans(db, statement, &pieces.items[0]);
 	db_commit(db);
 
+	if (pieces.count > 0 && !options.dry_run)
+	{
+		reserve_connections();
+		ledger_open(&ledger, &pieces, slices);
+	}
+}
+
+void
+run_command(void)
+{
+	if (strlen(options.name) > MAX_NAME_BYTES)
+		fail(EXIT_REFUSED, "--name takes at most %d bytes", MAX_NAME_BYTES);
+	statement = statement_from_options();
+	db_retry("the start of the run", TROUBLES_AT_START, prepare, NULL);
+	if (options.forget)
+		return;
+
 	if (pieces.count == 0)
 		say("\"%s\" is already done", options.name);
 	else if (options.dry_run)
 		print_dry_run();
 	else
 	{
-		reserve_connections();
-		ledger_open(&ledger, &pieces, slices);
 		say("%s \"%s\": %d %s to run%s", ledger.slices > 0 ? "resuming" : "starting", options.name,
 			pieces.count, pieces.count == 1 ? "slice" : "slices",
 			is_direct ? ", each on its tablet's leader" : "");
