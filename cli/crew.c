@@ -18,7 +18,7 @@
 #define WATCH_INTERVAL_NS 200000000L
 #define NS_PER_SECOND 1000000000L
 
-/* One node's share of the pieces. */
+/* The pieces of one lane, or those of one node that are in no lane. */
 typedef struct Line
 {
 	int next; /* the first that is not taken */
@@ -34,7 +34,8 @@ typedef struct Crew
 
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t all_done;
-	Line *lines;
+	Line *lines; /* those of the nodes, and then those of the lanes */
+	int nlines;
 	int taken;
 	int done;
 } Crew;
@@ -77,13 +78,25 @@ slice_bound(int slice, int slices)
 	return (int) ((int64) slice * HASH_CODES / slices);
 }
 
+static Line *
+line_of(const Crew *crew, const Piece *piece)
+{
+	return &crew->lines[piece->lane > 0 ? node_count + piece->lane - 1 : piece->node->id];
+}
+
+/*
+ * Returns NULL if nothing is left, except in lanes that are busy: the threads
+ * that are in those go on with them.  The caller holds the lock.
+ */
 static Piece *
 take_piece(Crew *crew)
 {
 	Line *best = NULL;
 
-	for (Line *line = crew->lines; line < crew->lines + node_count; line++)
+	for (Line *line = crew->lines; line < crew->lines + crew->nlines; line++)
 	{
+		if (line >= crew->lines + node_count && line->busy > 0)
+			continue;
 		if (line->left > 0 && (best == NULL || line->busy < best->busy ||
 							   (line->busy == best->busy && line->left > best->left)))
 			best = line;
@@ -91,7 +104,7 @@ take_piece(Crew *crew)
 	if (best == NULL)
 		return NULL;
 
-	while (crew->pieces->items[best->next].node->id != best - crew->lines)
+	while (line_of(crew, &crew->pieces->items[best->next]) != best)
 		best->next++;
 	best->left--;
 	best->busy++;
@@ -113,7 +126,7 @@ work_until_done(void *argument)
 		progress_add_piece();
 		pthread_mutex_lock(&crew->lock);
 
-		crew->lines[piece->node->id].busy--;
+		line_of(crew, piece)->busy--;
 		if (++crew->done == crew->pieces->count)
 			pthread_cond_signal(&crew->all_done);
 		if (crew->pause > 0 && crew->taken < crew->pieces->count)
@@ -161,9 +174,12 @@ crew_run(Pieces *pieces, void (*work)(Piece *), void (*watch)(void), double paus
 
 	pthread_mutex_init(&crew.lock, NULL);
 	pthread_cond_init(&crew.all_done, NULL);
-	crew.lines = pg_malloc0(sizeof(Line) * node_count);
+	crew.nlines = node_count;
 	for (int i = 0; i < pieces->count; i++)
-		crew.lines[pieces->items[i].node->id].left++;
+		crew.nlines = Max(crew.nlines, node_count + pieces->items[i].lane);
+	crew.lines = pg_malloc0(sizeof(Line) * crew.nlines);
+	for (int i = 0; i < pieces->count; i++)
+		line_of(&crew, &pieces->items[i])->left++;
 
 	for (int i = 0; i < nthreads; i++)
 	{

@@ -14,6 +14,7 @@ typedef struct Piece
 	int end;
 	char *query; /* NULL if that is the user's statement for those codes */
 	int64 rows;	 /* once it is done */
+	int lane;	 /* if not 0, pieces with the same number run one after another */
 } Piece;
 
 typedef struct Pieces

@@ -435,6 +435,29 @@ db_users_error(Db *db, const char *sql)
 	return error;
 }
 
+/*
+ * Runs a query under a savepoint, which is rolled back with the query's locks.
+ * If the server rejects it, returns NULL and sets *error.
+ */
+PGresult *
+db_users_try(Db *db, const char *sql, char **error)
+{
+	PQclear(db_users_rows(db, "SAVEPOINT furrow_try", NULL));
+
+	PGresult *result = execute(db, true, sql, NULL);
+
+	if (has_failed(result))
+	{
+		if (trouble_of(db, result) != 0)
+			db_fail(db, result);
+		*error = pg_strdup(error_field(result, PG_DIAG_MESSAGE_PRIMARY));
+		PQclear(result);
+		result = NULL;
+	}
+	PQclear(checked(db, PQexec(db->conn, "ROLLBACK TO furrow_try; RELEASE furrow_try")));
+	return result;
+}
+
 /* Reads a statement's results to their end, and returns how many rows it handled. */
 static int64
 drain(Db *db)

@@ -81,6 +81,7 @@ extern void db_do_each(Db *db, PGresult *statements);
 /* For SQL with the user's text in it, which sees the user's search_path. */
 extern PGresult *db_users_rows(Db *db, const char *sql, Params params);
 extern char *db_users_error(Db *db, const char *sql);
+extern PGresult *db_users_try(Db *db, const char *sql, char **error);
 extern int64 db_users_statement(Db *db, const char *sql);
 
 extern int64 db_finish_copy(Db *db);

@@ -82,7 +82,7 @@ add_binary_message(Sink *sink, char *message, size_t length, bool is_first)
 static void
 export_piece(Piece *piece)
 {
-	Db *db = snapshot_reader(piece->node);
+	Db *db = snapshot_take_reader(piece);
 	Sink *sink = sink_open((int) (piece - split->pieces.items));
 	char *query = split_query_of(split, piece);
 	bool is_binary = options.format == FORMAT_BINARY || options.format == FORMAT_JSONL;
@@ -100,7 +100,7 @@ export_piece(Piece *piece)
 		PQfreemem(message);
 	}
 	piece->rows = db_finish_copy(db);
-	db_release(db);
+	snapshot_release_reader(db);
 	sink_close(sink);
 	free(query);
 }
@@ -145,12 +145,21 @@ announce(void)
 	else
 		say("split by %s into %d %s%s", split->method, count, count == 1 ? "piece" : "pieces",
 			nodes > 1 ? psprintf(" on %d nodes", nodes) : "");
+	if (split->inheriting_tables > 0)
+		say("including the rows of %d %s from %s (--only leaves them out)",
+			split->inheriting_tables,
+			split->inheriting_tables == 1 ? "table that inherits" : "tables that inherit",
+			split->table);
 	if (split->why_not_direct != NULL)
 		say("reading through the coordinator, because %s", split->why_not_direct);
 	say("consistency: %s%s", snapshot_consistency(),
 		split->placed_table != NULL && !options.single_point && !options.no_snapshot
 			? " (--single-point makes that one point in time)"
 			: "");
+	if (cluster.is_yugabyte)
+		warn("YugabyteDB keeps 15 minutes of history by default, and an export that takes longer "
+			 "fails with \"Snapshot too old\"" HINT
+			 "For a long export, raise its flag timestamp_history_retention_interval_sec.");
 }
 
 void

@@ -63,6 +63,7 @@ static const Option table[] = {
 	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
 	{EXPORT, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
+	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
 	{EXPORT, 0, "key", "NAMES", "split the table by the hash code of these columns", .text = &options.key},
 	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :lo and :hi", .text = &options.query},
 	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
@@ -300,8 +301,9 @@ check_combination(void)
 		case EXPORT:
 			require(statements + (options.table != NULL) == 1,
 					"export needs exactly one of --table, --query and --file");
-			require(options.table != NULL || !(options.columns || options.where || options.key),
-					"--columns, --where and --key need --table");
+			require(options.table != NULL ||
+						!(options.columns || options.where || options.key || options.only),
+					"--columns, --where, --only and --key need --table");
 			require((options.snapshot != NULL) + options.no_snapshot + options.single_point <= 1,
 					"--snapshot, --no-snapshot and --single-point exclude each other");
 			if (options.output != NULL && options.format_name == NULL &&

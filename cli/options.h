@@ -43,7 +43,7 @@ typedef struct Options
 
 	const char *output, *encoding, *snapshot;
 	const char *format_name, *compress_name;
-	bool no_header, no_sync, overwrite, no_snapshot, single_point;
+	bool only, no_header, no_sync, overwrite, no_snapshot, single_point;
 
 	const char *name, *progress_schema;
 	double sleep;

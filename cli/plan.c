@@ -21,6 +21,7 @@ static const char *const plan_nodes =
 	"    node ->> 'Node Type' = 'ModifyTable' AS writes,"
 	"    node ->> 'Operation' IN ('Insert', 'Merge') AS adds_rows,"
 	"    node ->> 'Node Type' = 'Foreign Scan' AS is_foreign_scan,"
+	"    node ->> 'Node Type' = 'Custom Scan' AS is_custom_scan,"
 	"    EXISTS (SELECT FROM pg_foreign_table WHERE ftrelid = relation OR ftrelid IN ("
 	"        SELECT to_regclass(format('%I.%I', t ->> 'Schema', t ->> 'Relation Name'))"
 	"        FROM jsonb_array_elements(node -> 'Target Tables') t)) AS is_foreign,"
@@ -100,6 +101,18 @@ plan_has_foreign(const Plan *plan, bool writes_only)
 	{
 		if (writes_only ? cell_is_true(plan, i, "writes") && cell_is_true(plan, i, "is_foreign")
 						: cell_is_true(plan, i, "is_foreign_scan"))
+			return true;
+	}
+	return false;
+}
+
+/* Does an extension supply one of its nodes? */
+bool
+plan_has_custom_scan(const Plan *plan)
+{
+	for (int i = 0; i < PQntuples(plan); i++)
+	{
+		if (cell_is_true(plan, i, "is_custom_scan"))
 			return true;
 	}
 	return false;

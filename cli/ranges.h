@@ -7,6 +7,6 @@
 
 #include "db.h"
 
-extern char **ranges_choose_cuts(Db *db, const char *relation, int wanted);
+extern char **ranges_choose_cuts(Db *db, const char *relation, bool only, int wanted);
 
 #endif /* FURROW_CLI_RANGES_H */

@@ -12,9 +12,15 @@
  * would make it wait for ever, unseen by the deadlock detector.  So readers
  * lock under a timeout, and if that strikes, the caller lets go of everything
  * and starts afresh, behind the ALTER TABLE.
+ *
+ * That is possible only before the first row is written, so readers take all
+ * their locks at the start.  Normally each locks everything, and can then read
+ * any piece.  Where that would fill the server's lock table, each reader gets a
+ * fixed share of the tablets, its lane, and locks only those.
  */
 #include "postgres_fe.h"
 
+#include "hierarchy.h"
 #include "options.h"
 #include "report.h"
 #include "snapshot.h"
@@ -25,11 +31,22 @@ typedef struct Keeper
 {
 	Db *db;			/* NULL if the node needs none */
 	char *snapshot; /* as a literal, or NULL */
-	char *locks;	/* the statement that takes them */
+	char *locks;	/* the statement that takes them, or NULL if the node has no pieces */
+	HierarchyHistory hierarchy; /* "before" is NULL if we don't watch it */
 } Keeper;
 
-static const Split *work;
+/* A connection that sees its node's snapshot.  It is in one transaction for the whole export. */
+typedef struct Reader
+{
+	Db *db;
+	bool is_busy; /* under readers_lock */
+} Reader;
+
+static Split *work;
 static Keeper *keepers; /* by the node's ID */
+static Reader *readers; /* that of lane n is readers[n - 1] */
+static int nreaders;
+static pthread_mutex_t readers_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void
 import_snapshot(Db *db, const char *literal)
@@ -98,27 +115,107 @@ export_snapshots(void)
 }
 
 /*
+ * How many connections can hold as many locks as the keeper does.  The server
+ * sizes its lock table for two holders of each lock.
+ */
+static int
+count_possible_holders(const Keeper *keeper)
+{
+	if (keeper->db == NULL || cluster.is_yugabyte)
+		return PG_INT32_MAX;
+
+	char *count = db_value(
+		keeper->db,
+		"SELECT least(2 * current_setting('max_locks_per_transaction')::int8"
+		"    * (current_setting('max_connections')::int"
+		"        + current_setting('max_prepared_transactions')::int) / count(*), 1000000) "
+		"FROM pg_locks WHERE pid = pg_backend_pid()",
+		NULL);
+
+	return (int) strtol(count, NULL, 10);
+}
+
+static Db *
+start_reader(const Node *node)
+{
+	Db *db = db_open(node, ONE_SNAPSHOT);
+
+	import_snapshot(db, keepers[node->id].snapshot);
+	db_use_portable_formats(db);
+
+	/* A parallel scan would read a whole table for one range, and there is nothing to compile. */
+	if (work->table != NULL && PQserverVersion(db->conn) >= 110000)
+		db_do(db, "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off");
+	readers[nreaders++] = (Reader){.db = db};
+	return db;
+}
+
+/* Deals a node's pieces out to "count" new readers, each of which locks what its own need. */
+static void
+start_readers_in_lanes(const Node *node, int count)
+{
+	int first = nreaders;
+	int dealt = 0;
+
+	for (int i = 0; i < count; i++)
+		db_limit_lock_waits(start_reader(node), options.lock_timeout);
+	for (Piece *piece = work->pieces.items; piece < work->pieces.items + work->pieces.count;
+		 piece++)
+	{
+		if (piece->node != node)
+			continue;
+		piece->lane = first + dealt++ % count + 1;
+
+		char *query = split_query_of(work, piece);
+		char *explain = psprintf("EXPLAIN\n%s", query);
+
+		(void) db_users_statement(readers[piece->lane - 1].db, explain);
+		free(explain);
+		free(query);
+	}
+	for (int i = first; i < nreaders; i++)
+		db_limit_lock_waits(readers[i].db, 0);
+}
+
+/*
  * Starts every reader that could be needed, while a timeout can still be retried.
- * All stay taken until the last has its locks: a retry closes only those that
- * are, and any other would keep its snapshot.
+ * This thread keeps them all taken, so a retry closes them.
  */
 static void
 prepare_readers(void)
 {
-	Db **readers = pg_malloc(sizeof(Db *) * options.jobs * node_count);
-	int count = 0;
-
+	readers = pg_malloc(sizeof(Reader) * options.jobs * node_count);
+	nreaders = 0;
 	for (const Node *node = &coordinator; node != NULL; node = node->next)
 	{
 		int wanted = Min(options.jobs, pieces_on(&work->pieces, node));
 
+		if (wanted == 0)
+			continue;
+
+		int holders = count_possible_holders(&keepers[node->id]);
+
+		/* Lanes cost little, so we use them before we take half of the lock table. */
+		if (split_is_by_tablet(work) && wanted + 1 > holders / 2)
+		{
+			db_reserve(node, wanted);
+			start_readers_in_lanes(node, wanted);
+			continue;
+		}
+		if (wanted > Max(holders - 1, 1))
+		{
+			/* Pieces that are not tablets are all on the coordinator. */
+			Assert(node == &coordinator);
+			wanted = options.jobs = Max(holders - 1, 1);
+			warn(
+				"reading with --jobs %d, because each connection locks every partition and index" HINT
+				"For more, raise the server's max_locks_per_transaction.",
+				wanted);
+		}
 		db_reserve(node, wanted);
 		while (wanted-- > 0)
-			readers[count++] = snapshot_reader(node);
+			take_locks(start_reader(node));
 	}
-	while (count > 0)
-		db_release(readers[--count]);
-	free(readers);
 }
 
 static void
@@ -134,7 +231,7 @@ check_promises(void)
 }
 
 void
-snapshot_take(Db *first, const Split *split)
+snapshot_take(Db *first, Split *split)
 {
 	work = split;
 	check_promises();
@@ -153,29 +250,44 @@ snapshot_take(Db *first, const Split *split)
 			keeper->db = db_open(node, READ_ONLY);
 			take_locks(keeper->db);
 		}
+		if (keeper->db != NULL && !cluster.is_yugabyte)
+		{
+			/* Locking once more covers a child that has come since the first time. */
+			keeper->hierarchy.before = hierarchy_read(keeper->db);
+			take_locks(keeper->db);
+		}
 	}
 	export_snapshots();
 	prepare_readers();
 }
 
-/* A connection that sees the node's snapshot.  Release it with its transaction open. */
+/* Returns the reader of the piece's lane, or any of its node.  There is always a free one. */
 Db *
-snapshot_reader(const Node *node)
+snapshot_take_reader(const Piece *piece)
 {
-	Db *db = db_take(node);
+	Reader *reader = &readers[piece->lane > 0 ? piece->lane - 1 : 0];
 
-	if (PQtransactionStatus(db->conn) != PQTRANS_IDLE)
-		return db;
+	pthread_mutex_lock(&readers_lock);
+	while (reader->is_busy || reader->db->node != piece->node)
+	{
+		reader++;
+		Assert(piece->lane == 0 && reader < readers + nreaders);
+	}
+	reader->is_busy = true;
+	pthread_mutex_unlock(&readers_lock);
+	return reader->db;
+}
 
-	db_begin(db, ONE_SNAPSHOT);
-	import_snapshot(db, keepers[node->id].snapshot);
-	db_use_portable_formats(db);
+void
+snapshot_release_reader(const Db *db)
+{
+	Reader *reader = readers;
 
-	/* A parallel scan would read a whole table for one range, and there is nothing to compile. */
-	if (work->table != NULL && PQserverVersion(db->conn) >= 110000)
-		db_do(db, "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off");
-	take_locks(db);
-	return db;
+	while (reader->db != db)
+		reader++;
+	pthread_mutex_lock(&readers_lock);
+	reader->is_busy = false;
+	pthread_mutex_unlock(&readers_lock);
 }
 
 const char *
@@ -199,13 +311,31 @@ snapshot_check_alive(void)
 	}
 }
 
-/* Proves that the keepers have lasted. */
+/* Fails unless the keepers have lasted, and all pieces have read the same partitions. */
 void
 snapshot_end(void)
 {
-	for (int i = 0; i < node_count; i++)
+	for (const Node *node = &coordinator; node != NULL; node = node->next)
 	{
-		if (keepers[i].db != NULL)
-			db_commit(keepers[i].db);
+		Keeper *keeper = &keepers[node->id];
+		bool is_watched = keeper->hierarchy.before != NULL;
+
+		if (is_watched)
+			keeper->hierarchy.keepers_locks = hierarchy_locked_relations(keeper->db);
+		if (keeper->db != NULL)
+			db_commit(keeper->db);
+		if (!is_watched)
+			continue;
+
+		/* A new transaction, since the keeper's may have been under --snapshot. */
+		Db *db = db_open(node, READ_ONLY);
+
+		keeper->hierarchy.after = hierarchy_read(db);
+		db_commit(db);
+		for (int i = 0; i < nreaders; i++)
+		{
+			if (readers[i].db->node == node)
+				hierarchy_check(readers[i].db, &keeper->hierarchy);
+		}
 	}
 }

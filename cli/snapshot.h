@@ -8,8 +8,9 @@
 #include "split.h"
 
 extern Db *snapshot_begin(void);
-extern void snapshot_take(Db *first, const Split *split);
-extern Db *snapshot_reader(const Node *node);
+extern void snapshot_take(Db *first, Split *split);
+extern Db *snapshot_take_reader(const Piece *piece);
+extern void snapshot_release_reader(const Db *db);
 extern const char *snapshot_consistency(void);
 extern void snapshot_check_alive(void);
 extern void snapshot_end(void);

@@ -127,11 +127,12 @@ add_tablet(Db *db, const Source *source, const Tablet *tablet)
 		db_limit_lock_waits(leader, options.lock_timeout);
 		piece.node = tablet->node;
 		add_ranges(source, piece, tablet->remote_name,
-				   ranges_choose_cuts(leader, tablet->remote_name, wanted));
+				   ranges_choose_cuts(leader, tablet->remote_name, false, wanted));
 		db_rollback(leader);
 	}
 	else if (tablet->server == NULL && tablet->is_readable && !source->table->has_row_security)
-		add_ranges(source, piece, tablet->name, ranges_choose_cuts(db, tablet->name, wanted));
+		add_ranges(source, piece, tablet->name,
+				   ranges_choose_cuts(db, tablet->name, false, wanted));
 	else
 	{
 		piece.query = select_by_code(source, tablet);
@@ -262,37 +263,51 @@ code_of_key(Db *db, const Table *table)
 	return psprintf("furrow.hash_code(%s)", key);
 }
 
+static int
+count_children(Db *db, const Table *table)
+{
+	char *count =
+		db_value(db, "SELECT count(*) FROM pg_inherits WHERE inhparent = $1", PARAMS(table->oid));
+
+	return (int) strtol(count, NULL, 10);
+}
+
 Split *
 split_table(Db *db)
 {
 	Table *table = table_find(db, options.table);
 	char **names = options.columns != NULL ? split_names(options.columns, "--columns") : NULL;
+
+	/* A partitioned table has no rows but those of its partitions. */
+	bool only = options.only && !table->is_partitioned;
+	char *from = psprintf("%s%s", only ? "ONLY " : "", table->name);
 	Source source = {
 		.table = table,
 		.where = options.where != NULL ? statement_enclose_condition(options.where) : "true",
 	};
 
 	/* The columns and the tablets hold still only under the lock. */
-	PQclear(db_users_rows(db, psprintf("SELECT FROM %s WHERE false", table->name), NULL));
+	PQclear(db_users_rows(db, psprintf("SELECT FROM %s WHERE false", from), NULL));
 	table_load_tablets(db, table);
 
 	Plan *plan;
 	char *columns = table_column_list(db, table, names);
-	Split *split = source.split = start_split(
-		db, psprintf("SELECT %s FROM %s WHERE %s", columns, table->name, source.where), &plan);
+	Split *split = source.split =
+		start_split(db, psprintf("SELECT %s FROM %s WHERE %s", columns, from, source.where), &plan);
 	char *code = options.key != NULL   ? code_of_key(db, table)
 				 : cluster.is_yugabyte ? table->code
 									   : NULL;
 
 	split->table = table->name;
 	split->columns = columns;
+	split->inheriting_tables = only || table->is_partitioned ? 0 : count_children(db, table);
 	split->expected_rows = plan_rows(plan);
 	PQclear(plan);
 
 	if (code != NULL)
 	{
 		split->statement =
-			statement_parse(select_from(&source, table->name, code_within(code, ":lo", ":hi")));
+			statement_parse(select_from(&source, from, code_within(code, ":lo", ":hi")));
 		split_by_slice(db, split,
 					   slices_follow_tablets(db, split->statement, table) ? table : NULL);
 	}
@@ -302,8 +317,8 @@ split_table(Db *db)
 		split_by_tablet(db, &source);
 	else
 	{
-		add_ranges(&source, (Piece){.node = &coordinator}, table->name,
-				   ranges_choose_cuts(db, table->name, options.slices));
+		add_ranges(&source, (Piece){.node = &coordinator}, from,
+				   ranges_choose_cuts(db, table->name, only, options.slices));
 		split->method = split->pieces.count > 1 ? "ctid range" : "none";
 	}
 	return split;
@@ -315,6 +330,13 @@ split_query_of(const Split *split, const Piece *piece)
 {
 	return piece->query != NULL ? pg_strdup(piece->query)
 								: statement_for_slice(split->statement, piece->start, piece->end);
+}
+
+/* If so, a piece needs to lock only its own tablet. */
+bool
+split_is_by_tablet(const Split *split)
+{
+	return strcmp(split->method, "tablet") == 0;
 }
 
 /* A query whose planning locks all that the node's pieces read. */

@@ -19,6 +19,7 @@ typedef struct Split
 
 	const char *table; /* these two are NULL for a query */
 	const char *columns;
+	int inheriting_tables;	  /* direct children whose rows are included; partitions don't count */
 	const char *placed_table; /* whose tablets are read on their leaders, or NULL */
 	bool through_fdw;		  /* some rows come through foreign tables */
 	const char *why_not_direct;
@@ -27,6 +28,7 @@ typedef struct Split
 extern Split *split_table(Db *db);
 extern Split *split_statement(Db *db, const Statement *statement);
 extern char *split_query_of(const Split *split, const Piece *piece);
+extern bool split_is_by_tablet(const Split *split);
 extern char *split_query_for_locks(const Split *split, const Node *node);
 
 #endif /* FURROW_CLI_SPLIT_H */

@@ -19,7 +19,8 @@ table_find(Db *db, const char *name)
 		db_rows(db,
 				"SELECT oid, format('%s.%I', relnamespace::regnamespace, relname) AS name,"
 				"    quote_ident(relname) AS bare_name, relnamespace::regnamespace AS schema,"
-				"    relowner::regrole AS owner, row_security_active(oid) AS has_row_security "
+				"    relowner::regrole AS owner, row_security_active(oid) AS has_row_security,"
+				"    relkind = 'p' AS is_partitioned "
 				"FROM pg_class "
 				"WHERE oid = nullif($1, '')::oid AND relkind IN ('r', 'p', 'm', 'v', 'f')",
 				PARAMS(PQgetvalue(oid, 0, 0)));
@@ -39,6 +40,7 @@ table_find(Db *db, const char *name)
 		.schema = cell_text(found, 0, "schema"),
 		.owner = cell_text(found, 0, "owner"),
 		.has_row_security = cell_is_true(found, 0, "has_row_security"),
+		.is_partitioned = cell_is_true(found, 0, "is_partitioned"),
 	};
 	PQclear(found);
 	PQclear(oid);

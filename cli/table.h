@@ -32,6 +32,7 @@ typedef struct Table
 	char *schema;
 	char *owner;
 	bool has_row_security;
+	bool is_partitioned;
 
 	/* Set by table_load_tablets(). */
 	char *code; /* the hash code of the key, in SQL, or NULL */

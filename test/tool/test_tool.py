@@ -166,6 +166,7 @@ def test_the_yugabyte_path_on_our_views(site):
         assert lines(done.stdout) == expected
         assert "tablets_of" not in (log := site.cluster.log.read_text())
         assert "yb_tablet_metadata m" in log
+        assert "timestamp_history_retention_interval_sec" in done.stderr
         assert "yb_hash_code(id) <= (65535)" in log or "((65536) OPERATOR(pg_catalog.-) 1)" in log
         return done.stderr
 
