@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "copy.h"
+#include "coverage.h"
 #include "options.h"
 #include "output.h"
 #include "progress.h"
@@ -129,6 +130,8 @@ prepare(void *unused)
 	Db *db = snapshot_begin();
 
 	split = statement != NULL ? split_statement(db, statement) : split_table(db);
+	if (statement != NULL)
+		coverage_check(db, statement, &split->pieces, NULL);
 	if (options.format == FORMAT_CSV && !options.no_header)
 		header = fetch_csv_header(db);
 	snapshot_take(db, split);

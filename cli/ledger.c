@@ -133,6 +133,10 @@ ledger_read(Ledger *ledger, Db *db)
 	PGresult *run = find_run(ledger, db);
 
 	ledger->slices = run != NULL ? (int) cell_number(run, 0, "slices") : 0;
+	if (run != NULL && !cluster.is_yugabyte)
+		ledger->first_xid = db_value(
+			db, psprintf("SELECT xmin FROM %s.furrow_runs WHERE name = $1", ledger->schema),
+			PARAMS(options.name));
 	for (const Node **node = nodes_of_run(db, run); *node != NULL; node++)
 	{
 		Db *there = *node == &coordinator ? db : db_open(*node, READ_ONLY);

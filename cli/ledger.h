@@ -17,7 +17,8 @@ typedef struct Ledger
 	const Table *table;	   /* that it changes, or NULL */
 
 	/* From ledger_read(). */
-	int slices; /* 0 for a run that has not begun */
+	int slices;		 /* 0 for a run that has not begun */
+	char *first_xid; /* the transaction that began it or last added a server, or NULL */
 	bool is_done[HASH_CODES];
 } Ledger;
 

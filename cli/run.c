@@ -10,6 +10,7 @@
 #include "postgres_fe.h"
 
 #include "commands.h"
+#include "coverage.h"
 #include "ledger.h"
 #include "plan.h"
 #include "progress.h"
@@ -171,6 +172,22 @@ list_pieces(int slices)
 	}
 }
 
+static void
+check_coverage(Db *db, const Plan *plan, int slices)
+{
+	Pieces all = {0};
+
+	/* The xmin of a foreign table's row means nothing here. */
+	bool has_foreign = plan_has_foreign(plan, false) || plan_has_foreign(plan, true);
+	Resumption resumption = {has_foreign ? NULL : ledger.first_xid};
+
+	for (int i = 0; i < slices; i++)
+		pieces_add(&all,
+				   (Piece){.start = slice_bound(i, slices), .end = slice_bound(i + 1, slices)});
+	coverage_check(db, statement, &all, ledger.slices > 0 ? &resumption : NULL);
+	free(all.items);
+}
+
 /* A slice on a leader also has its pin on the coordinator. */
 static void
 reserve_connections(void)
@@ -220,6 +237,7 @@ prepare(void *unused)
 
 	int slices = choose_slices();
 
+	check_coverage(db, plan, slices);
 	list_pieces(slices);
 	if (pieces.count > 0 && slices > (target != NULL ? Max(target->ntablets, 1) : 1))
 		plan_warn_of_full_scans(db, statement, &pieces.items[0]);

@@ -186,8 +186,23 @@ skip_token(const char *at, bool can_be_placeholder)
 	return at;
 }
 
-static bool
-token_is(const Statement *statement, int i, const char *text)
+int
+statement_count_tokens(const Statement *statement)
+{
+	return statement->count;
+}
+
+/* Is it a word or a quoted name, as opposed to a number, a string or a symbol? */
+bool
+statement_token_is_name(const Statement *statement, int i)
+{
+	Assert(i >= 0 && i < statement->count);
+	return starts_word(*statement->tokens[i].start) || *statement->tokens[i].start == '"';
+}
+
+/* Compares without regard to case.  Any "i" is allowed, and there is no match beyond the ends. */
+bool
+statement_token_is(const Statement *statement, int i, const char *text)
 {
 	if (i < 0 || i >= statement->count)
 		return false;
@@ -221,7 +236,7 @@ lex(const char *text)
 	if (parentheses > 0)
 		reject_unclosed("a parenthesis");
 
-	while (token_is(statement, statement->count - 1, ";"))
+	while (statement_token_is(statement, statement->count - 1, ";"))
 		statement->count--;
 	if (statement->count == 0)
 		fail(EXIT_REFUSED, "the SQL is empty");
@@ -235,7 +250,7 @@ statement_has_word(const Statement *statement, const char *word)
 {
 	for (int i = 0; i < statement->count; i++)
 	{
-		if (token_is(statement, i, word))
+		if (statement_token_is(statement, i, word))
 			return true;
 	}
 	return false;
@@ -247,14 +262,15 @@ check_boundaries(const Statement *statement)
 {
 	for (int i = 0; i < statement->count; i++)
 	{
-		if (token_is(statement, i + 1, "-"))
+		if (statement_token_is(statement, i + 1, "-"))
 			continue;
-		if (token_is(statement, i, ":hi") &&
-			(token_is(statement, i - 1, "<=") ||
-			 (token_is(statement, i - 2, ":lo") && token_is(statement, i - 3, "between"))))
+		if (statement_token_is(statement, i, ":hi") &&
+			(statement_token_is(statement, i - 1, "<=") ||
+			 (statement_token_is(statement, i - 2, ":lo") &&
+			  statement_token_is(statement, i - 3, "between"))))
 			fail(EXIT_REFUSED,
 				 "the statement includes :hi, which belongs to the next slice" SLICE_HINT);
-		if (token_is(statement, i, ":lo") && token_is(statement, i - 1, ">"))
+		if (statement_token_is(statement, i, ":lo") && statement_token_is(statement, i - 1, ">"))
 			fail(EXIT_REFUSED,
 				 "the statement leaves out :lo, which belongs to the slice" SLICE_HINT);
 	}
@@ -320,10 +336,11 @@ statement_for_slice(const Statement *statement, int start, int end)
 		Token token = statement->tokens[i];
 
 		appendBinaryStringInfo(&sql, copied, (int) (token.start - copied));
-		if (token_is(statement, i, ":lo") || token_is(statement, i, ":hi"))
-			appendStringInfo(&sql, "(%d)", token_is(statement, i, ":lo") ? start : end);
-		else if (cluster.is_yugabyte && end == HASH_CODES && token_is(statement, i, "<") &&
-				 token_is(statement, i + 1, ":hi"))
+		if (statement_token_is(statement, i, ":lo") || statement_token_is(statement, i, ":hi"))
+			appendStringInfo(&sql, "(%d)", statement_token_is(statement, i, ":lo") ? start : end);
+		else if (cluster.is_yugabyte && end == HASH_CODES &&
+				 statement_token_is(statement, i, "<") &&
+				 statement_token_is(statement, i + 1, ":hi"))
 		{
 			/* YugabyteDB can raise an error for a bound that is not itself a hash code. */
 			appendStringInfo(&sql, "<= (%d)", HASH_CODES - 1);
@@ -334,6 +351,26 @@ statement_for_slice(const Statement *statement, int start, int end)
 		copied = token.end;
 	}
 	return sql.data;
+}
+
+/* Appends the text from token "start" up to "end", with "lo" and "hi" for the placeholders. */
+void
+statement_append_tokens(StringInfo sql, const Statement *statement, int start, int end,
+						const char *lo, const char *hi)
+{
+	for (int i = start; i < end; i++)
+	{
+		const Token *token = &statement->tokens[i];
+
+		if (i > start)
+			appendBinaryStringInfo(sql, token[-1].end, (int) (token->start - token[-1].end));
+		if (statement_token_is(statement, i, ":lo"))
+			appendStringInfoString(sql, lo);
+		else if (statement_token_is(statement, i, ":hi"))
+			appendStringInfoString(sql, hi);
+		else
+			appendBinaryStringInfo(sql, token->start, (int) (token->end - token->start));
+	}
 }
 
 /* The same for two statements that differ only in layout and comments. */
