@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "commands.h"
-#include "db.h"
-#include "options.h"
-#include "report.h"
+#include "shared/db.h"
+#include "shared/options.h"
+#include "shared/report.h"
 
 /*
  * If the caller has closed a standard descriptor, the next file or socket would

@@ -1,6 +1,6 @@
 /*
  * statement.c
- *	  A libFuzzer target for cli/statement.c.  test_tool_fuzz.py builds and runs it.
+ *	  A libFuzzer target for cli/shared/statement.c.  test_tool_fuzz.py builds and runs it.
  *
  * The scanner goes by tokens.  Here a state machine marks each byte instead,
  * and from the marks we work out what the scanner must refuse and produce.
@@ -11,10 +11,10 @@
 #include <ctype.h>
 #include <setjmp.h>
 
-#include "db.h"
-#include "options.h"
-#include "report.h"
-#include "statement.h"
+#include "shared/db.h"
+#include "shared/options.h"
+#include "shared/report.h"
+#include "shared/statement.h"
 
 #define MAX_LENGTH 1024
 #define START 17

@@ -31,7 +31,8 @@ def build_fuzzer(server, program):
     run([
         "clang", "-g", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all",
         "-D_GNU_SOURCE", "-Dpg_malloc=tracked_malloc", f"-I{ROOT / 'cli'}", *headers,
-        f"-idirafter{ROOT / 'src/port'}", ROOT / "test/fuzz/statement.c", ROOT / "cli/statement.c",
+        f"-idirafter{ROOT / 'src/port'}", ROOT / "test/fuzz/statement.c",
+        ROOT / "cli/shared/statement.c",
         *folders, "-lpgcommon", "-lpgport", "-o", program,
     ])  # fmt: skip
 

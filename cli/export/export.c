@@ -1,0 +1,189 @@
+/*
+ * export.c
+ *	  pg_furrow export: a COPY for each piece, joined into one well-formed output.
+ */
+#include "postgres_fe.h"
+
+#include "commands.h"
+#include "shared/copy.h"
+#include "shared/coverage.h"
+#include "shared/options.h"
+#include "export/output.h"
+#include "shared/progress.h"
+#include "shared/report.h"
+#include "export/snapshot.h"
+
+/* The signature, no flags, and no extension. */
+static const char binary_header[19] = "PGCOPY\n\377\r\n";
+static const char binary_trailer[2] = "\377\377";
+
+/* A binary row of one column has this before the value: the count, and the length. */
+#define ONE_COLUMN_PREFIX 6
+
+static Statement *statement;
+static Split *split;
+static Bytes header = {"", 0};
+
+static char *
+copy_command(Db *db, const char *query, bool with_header)
+{
+	/* In binary form the server escapes nothing in the JSON. */
+	if (options.format == FORMAT_JSONL)
+		return psprintf("COPY (SELECT pg_catalog.row_to_json(exported.*) FROM (\n%s\n) exported) "
+						"TO STDOUT (FORMAT binary)",
+						query);
+	if (options.format == FORMAT_BINARY)
+		return psprintf("COPY (\n%s\n) TO STDOUT (FORMAT binary)", query);
+	return psprintf("COPY (\n%s\n) TO STDOUT (FORMAT %s, ENCODING %s%s)", query,
+					options.format_name, db_literal(db, options.encoding),
+					with_header ? ", HEADER" : "");
+}
+
+static void
+start_copy(Db *db, const char *query, bool with_header)
+{
+	char *command = copy_command(db, query, with_header);
+
+	PQclear(db_users_rows(db, command, NULL));
+	free(command);
+}
+
+/* Values of type json keep their line breaks, which can only be blank space. */
+static void
+add_json_line(Sink *sink, char *json, size_t length)
+{
+	for (char *at = json; (at = strpbrk(at, "\r\n")) != NULL;)
+		*at = ' ';
+
+	/* libpq ends every message with a zero byte, which gives us the room. */
+	json[length] = '\n';
+	sink_add_row(sink, json, length + 1);
+}
+
+/* Each message is a row, except that the first also has the header and the last is the trailer. */
+static void
+add_binary_message(Sink *sink, char *message, size_t length, bool is_first)
+{
+	if (is_first)
+	{
+		if (length <= sizeof(binary_header) ||
+			memcmp(message, binary_header, sizeof(binary_header)) != 0)
+			fail(EXIT_SERVER, "the server sent an unknown kind of binary COPY data");
+		message += sizeof(binary_header);
+		length -= sizeof(binary_header);
+	}
+	if (length == sizeof(binary_trailer) && memcmp(message, binary_trailer, length) == 0)
+		return;
+	if (options.format == FORMAT_JSONL)
+		add_json_line(sink, message + ONE_COLUMN_PREFIX, length - ONE_COLUMN_PREFIX);
+	else
+		sink_add_row(sink, message, length);
+}
+
+static void
+export_piece(Piece *piece)
+{
+	Db *db = snapshot_take_reader(piece);
+	Sink *sink = sink_open((int) (piece - split->pieces.items));
+	char *query = split_query_of(split, piece);
+	bool is_binary = options.format == FORMAT_BINARY || options.format == FORMAT_JSONL;
+	CopyReader reader = {.db = db};
+	char *message;
+	int length;
+
+	start_copy(db, query, false);
+	for (bool is_first = true; (length = copy_receive(&reader, &message)) >= 0; is_first = false)
+	{
+		if (is_binary)
+			add_binary_message(sink, message, length, is_first);
+		else
+			sink_add_row(sink, message, length);
+		PQfreemem(message);
+	}
+	piece->rows = db_finish_copy(db);
+	snapshot_release_reader(db);
+	sink_close(sink);
+	free(query);
+}
+
+static Bytes
+fetch_csv_header(Db *db)
+{
+	CopyReader reader = {.db = db};
+	char *line = NULL;
+	char *extra;
+
+	start_copy(db, psprintf("SELECT * FROM (\n%s\n) exported LIMIT 0", split->whole), true);
+
+	int length = copy_receive(&reader, &line);
+
+	while (length >= 0 && copy_receive(&reader, &extra) >= 0)
+		PQfreemem(extra);
+	(void) db_finish_copy(db);
+	return (Bytes){line, Max(length, 0)};
+}
+
+/* All that has to be done again if a lock cannot be had, or a connection is lost. */
+static void
+prepare(void *unused)
+{
+	Db *db = snapshot_begin();
+
+	split = statement != NULL ? split_statement(db, statement) : split_table(db);
+	if (statement != NULL)
+		coverage_check(db, statement, &split->pieces, NULL);
+	if (options.format == FORMAT_CSV && !options.no_header)
+		header = fetch_csv_header(db);
+	snapshot_take(db, split);
+}
+
+static void
+announce(void)
+{
+	int count = split->pieces.count;
+	int nodes = pieces_count_nodes(&split->pieces);
+
+	if (strcmp(split->method, "none") == 0)
+		say("reading in one piece");
+	else
+		say("split by %s into %d %s%s", split->method, count, count == 1 ? "piece" : "pieces",
+			nodes > 1 ? psprintf(" on %d nodes", nodes) : "");
+	if (split->inheriting_tables > 0)
+		say("including the rows of %d %s from %s (--only leaves them out)",
+			split->inheriting_tables,
+			split->inheriting_tables == 1 ? "table that inherits" : "tables that inherit",
+			split->table);
+	if (split->why_not_direct != NULL)
+		say("reading through the coordinator, because %s", split->why_not_direct);
+	say("consistency: %s%s", snapshot_consistency(),
+		split->placed_table != NULL && !options.single_point && !options.no_snapshot
+			? " (--single-point makes that one point in time)"
+			: "");
+	if (cluster.is_yugabyte)
+		warn("YugabyteDB keeps 15 minutes of history by default, and an export that takes longer "
+			 "fails with \"Snapshot too old\"" HINT
+			 "For a long export, raise its flag timestamp_history_retention_interval_sec.");
+}
+
+void
+export_command(void)
+{
+	bool is_binary = options.format == FORMAT_BINARY;
+
+	if (options.table == NULL)
+		statement = statement_from_options();
+	output_open();
+	db_retry("the start of the export", TROUBLES_AT_START, prepare, NULL);
+	announce();
+
+	output_start(split->pieces.count,
+				 is_binary ? (Bytes){binary_header, sizeof(binary_header)} : header,
+				 (Bytes){binary_trailer, is_binary ? sizeof(binary_trailer) : 0});
+	progress_start(split->pieces.count, split->expected_rows);
+	crew_run(&split->pieces, export_piece, snapshot_check_alive, 0);
+	snapshot_end();
+	db_close_all();
+	output_finish(split, snapshot_consistency());
+	show_status("");
+	say("exported %s", progress_summary());
+}

@@ -1,0 +1,134 @@
+/*
+ * leftover.c
+ *	  Tables on the nodes that are not, or no longer, tablets.
+ *
+ * A move cannot commit on two servers at once, so for a while a node holds a
+ * copy that is not the tablet.  Each such copy is declared on the coordinator,
+ * as a foreign table furrow_leftover_<token> beside the parent.  That is all
+ * the state there is, and recovery is to drop whatever is declared.
+ *
+ * A node's table is dropped only if its comment has the same token.  So no
+ * table of anyone else's is harmed, whatever its name.
+ */
+#include "postgres_fe.h"
+
+#include "place/leftover.h"
+#include "shared/options.h"
+#include "shared/report.h"
+
+#define LEFTOVER_PREFIX "furrow_leftover_"
+#define LEFTOVER_MARK "pg_furrow leftover, format "
+
+/* Returns the name of the foreign table, which has no columns. */
+char *
+leftover_declare(Db *db, const Table *table, const Node *node, const char *remote_name,
+				 const char *token)
+{
+	char *name =
+		psprintf("%s.%s", table->schema, db_identifier(db, psprintf(LEFTOVER_PREFIX "%s", token)));
+
+	db_do_each(
+		db,
+		db_rows(db,
+				"SELECT unnest(ARRAY["
+				"    format('CREATE FOREIGN TABLE %s () SERVER %I"
+				"        OPTIONS (schema_name %L, table_name %L)', $1::text, $2::text, r[1], r[2]),"
+				"    format('COMMENT ON FOREIGN TABLE %s IS %L', $1, $4::text),"
+				"    format('ALTER FOREIGN TABLE %s OWNER TO %s', $1, $5::text)]) "
+				"FROM parse_ident($3) r",
+				PARAMS(name, node->server, remote_name,
+					   psprintf(LEFTOVER_MARK PLACEMENT_FORMAT ", of %s", table->name),
+					   table->owner)));
+	return name;
+}
+
+/* NULL if there is no such relation, and empty if it has no comment. */
+char *
+leftover_comment_on(Db *db, const char *relation)
+{
+	return db_value(db,
+					"SELECT coalesce(obj_description(r, 'pg_class'), '') FROM to_regclass($1) r "
+					"WHERE r IS NOT NULL",
+					PARAMS(relation));
+}
+
+/* Waits for the transaction of a killed mover, which may be committing at this moment. */
+void
+leftover_lock_node(Db *db, const Table *table)
+{
+	db_limit_lock_waits(db, options.lock_timeout);
+	PQclear(db_rows(db, "SELECT pg_advisory_xact_lock(hashtextextended('pg_furrow ' || $1, 0))",
+					PARAMS(table->name)));
+}
+
+static bool
+has_comment(Db *db, const char *relation, const char *expected)
+{
+	char *comment = leftover_comment_on(db, relation);
+
+	return comment != NULL && strcmp(comment, expected) == 0;
+}
+
+static void
+drop_on_node(const Node *node, const Table *table, const char *remote_name, const char *token)
+{
+	Db *db = db_open(node, READ_WRITE);
+
+	db_insist_on_flush(db);
+	leftover_lock_node(db, table);
+	if (has_comment(db, remote_name, psprintf(TABLET_MARK "%s", token)))
+		db_do(db, "DROP TABLE %s", remote_name);
+	if (has_comment(db, table->name, PARENT_MARK) &&
+		!db_holds(db, "SELECT FROM pg_inherits WHERE inhparent = $1::regclass",
+				  PARAMS(table->name)))
+		db_do(db, "DROP TABLE %s", table->name);
+	db_commit(db);
+}
+
+/* Only the parent's owner can declare its leftovers. */
+static PGresult *
+list_leftovers(Db *db, const Table *table)
+{
+	return db_rows(db,
+				   "SELECT c.oid::regclass AS name, srvname AS server, mark[1] = '" PLACEMENT_FORMAT
+				   "' AS is_known_format,"
+				   "    substring(relname FROM '^" LEFTOVER_PREFIX "(.*)') AS token,"
+				   "    (SELECT string_agg(quote_ident(option_value), '.' ORDER BY option_name)"
+				   "     FROM pg_options_to_table(ftoptions)"
+				   "     WHERE option_name IN ('schema_name', 'table_name')) AS remote_name "
+				   "FROM pg_foreign_table JOIN pg_class c ON c.oid = ftrelid"
+				   "    JOIN pg_foreign_server s ON s.oid = ftserver,"
+				   "    regexp_match(obj_description(c.oid, 'pg_class'), '^" LEFTOVER_MARK
+				   "([0-9]+), of (.*)') mark "
+				   "WHERE starts_with(relname, '" LEFTOVER_PREFIX
+				   "') AND mark[2] = $1 AND relowner = $2::regrole",
+				   PARAMS(table->name, table->owner));
+}
+
+/* Drops the table's leftovers.  The lock waits for a move under way, but stops no query. */
+void
+leftover_sweep(const Table *table)
+{
+	Db *db = db_open(&coordinator, READ_WRITE);
+
+	db_do(db, "LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE", table->name);
+
+	PGresult *leftovers = list_leftovers(db, table);
+
+	for (int i = 0; i < PQntuples(leftovers); i++)
+	{
+		char *name = cell_text(leftovers, i, "name");
+		Node *node = table_node_of_server(db, cell_text(leftovers, i, "server"));
+
+		if (!cell_is_true(leftovers, i, "is_known_format") || node == NULL)
+			fail(EXIT_REFUSED,
+				 "%s is not in format " PLACEMENT_FORMAT HINT
+				 "Use the version of pg_furrow that began the move.",
+				 name);
+		drop_on_node(node, table, cell_text(leftovers, i, "remote_name"),
+					 cell_text(leftovers, i, "token"));
+		db_do(db, "DROP FOREIGN TABLE %s", name);
+	}
+	PQclear(leftovers);
+	db_commit(db);
+}

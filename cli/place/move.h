@@ -1,0 +1,13 @@
+/*
+ * move.h
+ *	  Moves one tablet to a node.
+ */
+#ifndef FURROW_CLI_MOVE_H
+#define FURROW_CLI_MOVE_H
+
+#include "shared/table.h"
+
+extern void move_check(Db *db, const Table *table, const Tablet *tablet, const Node *node);
+extern int64 move_tablet(Table *table, const Tablet *tablet, const Node *node);
+
+#endif /* FURROW_CLI_MOVE_H */

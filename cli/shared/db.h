@@ -1,0 +1,99 @@
+/*
+ * db.h
+ *	  Connections, transactions and retries.
+ */
+#ifndef FURROW_CLI_DB_H
+#define FURROW_CLI_DB_H
+
+#include <pthread.h>
+
+#include "shared/node.h"
+
+typedef struct Db
+{
+	PGconn *conn;
+	const Node *node;
+
+	/* Private to db.c. */
+	PGcancel *cancel;
+	bool is_taken;
+	pthread_t taker;
+	bool on_users_path;
+	struct Db *next;
+} Db;
+
+/* What the first connection found out. */
+typedef struct Cluster
+{
+	bool has_extension;
+	bool is_yugabyte;
+	bool standard_strings;
+	const char *yb_schema;		/* where yb_hash_code() is */
+	const char *current_schema; /* quoted, or NULL */
+} Cluster;
+
+/* The errors that may pass by themselves. */
+typedef enum Trouble
+{
+	TROUBLE_LOCKS = 1 << 0,		 /* deadlock, lock timeout, serialization failure */
+	TROUBLE_CONNECTION = 1 << 1, /* with a node that we have reached before */
+	TROUBLE_UNREACHED = 1 << 2	 /* the first connection to a node failed */
+} Trouble;
+
+/* At the start of a command, a node that cannot be reached more likely has a wrong address. */
+#define TROUBLES_AT_START (TROUBLE_LOCKS | TROUBLE_CONNECTION)
+#define ALL_TROUBLES (TROUBLES_AT_START | TROUBLE_UNREACHED)
+
+#define READ_ONLY "ISOLATION LEVEL READ COMMITTED READ ONLY"
+#define READ_WRITE "ISOLATION LEVEL READ COMMITTED READ WRITE"
+
+/* The parameters of a query, none of them null. */
+#define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
+typedef const char *const *Params;
+
+extern Cluster cluster;
+
+extern void db_start(void);
+extern Db *db_take(const Node *node);
+extern void db_reserve(const Node *node, int count);
+extern void db_release(Db *db);
+extern void db_close_all(void);
+extern void db_cancel_all(void);
+
+extern void db_begin(Db *db, const char *mode);
+extern Db *db_open(const Node *node, const char *mode);
+extern void db_commit(Db *db);
+extern void db_insist_on_flush(Db *db);
+extern void db_rollback(Db *db);
+extern void db_limit_lock_waits(Db *db, double seconds);
+extern void db_use_portable_formats(Db *db);
+
+/* For our own SQL, which sees only pg_catalog. */
+extern void db_do(Db *db, const char *format, ...) pg_attribute_printf(2, 3);
+extern PGresult *db_rows(Db *db, const char *sql, Params params);
+extern char *db_value(Db *db, const char *sql, Params params);
+extern bool db_holds(Db *db, const char *sql, Params params);
+extern void db_do_each(Db *db, PGresult *statements);
+
+/* An operator that the user's search_path cannot shadow. */
+#define OURS(symbol) " OPERATOR(pg_catalog." symbol ") "
+
+/* For SQL with the user's text in it, which sees the user's search_path. */
+extern PGresult *db_users_rows(Db *db, const char *sql, Params params);
+extern char *db_users_error(Db *db, const char *sql);
+extern PGresult *db_users_try(Db *db, const char *sql, char **error);
+extern int64 db_users_statement(Db *db, const char *sql);
+
+extern int64 db_finish_copy(Db *db);
+extern void db_check_alive(Db *db);
+extern _Noreturn void db_fail(Db *db, const PGresult *result);
+extern void db_retry(const char *what, int troubles, void (*attempt)(void *), void *argument);
+
+extern char *db_identifier(Db *db, const char *name);
+extern char *db_literal(Db *db, const char *text);
+extern char *cell_text(const PGresult *result, int row, const char *column);
+extern int64 cell_number(const PGresult *result, int row, const char *column);
+extern bool cell_is_true(const PGresult *result, int row, const char *column);
+extern bool cell_equals(const PGresult *result, int row, const char *column, const char *text);
+
+#endif /* FURROW_CLI_DB_H */

@@ -1,0 +1,400 @@
+/*
+ * options.c
+ *	  The command line.  One table drives both the parser and --help.
+ *
+ * man.awk and completion.bash in turn read --help, and rely on its layout.
+ * Completion offers files for a FILE or a PATH, and the words of a description
+ * that has the form "a, b or c".
+ */
+#include "postgres_fe.h"
+
+#include "common/string.h"
+#include "shared/filename.h"
+#include "getopt_long.h"
+#include "lib/stringinfo.h"
+#include "shared/options.h"
+#include "shared/report.h"
+
+#define EVERY (TABLETS | EXPORT | RUN | PLACE)
+#define MAX_JOBS 256
+#define MAX_RETRIES 1000000
+#define MAX_SECONDS 86400
+#define TRY_HELP HINT "Try \"pg_furrow --help\"."
+
+/* getopt_long() returns this plus the option's place in the table, if it has no letter. */
+#define FIRST_LONG_OPTION 256
+
+typedef struct Option
+{
+	int commands;
+	char letter;
+	const char *name;
+	const char *argument;
+	const char *help;
+
+	/* Where its value goes: one of these. */
+	bool *flag;
+	const char **text;
+	double *seconds;
+	int *number;
+	int least, most;
+} Option;
+
+Options options = {.jobs = 4, .retries = 10, .lock_timeout = 5};
+
+static bool wants_help;
+static bool wants_version;
+
+static const struct
+{
+	Command command;
+	const char *name;
+	const char *purpose;
+} commands[] = {
+	{TABLETS, "tablets", "list a table's tablets and their leaders"},
+	{EXPORT, "export", "read a table or a query over several connections"},
+	{RUN, "run", "execute a statement exactly once for each slice of the hash codes"},
+	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
+};
+
+/* clang-format off */
+static const Option table[] = {
+	{TABLETS | EXPORT | PLACE, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
+	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
+	{EXPORT, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
+	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
+	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
+	{EXPORT, 0, "key", "NAMES", "split the table by the hash code of these columns", .text = &options.key},
+	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :lo and :hi", .text = &options.query},
+	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
+	{EXPORT | RUN, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
+	{EXPORT | RUN, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
+	{EXPORT, 'o', "output", "PATH", "a file, or a folder ending in / (default: stdout)", .text = &options.output},
+	{EXPORT, 'F', "format", "FORMAT", "csv, text, binary or jsonl (default: by the name, or csv)", .text = &options.format_name},
+	{EXPORT, 'Z', "compress", "METHOD[:LEVEL]", "zstd, gzip or none (default: by the file's name)", .text = &options.compress_name},
+	{EXPORT, 'E', "encoding", "NAME", "encoding of csv and text (default: UTF8)", .text = &options.encoding},
+	{EXPORT, 0, "no-header", NULL, "leave out the CSV header", .flag = &options.no_header},
+	{EXPORT, 0, "no-sync", NULL, "do not wait for the files to reach the disk", .flag = &options.no_sync},
+	{EXPORT, 0, "overwrite", NULL, "replace the export that is in the folder", .flag = &options.overwrite},
+	{EXPORT, 0, "snapshot", "ID", "read under this exported snapshot", .text = &options.snapshot},
+	{EXPORT, 0, "no-snapshot", NULL, "let each connection take its own snapshot", .flag = &options.no_snapshot},
+	{EXPORT, 0, "single-point", NULL, "block writes briefly, to read all nodes as of one moment", .flag = &options.single_point},
+	{EXPORT | RUN, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
+	{RUN, 0, "name", "NAME", "record progress under this name", .text = &options.name},
+	{RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
+	{RUN, 0, "sleep", "SECONDS", "each connection pauses after a slice", .seconds = &options.sleep},
+	{RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
+	{RUN, 0, "forget", NULL, "delete the progress of this name instead of running", .flag = &options.forget},
+	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
+	{RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
+	{EXPORT | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
+	{EXPORT | RUN | PLACE, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
+	{TABLETS | EXPORT | RUN, 0, "yugabyte", NULL, "treat the server as YugabyteDB (default: by its version)", .flag = &options.yugabyte},
+	{EVERY, 'd', "dbname", "DBNAME", "database name, connection string or URI", .text = &options.dbname},
+	{EVERY, 'h', "host", "HOSTNAME", "server host or socket directory", .text = &options.host},
+	{EVERY, 'p', "port", "PORT", "server port", .text = &options.port},
+	{EVERY, 'U', "username", "NAME", "user to connect as", .text = &options.username},
+	{EVERY, 'w', "no-password", NULL, "never ask for a password", .flag = &options.no_password},
+	{EVERY, 'W', "password", NULL, "ask for a password before connecting", .flag = &options.password},
+	{EVERY, 'q', "quiet", NULL, "print only warnings and errors", .flag = &options.quiet},
+	{EVERY, 'V', "version", NULL, "show the version", .flag = &wants_version},
+	{EVERY, '?', "help", NULL, "show this help", .flag = &wants_help},
+};
+/* clang-format on */
+
+static void
+print_option(const Option *option)
+{
+	const char letter[] = {'-', option->letter, ',', '\0'};
+	char *name = psprintf("--%s%s%s", option->name, option->argument != NULL ? "=" : "",
+						  option->argument != NULL ? option->argument : "");
+
+	printf("  %-3s %-26s %s\n", option->letter != 0 ? letter : "", name, option->help);
+	free(name);
+}
+
+/* Describes one command, or all if none is chosen. */
+static void
+print_help(void)
+{
+	printf("pg_furrow fans work out to the tablets or slices of a table.\n\n"
+		   "Usage:\n  pg_furrow COMMAND [OPTION]... [DBNAME]\n");
+	for (size_t i = 0; i < lengthof(commands); i++)
+	{
+		if (options.command != 0 && options.command != commands[i].command)
+			continue;
+		printf("\npg_furrow %s: %s\n", commands[i].name, commands[i].purpose);
+		for (const Option *option = table; option < table + lengthof(table); option++)
+		{
+			if ((option->commands & commands[i].command) && option->commands != EVERY)
+				print_option(option);
+		}
+	}
+	printf("\nFor every command:\n");
+	for (const Option *option = table; option < table + lengthof(table); option++)
+	{
+		if (option->commands == EVERY)
+			print_option(option);
+	}
+	printf("\nA statement picks its slice with\n"
+		   "  furrow.hash_code(key) >= :lo AND furrow.hash_code(key) < :hi\n\n"
+		   "Exit status: 0 done, %d a statement failed, %d refused, %d no connection, %d could not "
+		   "write.\n",
+		   EXIT_SERVER, EXIT_REFUSED, EXIT_CONNECTION, EXIT_OUTPUT);
+}
+
+static int
+parse_number(const char *text, const char *what, int least, int most)
+{
+	char *end;
+	long number = strtol(text, &end, 10);
+
+	if (end == text || *end != '\0' || number < least || number > most)
+		fail(EXIT_REFUSED, "--%s takes a whole number from %d to %d", what, least, most);
+	return (int) number;
+}
+
+static void
+store(const Option *option, const char *argument)
+{
+	if (option->flag != NULL)
+		*option->flag = true;
+	else if (option->number != NULL)
+		*option->number = parse_number(argument, option->name, option->least, option->most);
+	else if (option->seconds != NULL)
+	{
+		char *end;
+
+		*option->seconds = strtod(argument, &end);
+		if (end == argument || *end != '\0' ||
+			!(*option->seconds >= 0 && *option->seconds <= MAX_SECONDS))
+			fail(EXIT_REFUSED, "--%s takes a number of seconds from 0 to %d", option->name,
+				 MAX_SECONDS);
+	}
+	else if (argument[0] == '\0' && option->commands != EVERY)
+		fail(EXIT_REFUSED, "--%s must not be empty", option->name);
+	else if (*option->text != NULL && option->commands != EVERY)
+		fail(EXIT_REFUSED, "--%s can be given only once", option->name);
+	else
+		*option->text = argument;
+}
+
+static int
+code_of(const Option *option)
+{
+	return option->letter != 0 ? option->letter : FIRST_LONG_OPTION + (int) (option - table);
+}
+
+/* Never repeats a value, which could be a URI with a password. */
+static void
+reject_option(int code, const char *word)
+{
+	char *name = optopt > 0 && optopt < FIRST_LONG_OPTION ? psprintf("-%c", optopt)
+														  : pnstrdup(word, strcspn(word, "="));
+
+	fail(EXIT_REFUSED, "option %s %s" TRY_HELP, name,
+		 code == ':' ? "needs a value" : "is not known in this form");
+}
+
+static void
+read_options(int argc, char **argv)
+{
+	struct option long_options[lengthof(table) + 1] = {0};
+	StringInfoData letters;
+	int code;
+
+	initStringInfo(&letters);
+	appendStringInfoChar(&letters, ':');
+	for (size_t i = 0; i < lengthof(table); i++)
+	{
+		bool has_value = table[i].argument != NULL;
+
+		long_options[i] = (struct option){
+			table[i].name, has_value ? required_argument : no_argument, NULL, code_of(&table[i])};
+		if (table[i].letter != 0)
+			appendStringInfo(&letters, "%c%s", table[i].letter, has_value ? ":" : "");
+	}
+
+	while ((code = getopt_long(argc, argv, letters.data, long_options, NULL)) != -1)
+	{
+		const char *word = argv[optind - 1];
+		const Option *option = table;
+
+		if (code == ':' || (code == '?' && strcmp(word, "-?") != 0 && strcmp(word, "--help") != 0))
+			reject_option(code, word);
+		while (code_of(option) != code)
+			option++;
+		if (options.command != 0 && !(option->commands & options.command))
+			fail(EXIT_REFUSED, "%s has no option --%s" TRY_HELP, argv[0], option->name);
+		store(option, optarg);
+	}
+	free(letters.data);
+}
+
+static void
+choose_format(void)
+{
+	static const char *const names[] = {"csv", "text", "binary", "jsonl"};
+	size_t format = 0;
+
+	if (options.format_name == NULL)
+		options.format_name = filename_has_suffix(options.output, "jsonl") ? "jsonl" : "csv";
+	while (format < lengthof(names) && pg_strcasecmp(options.format_name, names[format]) != 0)
+		format++;
+	if (format == lengthof(names))
+		fail(EXIT_REFUSED, "--format must be csv, text, binary or jsonl");
+	options.format = (Format) format;
+	options.format_name = names[format];
+
+	if (options.encoding != NULL && options.format > FORMAT_TEXT)
+		fail(EXIT_REFUSED, "--encoding applies only to csv and text");
+	if (options.encoding == NULL)
+		options.encoding = "UTF8";
+}
+
+static void
+choose_compression(void)
+{
+	/* The default levels are the libraries' own. */
+	static const struct
+	{
+		const char *name;
+		int level, most;
+	} methods[] = {{"none", 0, 0}, {"zstd", 3, 19}, {"gzip", 6, 9}};
+
+	const char *by_name = filename_compression(options.output);
+	char *name = pg_strdup(options.compress_name != NULL ? options.compress_name : by_name);
+	char *level = strchr(name, ':');
+	size_t method = 0;
+
+	if (level != NULL)
+		*level++ = '\0';
+	while (method < lengthof(methods) && pg_strcasecmp(name, methods[method].name) != 0)
+		method++;
+	if (method == lengthof(methods) || (method == COMPRESS_NONE && level != NULL))
+		fail(EXIT_REFUSED, "--compress must be zstd, gzip or none");
+	options.compression = (Compression) method;
+	options.compress_name = methods[method].name;
+	options.compression_level =
+		level == NULL
+			? methods[method].level
+			: parse_number(level, psprintf("compress=%s:LEVEL", name), 1, methods[method].most);
+}
+
+static void
+require(bool holds, const char *complaint)
+{
+	if (!holds)
+		fail(EXIT_REFUSED, "%s" TRY_HELP, complaint);
+}
+
+static void
+check_combination(void)
+{
+	int statements = (options.query != NULL) + (options.file != NULL);
+
+	switch (options.command)
+	{
+		case TABLETS:
+			require(options.table != NULL, "tablets needs --table");
+			break;
+		case EXPORT:
+			require(statements + (options.table != NULL) == 1,
+					"export needs exactly one of --table, --query and --file");
+			require(options.table != NULL ||
+						!(options.columns || options.where || options.key || options.only),
+					"--columns, --where, --only and --key need --table");
+			require((options.snapshot != NULL) + options.no_snapshot + options.single_point <= 1,
+					"--snapshot, --no-snapshot and --single-point exclude each other");
+			if (options.output != NULL && options.format_name == NULL &&
+				!filename_is_folder(options.output))
+				filename_check_format(options.output, options.compress_name != NULL);
+			choose_format();
+			choose_compression();
+			break;
+		case RUN:
+			require(statements == 1, "run needs exactly one of --query and --file");
+			require(options.name != NULL, "run needs --name, to record its progress under");
+			require(!options.forget || !options.dry_run,
+					"--forget and --dry-run exclude each other");
+			break;
+		case PLACE:
+			require(options.table != NULL && options.servers != NULL,
+					"place needs --table and --servers");
+			break;
+	}
+}
+
+/* Returns false if it has answered --help or --version, and nothing is left to do. */
+bool
+options_parse(int argc, char **argv)
+{
+	for (size_t i = 0; argc > 1 && i < lengthof(commands); i++)
+	{
+		if (strcmp(argv[1], commands[i].name) == 0)
+			options.command = commands[i].command;
+	}
+	if (options.command != 0)
+	{
+		argc--;
+		argv++;
+	}
+	read_options(argc, argv);
+	if (options.quiet)
+		report_be_quiet();
+
+	if (wants_help)
+		print_help();
+	else if (wants_version)
+		printf("pg_furrow %s\n", FURROW_VERSION);
+	if (wants_help || wants_version)
+		return false;
+
+	require(options.command != 0, "the first argument must be tablets, export, run or place");
+	if (optind < argc && options.dbname == NULL)
+		options.dbname = argv[optind++];
+	require(optind == argc, "too many arguments");
+	check_combination();
+	return true;
+}
+
+/*
+ * Takes names between commas, and returns them with a NULL after the last.  As
+ * in SQL, a name keeps its capitals only between double quotes.
+ */
+char **
+split_names(const char *list, const char *option)
+{
+	char **names = pg_malloc0(sizeof(char *) * (strlen(list) + 2));
+	int count = 0;
+
+	do
+	{
+		StringInfoData name;
+
+		initStringInfo(&name);
+		list += strspn(list, " \t\r\n");
+		if (*list != '"')
+		{
+			for (; *list != '\0' && strchr(", \t\r\n\"", *list) == NULL; list++)
+				appendStringInfoChar(&name, (char) pg_ascii_tolower(*list));
+		}
+		else
+		{
+			for (list++; *list != '"' || *++list == '"'; list++)
+			{
+				if (*list == '\0')
+					fail(EXIT_REFUSED, "a double quote in %s is not closed", option);
+				appendStringInfoChar(&name, *list);
+			}
+		}
+		list += strspn(list, " \t\r\n");
+		if (name.len == 0 || (*list != ',' && *list != '\0'))
+			fail(EXIT_REFUSED,
+				 "%s takes names with commas between them" HINT
+				 "Put double quotes around a name that has capitals, blanks or commas.",
+				 option);
+		names[count++] = name.data;
+	} while (*list++ == ',');
+	return names;
+}
