@@ -94,7 +94,7 @@ pack_gzip(Compressor *compressor, const char *data, size_t length)
 	return stream->total_out;
 }
 
-/* Replaces the length too.  The result lasts until the next call. */
+/* Returns the compressed chunk, valid until the next call, and sets *length to its size. */
 const char *
 compress_chunk(Compressor *compressor, const char *data, size_t *length)
 {

@@ -9,7 +9,7 @@
 #include "shared/coverage.h"
 #include "shared/options.h"
 #include "export/output.h"
-#include "shared/progress.h"
+#include "shared/status_line.h"
 #include "shared/report.h"
 #include "export/snapshot.h"
 
@@ -173,17 +173,17 @@ export_command(void)
 	if (options.table == NULL)
 		statement = statement_from_options();
 	output_open();
-	db_retry("the start of the export", TROUBLES_AT_START, prepare, NULL);
+	db_retry("the start of the export", RETRY_AT_START, prepare, NULL);
 	announce();
 
 	output_start(split->pieces.count,
 				 is_binary ? (Bytes){binary_header, sizeof(binary_header)} : header,
 				 (Bytes){binary_trailer, is_binary ? sizeof(binary_trailer) : 0});
-	progress_start(split->pieces.count, split->expected_rows);
-	crew_run(&split->pieces, export_piece, snapshot_check_alive, 0);
+	status_line_start(split->pieces.count, split->expected_rows);
+	workers_run(&split->pieces, export_piece, snapshot_check_alive, 0);
 	snapshot_end();
 	db_close_all();
 	output_finish(split, snapshot_consistency());
 	show_status("");
-	say("exported %s", progress_summary());
+	say("exported %s", status_line_summary());
 }

@@ -226,7 +226,7 @@ file_close(File *file)
 		fail(EXIT_OUTPUT, "could not write to %s: %m", file->label);
 }
 
-/* Takes a closed file.  Hold failure around this. */
+/* Gives a closed file its final name.  The caller must be in hold_failure(). */
 void
 file_publish(File *file)
 {
@@ -234,7 +234,7 @@ file_publish(File *file)
 		fail(EXIT_OUTPUT, "could not rename \"%s\": %m", file->partial_path);
 }
 
-/* Makes the names in a folder last.  Some file systems cannot, or need not. */
+/* Syncs a folder, so that new names in it survive a crash.  Some file systems cannot. */
 void
 file_sync_folder(const char *path)
 {

@@ -82,10 +82,10 @@ static bool
 has_every_tablet(Db *reader, const char *parent)
 {
 	return cluster.has_extension &&
-		   db_holds(reader,
-					"SELECT FROM furrow.tablets_of($1::regclass) "
-					"HAVING sum(end_hash_code - start_hash_code) = " CppAsString2(HASH_CODES),
-					PARAMS(parent));
+		   db_has_row(reader,
+					  "SELECT FROM furrow.tablets_of($1::regclass) "
+					  "HAVING sum(end_hash_code - start_hash_code) = " CppAsString2(HASH_CODES),
+					  PARAMS(parent));
 }
 
 /* Looks at the child itself, or at a partition through its parent.  False if we may do neither. */
@@ -103,7 +103,7 @@ is_empty_in_snapshot(Db *reader, const char *child, const char *parent)
 						   "ORDER BY preference",
 						   PARAMS(child, parent));
 
-	return query != NULL && !db_holds(reader, query, NULL);
+	return query != NULL && !db_has_row(reader, query, NULL);
 }
 
 /*

@@ -16,7 +16,7 @@
 #include "export/folder.h"
 #include "shared/options.h"
 #include "export/output.h"
-#include "shared/progress.h"
+#include "shared/status_line.h"
 #include "shared/report.h"
 
 /* Few system calls, and still within the CPU's cache. */
@@ -68,7 +68,7 @@ end_file(File *file, Compressor *compressor)
 	file_close(file);
 }
 
-/* Comes first, so that a bad path costs the servers nothing. */
+/* Opens the output.  It is called before any query, so a bad path costs the servers nothing. */
 void
 output_open(void)
 {
@@ -142,7 +142,7 @@ flush(Sink *sink)
 {
 	if (sink->used > 0)
 		write_chunk(sink->file, sink->compressor, (Bytes){sink->chunk, sink->used});
-	progress_add_rows(sink->rows);
+	status_line_add_rows(sink->rows);
 	sink->used = 0;
 	sink->rows = 0;
 }

@@ -68,7 +68,7 @@ pages_below(const PGresult *heaps, int64 block)
 	return sum;
 }
 
-/* These two return how many cuts they made. */
+/* Fills in cuts with equally many pages between them, and returns how many it made. */
 static int
 cut_by_pages(const PGresult *heaps, int wanted, char **cuts)
 {
@@ -96,6 +96,7 @@ cut_by_pages(const PGresult *heaps, int wanted, char **cuts)
 	return count;
 }
 
+/* Likewise with equally many rows between them, for a heap that is mostly TOAST pointers. */
 static int
 cut_by_rows(Db *db, const char *from, int wanted, char **cuts)
 {

@@ -94,24 +94,24 @@ export_snapshot(Db *db)
 static Db *
 block_writes(void)
 {
-	Db *gate = db_open(&coordinator, READ_WRITE);
+	Db *blocker = db_open(&coordinator, READ_WRITE);
 
-	db_limit_lock_waits(gate, options.lock_timeout);
-	db_do(gate, "LOCK TABLE %s IN SHARE MODE", work->placed_table);
-	return gate;
+	db_limit_lock_waits(blocker, options.lock_timeout);
+	db_do(blocker, "LOCK TABLE %s IN SHARE MODE", work->placed_table);
+	return blocker;
 }
 
 static void
 export_snapshots(void)
 {
-	Db *gate = options.single_point && work->placed_table != NULL ? block_writes() : NULL;
+	Db *blocker = options.single_point && work->placed_table != NULL ? block_writes() : NULL;
 
-	/* A node without a keeper is a door into the coordinator's own cluster. */
+	/* A node without a keeper is a YugabyteDB server, which can use the coordinator's snapshot. */
 	for (int i = 0; i < node_count; i++)
 		keepers[i].snapshot =
 			keepers[i].db != NULL ? export_snapshot(keepers[i].db) : keepers[0].snapshot;
-	if (gate != NULL)
-		db_commit(gate);
+	if (blocker != NULL)
+		db_commit(blocker);
 }
 
 /*

@@ -28,7 +28,10 @@ typedef struct Source
 	const char *where;
 } Source;
 
-/* Takes any further condition.  The alias lets --where name the table. */
+/*
+ * Returns the query for one piece.  "condition" may be NULL.  The alias lets
+ * --where name the table, even if "relation" is one of its tablets.
+ */
 static char *
 select_from(const Source *source, const char *relation, const char *condition)
 {
@@ -140,7 +143,7 @@ add_tablet(Db *db, const Source *source, const Tablet *tablet)
 	}
 }
 
-/* A placed table is read on its leaders, unless something was found to speak against that. */
+/* Records that a placed table will be read on its leaders, unless why_not_direct is set. */
 static void
 note_route(Split *split, const Table *table)
 {
@@ -212,7 +215,7 @@ split_by_slice(Db *db, Split *split, const Table *table)
 static bool
 slices_follow_tablets(Db *db, const Statement *statement, const Table *table)
 {
-	if (table == NULL || !table->is_tiled)
+	if (table == NULL || !table->covers_all_codes)
 		return false;
 	if (cluster.is_yugabyte || table->ntablets == 1)
 		return true;
@@ -236,7 +239,7 @@ start_split(Db *db, const char *whole, Plan **plan)
 	return split;
 }
 
-/* These two leave "db" holding a lock on every table that is read. */
+/* Splits the export of a query.  "db" is left holding a lock on every table that is read. */
 Split *
 split_statement(Db *db, const Statement *statement)
 {
@@ -272,6 +275,7 @@ count_children(Db *db, const Table *table)
 	return (int) strtol(count, NULL, 10);
 }
 
+/* Splits the export of --table.  "db" is left holding a lock on every table that is read. */
 Split *
 split_table(Db *db)
 {
@@ -311,9 +315,9 @@ split_table(Db *db)
 		split_by_slice(db, split,
 					   slices_follow_tablets(db, split->statement, table) ? table : NULL);
 	}
-	else if (table->is_tiled && !cluster.is_yugabyte &&
-			 db_holds(db, "SELECT WHERE has_table_privilege($1::oid, 'SELECT')",
-					  PARAMS(table->oid)))
+	else if (table->covers_all_codes && !cluster.is_yugabyte &&
+			 db_has_row(db, "SELECT WHERE has_table_privilege($1::oid, 'SELECT')",
+						PARAMS(table->oid)))
 		split_by_tablet(db, &source);
 	else
 	{
@@ -324,7 +328,7 @@ split_table(Db *db)
 	return split;
 }
 
-/* The caller frees it. */
+/* Returns a piece's query, which the caller frees. */
 char *
 split_query_of(const Split *split, const Piece *piece)
 {

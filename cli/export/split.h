@@ -5,7 +5,7 @@
 #ifndef FURROW_CLI_SPLIT_H
 #define FURROW_CLI_SPLIT_H
 
-#include "shared/crew.h"
+#include "shared/workers.h"
 #include "shared/db.h"
 #include "shared/statement.h"
 

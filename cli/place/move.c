@@ -3,7 +3,7 @@
  *	  Moves one tablet to a node.
  *
  *	  coordinator                                  node
- *	  1. declares the copy a leftover; commits
+ *	  1. declares the copy unused; commits
  *	  2. blocks writes to the table
  *	                                               3. makes the copy; commits
  *	  4. counts its rows, through postgres_fdw
@@ -12,13 +12,13 @@
  *	     any old remote table instead; commits
  *
  * The commit in step 5 is the move.  Before it the old tablet holds the rows,
- * and after it the new one.  Either way the other copy is a declared leftover,
- * which nothing reads and the next sweep drops.
+ * and after it the new one.  Either way the other copy is declared unused,
+ * which nothing reads and unused_copy_drop_all() drops.
  */
 #include "postgres_fe.h"
 
 #include "shared/copy.h"
-#include "place/leftover.h"
+#include "place/unused_copy.h"
 #include "place/move.h"
 #include "shared/options.h"
 #include "shared/report.h"
@@ -66,15 +66,15 @@ refuse_obstacles(Db *db, const Tablet *tablet, const char *relation)
 static bool
 check_parent_on(Db *db, const Table *table)
 {
-	char *comment = leftover_comment_on(db, table->name);
+	char *comment = table_comment(db, table->name);
 
-	if (comment != NULL && strcmp(comment, PARENT_MARK) != 0)
-		fail(EXIT_REFUSED, "%s already has a table %s, whose comment is not \"" PARENT_MARK "\"",
+	if (comment != NULL && strcmp(comment, PARENT_COMMENT) != 0)
+		fail(EXIT_REFUSED, "%s already has a table %s, whose comment is not \"" PARENT_COMMENT "\"",
 			 db->node->label, table->name);
 	return comment != NULL;
 }
 
-/* Finds what it can before anything has moved. */
+/* Refuses a move that is bound to fail.  It is called before any tablet has moved. */
 void
 move_check(Db *db, const Table *table, const Tablet *tablet, const Node *node)
 {
@@ -125,17 +125,18 @@ create_tables(const Move *move, const char *token)
 	if (!check_parent_on(to, table))
 	{
 		create_schema_of(to, table->name);
-		db_do(to,
-			  "CREATE TABLE %s (%s) PARTITION BY RANGE (%s); COMMENT ON TABLE %s IS '" PARENT_MARK
-			  "'",
-			  table->name, column_definitions(move->db, table->name), table->code, table->name);
+		db_do(
+			to,
+			"CREATE TABLE %s (%s) PARTITION BY RANGE (%s); COMMENT ON TABLE %s IS '" PARENT_COMMENT
+			"'",
+			table->name, column_definitions(move->db, table->name), table->code, table->name);
 	}
 	create_schema_of(to, move->name);
 	db_do(to, "CREATE TABLE %s (%s, CONSTRAINT " RANGE_CHECK " CHECK (%s >= %d AND %s < %d))%s",
 		  move->name, column_definitions(move->from, move->name), table->code, move->tablet->start,
 		  table->code, move->tablet->end,
 		  db_value(move->from, "SELECT furrow.tablet_options($1)", PARAMS(move->name)));
-	db_do(to, "COMMENT ON TABLE %s IS '" TABLET_MARK "%s'", move->name, token);
+	db_do(to, "COMMENT ON TABLE %s IS '" TABLET_COMMENT "%s'", move->name, token);
 }
 
 /*
@@ -197,8 +198,8 @@ make_copy(Move *move, const char *token, const char *bounds)
 {
 	Db *to = move->to = db_open(move->node, READ_WRITE);
 
-	db_insist_on_flush(to);
-	leftover_lock_node(to, move->table);
+	db_require_durable_commit(to);
+	unused_copy_lock_node(to, move->table);
 	create_tables(move, token);
 	move->rows = copy_rows(move);
 	copy_indexes_and_constraints(move);
@@ -207,11 +208,14 @@ make_copy(Move *move, const char *token, const char *bounds)
 	db_commit(to);
 }
 
-/* The coordinator may not mean by a server's address what we do. */
+/*
+ * Counts the copy's rows through postgres_fdw.  The server's address may lead the
+ * coordinator to another database than it leads us to.
+ */
 static void
-verify_copy(const Move *move, const char *leftover)
+verify_copy(const Move *move, const char *declaration)
 {
-	char *found = db_value(move->db, psprintf("SELECT count(*) FROM %s", leftover), NULL);
+	char *found = db_value(move->db, psprintf("SELECT count(*) FROM %s", declaration), NULL);
 
 	if (strtoll(found, NULL, 10) != move->rows)
 		fail(EXIT_SERVER,
@@ -225,7 +229,7 @@ swap_tablet(const Move *move, const char *token, const char *bounds)
 {
 	Db *db = move->db;
 	const char *name = move->tablet->name;
-	char *comment = leftover_comment_on(db, name);
+	char *comment = table_comment(db, name);
 	char *old = db_value(db, "SELECT format('%I.furrow_old_%s', (parse_ident($1))[1], $2::text)",
 						 PARAMS(name, token));
 
@@ -245,11 +249,11 @@ swap_tablet(const Move *move, const char *token, const char *bounds)
 static void
 retire_remote_table(const Move *move)
 {
-	char *comment = leftover_comment_on(move->from, move->name);
+	char *comment = table_comment(move->from, move->name);
 
-	if (strncmp(comment, TABLET_MARK, strlen(TABLET_MARK)) == 0)
-		(void) leftover_declare(move->db, move->table, move->from->node, move->name,
-								comment + strlen(TABLET_MARK));
+	if (strncmp(comment, TABLET_COMMENT, strlen(TABLET_COMMENT)) == 0)
+		(void) unused_copy_declare(move->db, move->table, move->from->node, move->name,
+								   comment + strlen(TABLET_COMMENT));
 	else
 		warn("%s stays on %s, unused, because pg_furrow did not make it", move->name,
 			 move->from->node->label);
@@ -298,44 +302,44 @@ attempt_move(void *argument)
 	Move *move = argument;
 
 	move->from = NULL;
-	leftover_sweep(move->table);
+	unused_copy_drop_all(move->table);
 
 	Db *db = db_open(&coordinator, READ_WRITE);
 	char *token = db_value(db, "SELECT replace(gen_random_uuid()::text, '-', '')", NULL);
-	char *leftover = leftover_declare(db, move->table, move->node, move->name, token);
+	char *declaration = unused_copy_declare(db, move->table, move->node, move->name, token);
 
-	db_insist_on_flush(db);
+	db_require_durable_commit(db);
 	db_commit(db);
 
 	db = move->db = db_open(&coordinator, READ_WRITE);
-	db_insist_on_flush(db);
+	db_require_durable_commit(db);
 	if (still_has_to_move(move))
 	{
 		char *bounds = db_value(
 			db, "SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = $1::regclass",
 			PARAMS(move->tablet->name));
 
-		/* Another "place" may have swept the declaration away before we had the lock. */
-		db_do(db, "SELECT FROM %s WHERE false", leftover);
+		/* Another "place" may have dropped the declaration before we had the lock. */
+		db_do(db, "SELECT FROM %s WHERE false", declaration);
 		open_source(move);
 		make_copy(move, token, bounds);
-		verify_copy(move, leftover);
+		verify_copy(move, declaration);
 		swap_tablet(move, token, bounds);
 		if (move->from != db)
 			retire_remote_table(move);
 	}
-	db_do(db, "DROP FOREIGN TABLE %s", leftover);
+	db_do(db, "DROP FOREIGN TABLE %s", declaration);
 	db_commit(db);
 	if (move->from != NULL && move->from != db)
 		db_commit(move->from);
 }
 
-/* Returns how many rows it copied.  The old remote table, if any, is left to the next sweep. */
+/* Returns how many rows it copied.  The old remote table, if any, stays as an unused copy. */
 int64
 move_tablet(Table *table, const Tablet *tablet, const Node *node)
 {
 	Move move = {.table = table, .tablet = tablet, .node = node, .name = name_of_rows(tablet)};
 
-	db_retry(psprintf("the move of %s", tablet->name), ALL_TROUBLES, attempt_move, &move);
+	db_retry(psprintf("the move of %s", tablet->name), RETRY_ALL, attempt_move, &move);
 	return move.rows;
 }

@@ -5,7 +5,7 @@
 #include "postgres_fe.h"
 
 #include "commands.h"
-#include "place/leftover.h"
+#include "place/unused_copy.h"
 #include "place/move.h"
 #include "shared/options.h"
 #include "shared/report.h"
@@ -20,7 +20,7 @@ typedef struct Server
 typedef struct Placement
 {
 	Table *table;
-	const Node **homes; /* for each tablet */
+	const Node **destinations; /* for each tablet */
 } Placement;
 
 static PGresult *
@@ -104,7 +104,7 @@ find_servers(Db *db)
 static const Node **
 assign_tablets(const Table *table, Server *servers)
 {
-	const Node **homes = pg_malloc0(sizeof(Node *) * table->ntablets);
+	const Node **destinations = pg_malloc0(sizeof(Node *) * table->ntablets);
 	int nservers = 1;
 
 	while (servers[nservers].node != NULL)
@@ -120,21 +120,21 @@ assign_tablets(const Table *table, Server *servers)
 			if (server->node != table->tablets[i].node || server->load >= share + (extras > 0))
 				continue;
 			extras -= server->load++ == share;
-			homes[i] = server->node;
+			destinations[i] = server->node;
 		}
 	}
 	for (int i = 0; i < table->ntablets; i++)
 	{
 		Server *lightest = servers;
 
-		if (homes[i] != NULL)
+		if (destinations[i] != NULL)
 			continue;
 		for (Server *server = servers; server->node != NULL; server++)
 			lightest = server->load < lightest->load ? server : lightest;
 		lightest->load++;
-		homes[i] = lightest->node;
+		destinations[i] = lightest->node;
 	}
-	return homes;
+	return destinations;
 }
 
 /* postgres_fdw sends hash_code() to a node only if told that the node has the extension. */
@@ -162,11 +162,11 @@ allow_pushdown(Db *db, const Node *node)
 
 /* Statistics come after the moves, which then block writes for less long. */
 static void
-tidy_up(void *argument)
+finish_placement(void *argument)
 {
 	const Table *table = argument;
 
-	leftover_sweep(table);
+	unused_copy_drop_all(table);
 
 	Db *db = db_open(&coordinator, READ_WRITE);
 
@@ -185,23 +185,23 @@ prepare(void *argument)
 	Db *db = db_open(&coordinator, READ_WRITE);
 	Table *table = table_find(db, options.table);
 
-	if (!db_holds(db, "SELECT WHERE pg_has_role($1::regrole, 'USAGE')", PARAMS(table->owner)))
+	if (!db_has_row(db, "SELECT WHERE pg_has_role($1::regrole, 'USAGE')", PARAMS(table->owner)))
 		fail(EXIT_REFUSED, "only the owner of %s can place it", table->name);
 	table_load_tablets(db, table);
 	table_require_tablets(table);
 
 	Server *servers = find_servers(db);
-	const Node **homes = assign_tablets(table, servers);
+	const Node **destinations = assign_tablets(table, servers);
 
 	for (int i = 0; i < table->ntablets; i++)
 	{
-		if (table->tablets[i].node != homes[i])
-			move_check(db, table, &table->tablets[i], homes[i]);
+		if (table->tablets[i].node != destinations[i])
+			move_check(db, table, &table->tablets[i], destinations[i]);
 	}
 	for (const Server *server = servers; server->node != NULL; server++)
 		allow_pushdown(db, server->node);
 	(options.dry_run ? db_rollback : db_commit)(db);
-	*placement = (Placement){table, homes};
+	*placement = (Placement){table, destinations};
 }
 
 void
@@ -209,10 +209,10 @@ place_command(void)
 {
 	Placement placement;
 
-	db_retry("the start of the placement", TROUBLES_AT_START, prepare, &placement);
+	db_retry("the start of the placement", RETRY_AT_START, prepare, &placement);
 
 	Table *table = placement.table;
-	const Node **homes = placement.homes;
+	const Node **destinations = placement.destinations;
 	int moves = 0;
 
 	/* Each move loads the tablets afresh. */
@@ -222,21 +222,21 @@ place_command(void)
 	{
 		const Tablet *tablet = &before.tablets[i];
 
-		if (tablet->node == homes[i])
+		if (tablet->node == destinations[i])
 			continue;
 		moves++;
 		if (options.dry_run)
-			printf("would move %s to %s\n", tablet->name, homes[i]->label);
+			printf("would move %s to %s\n", tablet->name, destinations[i]->label);
 		else
-			say("moved %s to %s: " INT64_FORMAT " rows", tablet->name, homes[i]->label,
-				move_tablet(table, tablet, homes[i]));
+			say("moved %s to %s: " INT64_FORMAT " rows", tablet->name, destinations[i]->label,
+				move_tablet(table, tablet, destinations[i]));
 	}
 
 	if (moves == 0)
 		say("every tablet is in its place");
 	if (options.dry_run)
 		return;
-	db_retry("tidying up", ALL_TROUBLES, tidy_up, table);
+	db_retry("tidying up", RETRY_ALL, finish_placement, table);
 	say("the rows of %s are on the nodes, and pg_dump of this database holds none of them: back up each node",
 		table->name);
 }

@@ -11,9 +11,9 @@
 
 #include "commands.h"
 #include "shared/coverage.h"
-#include "run/ledger.h"
+#include "run/progress.h"
 #include "shared/plan.h"
-#include "shared/progress.h"
+#include "shared/status_line.h"
 #include "shared/report.h"
 
 #define DEFAULT_SLICES 256
@@ -24,7 +24,7 @@
 #define CONSENT_HINT HINT "With --at-least-once it runs, but a retry may repeat a slice."
 
 static Statement *statement;
-static Ledger ledger;
+static Progress progress;
 static Pieces pieces;
 static Table *target;		/* that the statement changes, or NULL */
 static bool is_direct;		/* slices run on the target's leaders */
@@ -43,7 +43,7 @@ pin_tablet(const Piece *piece)
 						 piece->start, piece->end);
 
 	db_do(db, "LOCK TABLE ONLY %s IN ROW EXCLUSIVE MODE", target->name);
-	if (!db_holds(db, sql, PARAMS(target->oid, piece->node->server)))
+	if (!db_has_row(db, sql, PARAMS(target->oid, piece->node->server)))
 		fail(EXIT_SERVER, "a tablet of %s has left %s" HINT "Run the same command again to go on.",
 			 target->name, piece->node->label);
 	free(sql);
@@ -74,7 +74,7 @@ attempt_slice(void *argument)
 	Db *db = db_open(piece->node, "READ WRITE");
 
 	/* An attempt whose COMMIT went unanswered may have left its count here. */
-	if (ledger_claim(&ledger, db, piece))
+	if (progress_claim(&progress, db, piece))
 	{
 		char *sql = statement_for_slice(statement, piece->start, piece->end);
 
@@ -101,8 +101,8 @@ run_slice(Piece *piece)
 	char what[64];
 
 	snprintf(what, sizeof(what), "the slice from %d to %d", piece->start, piece->end);
-	db_retry(what, ALL_TROUBLES, attempt_slice, piece);
-	progress_add_rows(piece->rows);
+	db_retry(what, RETRY_ALL, attempt_slice, piece);
+	status_line_add_rows(piece->rows);
 }
 
 static void
@@ -142,9 +142,11 @@ choose_progress_schema(Db *db)
 static int
 choose_slices(void)
 {
-	if (ledger.slices > 0 && options.slices > 0 && options.slices != ledger.slices)
-		fail(EXIT_REFUSED, "\"%s\" was begun with --slices %d", options.name, ledger.slices);
-	return ledger.slices > 0 ? ledger.slices : options.slices > 0 ? options.slices : DEFAULT_SLICES;
+	if (progress.slices > 0 && options.slices > 0 && options.slices != progress.slices)
+		fail(EXIT_REFUSED, "\"%s\" was begun with --slices %d", options.name, progress.slices);
+	return progress.slices > 0	? progress.slices
+		   : options.slices > 0 ? options.slices
+								: DEFAULT_SLICES;
 }
 
 /* The runs of codes that are not done, cut where a slice or a placed tablet ends. */
@@ -163,9 +165,9 @@ list_pieces(int slices)
 
 		int limit = Min(slice_bound(slice + 1, slices), tablet != NULL ? tablet->end : HASH_CODES);
 
-		for (end = start + 1; end < limit && ledger.is_done[end] == ledger.is_done[start];)
+		for (end = start + 1; end < limit && progress.is_done[end] == progress.is_done[start];)
 			end++;
-		if (!ledger.is_done[start])
+		if (!progress.is_done[start])
 			pieces_add(&pieces, (Piece){.node = tablet != NULL ? tablet->node : &coordinator,
 										.start = start,
 										.end = end});
@@ -179,12 +181,12 @@ check_coverage(Db *db, const Plan *plan, int slices)
 
 	/* The xmin of a foreign table's row means nothing here. */
 	bool has_foreign = plan_has_foreign(plan, false) || plan_has_foreign(plan, true);
-	Resumption resumption = {has_foreign ? NULL : ledger.first_xid};
+	Resumption resumption = {has_foreign ? NULL : progress.first_xid};
 
 	for (int i = 0; i < slices; i++)
 		pieces_add(&all,
 				   (Piece){.start = slice_bound(i, slices), .end = slice_bound(i + 1, slices)});
-	coverage_check(db, statement, &all, ledger.slices > 0 ? &resumption : NULL);
+	coverage_check(db, statement, &all, progress.slices > 0 ? &resumption : NULL);
 	free(all.items);
 }
 
@@ -216,24 +218,24 @@ prepare(void *unused)
 {
 	pieces.count = 0;
 	is_direct = false;
-	memset(&ledger, 0, sizeof(ledger));
+	memset(&progress, 0, sizeof(progress));
 
 	Db *db = db_open(&coordinator, READ_ONLY);
 	Plan *plan = plan_explain(db, statement_for_slice(statement, 0, HASH_CODES));
 
 	target = plan_target(db, plan);
-	ledger.table = target;
-	ledger.schema = choose_progress_schema(db);
-	ledger.statement = statement_canonical(statement);
+	progress.table = target;
+	progress.schema = choose_progress_schema(db);
+	progress.statement = statement_canonical(statement);
 	if (options.forget)
 	{
 		db_commit(db);
-		ledger_forget(&ledger);
+		progress_forget(&progress);
 		return;
 	}
 
 	choose_route(db, plan);
-	ledger_read(&ledger, db);
+	progress_read(&progress, db);
 
 	int slices = choose_slices();
 
@@ -246,7 +248,7 @@ prepare(void *unused)
 	if (pieces.count > 0 && !options.dry_run)
 	{
 		reserve_connections();
-		ledger_open(&ledger, &pieces, slices);
+		progress_open(&progress, &pieces, slices);
 	}
 }
 
@@ -256,7 +258,7 @@ run_command(void)
 	if (strlen(options.name) > MAX_NAME_BYTES)
 		fail(EXIT_REFUSED, "--name takes at most %d bytes", MAX_NAME_BYTES);
 	statement = statement_from_options();
-	db_retry("the start of the run", TROUBLES_AT_START, prepare, NULL);
+	db_retry("the start of the run", RETRY_AT_START, prepare, NULL);
 	if (options.forget)
 		return;
 
@@ -266,12 +268,12 @@ run_command(void)
 		print_dry_run();
 	else
 	{
-		say("%s \"%s\": %d %s to run%s", ledger.slices > 0 ? "resuming" : "starting", options.name,
-			pieces.count, pieces.count == 1 ? "slice" : "slices",
+		say("%s \"%s\": %d %s to run%s", progress.slices > 0 ? "resuming" : "starting",
+			options.name, pieces.count, pieces.count == 1 ? "slice" : "slices",
 			is_direct ? ", each on its tablet's leader" : "");
-		progress_start(pieces.count, 0);
-		crew_run(&pieces, run_slice, NULL, options.sleep);
+		status_line_start(pieces.count, 0);
+		workers_run(&pieces, run_slice, NULL, options.sleep);
 		show_status("");
-		say("done: %s", progress_summary());
+		say("done: %s", status_line_summary());
 	}
 }

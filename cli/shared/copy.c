@@ -4,14 +4,14 @@
  *
  * The server sends 8 kB at a time.  A client that keeps up is woken for each,
  * which costs both sides more than the bytes do.  So when the last read brought
- * little, we nap instead of waiting on the socket, and then take all there is.
+ * little, we sleep briefly instead of waiting on the socket, and then take all there is.
  */
 #include "postgres_fe.h"
 
 #include "shared/copy.h"
 
-/* The nap has to end before the server fills the socket, which holds about 100 kB. */
-#define NAP_MICROSECONDS 150
+/* The sleep has to end before the server fills the socket, which holds about 100 kB. */
+#define SLEEP_MICROSECONDS 150
 #define GOOD_BATCH (64 * 1024)
 
 /* Beyond this, a larger buffer only costs memory. */
@@ -24,7 +24,7 @@ refill(CopyReader *reader)
 	PGconn *conn = reader->db->conn;
 
 	if (reader->batch > 0 && reader->batch < GOOD_BATCH)
-		pg_usleep(NAP_MICROSECONDS);
+		pg_usleep(SLEEP_MICROSECONDS);
 
 	/* libpq's buffer starts at 16 kB, and doubles only if a second read finds it full. */
 	if (PQconsumeInput(conn) && reader->batch < AMPLE_BATCH)

@@ -29,11 +29,11 @@ is_hash_code_function(Db *db, const char *name)
 		&error);
 	bool is_hash_code =
 		function != NULL &&
-		db_holds(db,
-				 "SELECT FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace "
-				 "WHERE pg_proc.oid = nullif($1, '')::oid AND nspname IN ('furrow', 'pg_catalog')"
-				 "    AND proname IN ('hash_code', 'yb_hash_code')",
-				 PARAMS(PQgetvalue(function, 0, 0)));
+		db_has_row(db,
+				   "SELECT FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace "
+				   "WHERE pg_proc.oid = nullif($1, '')::oid AND nspname IN ('furrow', 'pg_catalog')"
+				   "    AND proname IN ('hash_code', 'yb_hash_code')",
+				   PARAMS(PQgetvalue(function, 0, 0)));
 
 	PQclear(function);
 	return is_hash_code;

@@ -27,9 +27,9 @@
 typedef struct Retry
 {
 	const char *what;
-	int troubles; /* that are worth another attempt */
+	int reasons; /* that are worth another attempt */
 	int count;
-	Trouble met;
+	RetryReason met;
 	jmp_buf unwind;
 } Retry;
 
@@ -64,14 +64,14 @@ error_field(const PGresult *result, int field)
 
 /* Classifies an error, which is the connection's own if "result" is NULL.  0 means that it lasts.
  */
-static Trouble
-trouble_of(const Db *db, const PGresult *result)
+static RetryReason
+retry_reason_of(const Db *db, const PGresult *result)
 {
 	const char *state = error_field(result, PG_DIAG_SQLSTATE);
 	const char *severity = error_field(result, PG_DIAG_SEVERITY_NONLOCALIZED);
 
 	if (!db->node->was_reached)
-		return TROUBLE_UNREACHED;
+		return RETRY_UNREACHED;
 	if (severity[0] == '\0')
 		severity = error_field(result, PG_DIAG_SEVERITY);
 
@@ -82,36 +82,39 @@ trouble_of(const Db *db, const PGresult *result)
 	 */
 	if (PQstatus(db->conn) != CONNECTION_OK || state[0] == '\0' || strcmp(severity, "FATAL") == 0 ||
 		strcmp(severity, "PANIC") == 0)
-		return TROUBLE_CONNECTION;
+		return RETRY_CONNECTION;
 
 	/* postgres_fdw passes these on for its own connections.  08P01 is a malformed request. */
 	if (strncmp(state, "57P0", 4) == 0 || strncmp(state, "080", 3) == 0)
-		return TROUBLE_CONNECTION;
+		return RETRY_CONNECTION;
 	if (strcmp(state, "40001") == 0 || strcmp(state, "40P01") == 0 || strcmp(state, "55P03") == 0)
-		return TROUBLE_LOCKS;
+		return RETRY_LOCKS;
 	return 0;
 }
 
-/* Without a result, reports the connection's last error. */
+/*
+ * Reports a failed result, or the connection's last error if "result" is NULL.
+ * Unwinds to db_retry() if that may help, and otherwise ends the program.
+ */
 void
 db_fail(Db *db, const PGresult *result)
 {
 	const char *message = PQresultErrorMessage(result);
-	Trouble trouble = trouble_of(db, result);
+	RetryReason reason = retry_reason_of(db, result);
 	Retry *retry = current_retry;
 	char *cause = without_newline(message[0] != '\0' ? message : PQerrorMessage(db->conn));
 
 	if (db->node != &coordinator)
 		cause = psprintf("on %s: %s", db->node->label, cause);
-	if (retry != NULL && (retry->troubles & trouble) && retry->count < options.retries)
+	if (retry != NULL && (retry->reasons & reason) && retry->count < options.retries)
 	{
 		warn("retrying %s: %.*s", retry->what, (int) strcspn(cause, "\n"), cause);
-		retry->met = trouble;
+		retry->met = reason;
 		longjmp(retry->unwind, 1);
 	}
 	if (retry != NULL)
 		cause = psprintf("%s failed: %s", retry->what, cause);
-	fail(trouble & (TROUBLE_CONNECTION | TROUBLE_UNREACHED) ? EXIT_CONNECTION : EXIT_SERVER, "%s",
+	fail(reason & (RETRY_CONNECTION | RETRY_UNREACHED) ? EXIT_CONNECTION : EXIT_SERVER, "%s",
 		 cause);
 }
 
@@ -125,7 +128,7 @@ print_notice(void *unused, const char *message)
 }
 
 static Db *
-adopt(PGconn *conn, const Node *node)
+register_connection(PGconn *conn, const Node *node)
 {
 	Db *db = pg_malloc(sizeof(Db));
 
@@ -147,7 +150,7 @@ connect_to(const Node *node)
 	return PQconnectdbParams(node->keywords, node->values, false);
 }
 
-/* An idle connection, as it was released, or else a new one. */
+/* Takes an idle connection to the node for this thread, or makes a new one. */
 Db *
 db_take(const Node *node)
 {
@@ -164,7 +167,7 @@ db_take(const Node *node)
 	}
 	allow_failure();
 
-	return db != NULL ? db : adopt(connect_to(node), node);
+	return db != NULL ? db : register_connection(connect_to(node), node);
 }
 
 /*
@@ -212,7 +215,7 @@ db_reserve(const Node *node, int count)
 				 "--jobs %d needs %d connections to %s, but got only %d: %s" HINT
 				 "Lower --jobs, or raise max_connections or the CONNECTION LIMIT.",
 				 options.jobs, count, node->label, open, without_newline(PQerrorMessage(conn)));
-		db_release(adopt(conn, node));
+		db_release(register_connection(conn, node));
 	}
 }
 
@@ -246,7 +249,10 @@ close_connections(bool idle_too)
 	allow_failure();
 }
 
-/* For when no other thread is left.  A pooler would discard a backend that is in a transaction. */
+/*
+ * Closes every connection.  No other thread may be running.  Open transactions are
+ * rolled back first, because a pooler would discard their backends.
+ */
 void
 db_close_all(void)
 {
@@ -258,7 +264,7 @@ db_close_all(void)
 	close_connections(true);
 }
 
-/* For a thread that is failing. */
+/* Cancels the queries of all threads.  Only the thread that is failing may call it. */
 void
 db_cancel_all(void)
 {
@@ -275,14 +281,14 @@ static void
 pause_before(const Retry *retry)
 {
 	double pause = FIRST_PAUSE;
-	pg_prng_state dice;
+	pg_prng_state jitter;
 
 	for (int i = 0; i < retry->count && pause < LAST_PAUSE; i++)
 		pause = Min(pause * 2, LAST_PAUSE);
 
-	/* Two victims of each other should not come back together. */
-	pg_prng_seed(&dice, (uint64) (uintptr_t) retry + retry->count);
-	pg_usleep((long) (pause * (0.5 + pg_prng_double(&dice) / 2) * 1e6));
+	/* A random share keeps two sides of a deadlock from retrying at the same moment. */
+	pg_prng_seed(&jitter, (uint64) (uintptr_t) retry + retry->count);
+	pg_usleep((long) (pause * (0.5 + pg_prng_double(&jitter) / 2) * 1e6));
 }
 
 static bool
@@ -295,18 +301,18 @@ succeeds(Retry *retry, void (*attempt)(void *), void *argument)
 }
 
 /*
- * Calls "attempt" until it meets none of the troubles.  In between, the thread
+ * Calls "attempt" until it ends without an error of the given kinds.  In between, the thread
  * loses its connections, and with them its transactions and locks.
  */
 void
-db_retry(const char *what, int troubles, void (*attempt)(void *), void *argument)
+db_retry(const char *what, int reasons, void (*attempt)(void *), void *argument)
 {
-	Retry retry = {.what = what, .troubles = troubles};
+	Retry retry = {.what = what, .reasons = reasons};
 
 	Assert(current_retry == NULL);
 	for (current_retry = &retry; !succeeds(&retry, attempt, argument); retry.count++)
 	{
-		close_connections(retry.met == TROUBLE_CONNECTION);
+		close_connections(retry.met == RETRY_CONNECTION);
 		pause_before(&retry);
 	}
 	current_retry = NULL;
@@ -395,7 +401,7 @@ db_value(Db *db, const char *sql, Params params)
 
 /* Does the query return a row? */
 bool
-db_holds(Db *db, const char *sql, Params params)
+db_has_row(Db *db, const char *sql, Params params)
 {
 	PGresult *result = db_rows(db, sql, params);
 	bool found = PQntuples(result) > 0;
@@ -419,14 +425,17 @@ db_users_rows(Db *db, const char *sql, Params params)
 	return checked(db, execute(db, true, sql, params));
 }
 
-/* What the server has against a statement, or NULL.  The transaction may be aborted. */
+/*
+ * Runs the user's SQL and returns the server's error message, or NULL if it
+ * succeeded.  After an error the caller must roll back.
+ */
 char *
 db_users_error(Db *db, const char *sql)
 {
 	PGresult *result = execute(db, true, sql, NULL);
 	const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 
-	if (has_failed(result) && (message == NULL || trouble_of(db, result) != 0))
+	if (has_failed(result) && (message == NULL || retry_reason_of(db, result) != 0))
 		db_fail(db, result);
 
 	char *error = has_failed(result) ? pg_strdup(message) : NULL;
@@ -448,7 +457,7 @@ db_users_try(Db *db, const char *sql, char **error)
 
 	if (has_failed(result))
 	{
-		if (trouble_of(db, result) != 0)
+		if (retry_reason_of(db, result) != 0)
 			db_fail(db, result);
 		*error = pg_strdup(error_field(result, PG_DIAG_MESSAGE_PRIMARY));
 		PQclear(result);
@@ -473,7 +482,7 @@ drain(Db *db)
 	return rows;
 }
 
-/* Throws away what the statement returns, a row at a time. */
+/* Runs the user's SQL, discarding its rows one at a time.  Returns how many it handled. */
 int64
 db_users_statement(Db *db, const char *sql)
 {
@@ -484,14 +493,14 @@ db_users_statement(Db *db, const char *sql)
 	return drain(db);
 }
 
-/* Call once the data has ended, in either direction.  Returns the number of rows. */
+/* Reads the result of a COPY whose data has ended, and returns its number of rows. */
 int64
 db_finish_copy(Db *db)
 {
 	return drain(db);
 }
 
-/* For an idle connection: has its server hung up? */
+/* Fails if the server has closed this connection, which must not be running a query. */
 void
 db_check_alive(Db *db)
 {
@@ -499,7 +508,10 @@ db_check_alive(Db *db)
 		db_fail(db, NULL);
 }
 
-/* No timeout of the server's cuts the transaction off, and it ends soon after we do. */
+/*
+ * Begins a transaction that none of the server's timeouts applies to, and that the
+ * server aborts soon after this process dies.
+ */
 void
 db_begin(Db *db, const char *mode)
 {
@@ -527,7 +539,10 @@ db_open(const Node *node, const char *mode)
 	return db;
 }
 
-/* Deferred triggers run here, and need the path that the user's statement had. */
+/*
+ * Commits and releases the connection.  Deferred triggers run here, so the user's
+ * search_path is put back first.
+ */
 void
 db_commit(Db *db)
 {
@@ -542,15 +557,19 @@ db_rollback(Db *db)
 	db_release(db);
 }
 
-/* For a transaction that another server's next step depends on. */
+/*
+ * Makes this transaction's COMMIT wait for the WAL to be flushed, even under
+ * synchronous_commit = off.  It is needed where the next step is on another
+ * server.
+ */
 void
-db_insist_on_flush(Db *db)
+db_require_durable_commit(Db *db)
 {
 	db_do(db, "SELECT set_config('synchronous_commit', 'on', true) "
 			  "WHERE current_setting('synchronous_commit') = 'off'");
 }
 
-/* 0 waits for ever. */
+/* Sets lock_timeout for the rest of the transaction.  0 means no limit. */
 void
 db_limit_lock_waits(Db *db, double seconds)
 {
@@ -613,8 +632,8 @@ describe_cluster(void *unused)
 void
 db_start(void)
 {
-	db_release(adopt(node_connect_first(), &coordinator));
-	db_retry("the start", TROUBLE_CONNECTION, describe_cluster, NULL);
+	db_release(register_connection(node_connect_first(), &coordinator));
+	db_retry("the start", RETRY_CONNECTION, describe_cluster, NULL);
 }
 
 static char *

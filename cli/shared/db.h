@@ -33,16 +33,16 @@ typedef struct Cluster
 } Cluster;
 
 /* The errors that may pass by themselves. */
-typedef enum Trouble
+typedef enum RetryReason
 {
-	TROUBLE_LOCKS = 1 << 0,		 /* deadlock, lock timeout, serialization failure */
-	TROUBLE_CONNECTION = 1 << 1, /* with a node that we have reached before */
-	TROUBLE_UNREACHED = 1 << 2	 /* the first connection to a node failed */
-} Trouble;
+	RETRY_LOCKS = 1 << 0,	   /* deadlock, lock timeout, serialization failure */
+	RETRY_CONNECTION = 1 << 1, /* with a node that we have reached before */
+	RETRY_UNREACHED = 1 << 2   /* the first connection to a node failed */
+} RetryReason;
 
 /* At the start of a command, a node that cannot be reached more likely has a wrong address. */
-#define TROUBLES_AT_START (TROUBLE_LOCKS | TROUBLE_CONNECTION)
-#define ALL_TROUBLES (TROUBLES_AT_START | TROUBLE_UNREACHED)
+#define RETRY_AT_START (RETRY_LOCKS | RETRY_CONNECTION)
+#define RETRY_ALL (RETRY_AT_START | RETRY_UNREACHED)
 
 #define READ_ONLY "ISOLATION LEVEL READ COMMITTED READ ONLY"
 #define READ_WRITE "ISOLATION LEVEL READ COMMITTED READ WRITE"
@@ -63,7 +63,7 @@ extern void db_cancel_all(void);
 extern void db_begin(Db *db, const char *mode);
 extern Db *db_open(const Node *node, const char *mode);
 extern void db_commit(Db *db);
-extern void db_insist_on_flush(Db *db);
+extern void db_require_durable_commit(Db *db);
 extern void db_rollback(Db *db);
 extern void db_limit_lock_waits(Db *db, double seconds);
 extern void db_use_portable_formats(Db *db);
@@ -72,7 +72,7 @@ extern void db_use_portable_formats(Db *db);
 extern void db_do(Db *db, const char *format, ...) pg_attribute_printf(2, 3);
 extern PGresult *db_rows(Db *db, const char *sql, Params params);
 extern char *db_value(Db *db, const char *sql, Params params);
-extern bool db_holds(Db *db, const char *sql, Params params);
+extern bool db_has_row(Db *db, const char *sql, Params params);
 extern void db_do_each(Db *db, PGresult *statements);
 
 /* An operator that the user's search_path cannot shadow. */
@@ -87,7 +87,7 @@ extern int64 db_users_statement(Db *db, const char *sql);
 extern int64 db_finish_copy(Db *db);
 extern void db_check_alive(Db *db);
 extern _Noreturn void db_fail(Db *db, const PGresult *result);
-extern void db_retry(const char *what, int troubles, void (*attempt)(void *), void *argument);
+extern void db_retry(const char *what, int reasons, void (*attempt)(void *), void *argument);
 
 extern char *db_identifier(Db *db, const char *name);
 extern char *db_literal(Db *db, const char *text);

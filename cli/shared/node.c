@@ -23,7 +23,7 @@ is_one_of(const char *word, const char *const *words)
 }
 
 static int
-place_of(const Node *node, const char *keyword)
+index_of_option(const Node *node, const char *keyword)
 {
 	int i = 0;
 
@@ -37,7 +37,7 @@ place_of(const Node *node, const char *keyword)
 static void
 set_option(Node *node, const char *keyword, const char *value)
 {
-	int i = place_of(node, keyword);
+	int i = index_of_option(node, keyword);
 
 	if (i == MAX_NODE_OPTIONS)
 		fail(EXIT_REFUSED, "too many connection options");
@@ -48,7 +48,7 @@ set_option(Node *node, const char *keyword, const char *value)
 static const char *
 get_option(const Node *node, const char *keyword)
 {
-	return node->values[place_of(node, keyword)];
+	return node->values[index_of_option(node, keyword)];
 }
 
 /* libpq's complaint about a connection string quotes it, password and all. */
@@ -135,7 +135,10 @@ remember_coordinator(PGconn *conn)
 		unsetenv(variables[i]);
 }
 
-/* Connects as psql would, and notes how, for all later connections.  The caller checks. */
+/*
+ * Connects as psql would, and keeps the options for all later connections.  The
+ * caller checks the status of the result.
+ */
 PGconn *
 node_connect_first(void)
 {
@@ -224,7 +227,7 @@ node_of_server(const char *server, const PGresult *settings)
 	return node;
 }
 
-/* Another door into the same YugabyteDB cluster, given as host:port. */
+/* Returns the node for a YugabyteDB server in the same cluster, given as host:port. */
 Node *
 node_of_leader(const char *leader)
 {

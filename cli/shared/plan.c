@@ -87,7 +87,7 @@ plan_table_with_tablets(Db *db, const Plan *plan)
 		Table *table = table_find(db, name);
 
 		table_load_tablets(db, table);
-		if (table->is_tiled)
+		if (table->covers_all_codes)
 			return table;
 		last = name;
 	}
@@ -157,12 +157,15 @@ plan_stays_within(const Plan *plan, const Table *table, const Tablet *tablet)
 	return true;
 }
 
-/* A node that has lost its parent table, or lacks a view or a function, says so here. */
+/*
+ * Returns why the SQL cannot run on the tablet's leader, or NULL.  The leader may
+ * have lost its parent table, or lack a view or a function.
+ */
 static const char *
 why_not_on(const Tablet *tablet, const Table *table, const char *sql)
 {
 	Db *db = db_open(tablet->node, READ_ONLY);
-	bool is_attached = db_holds(
+	bool is_attached = db_has_row(
 		db,
 		"SELECT FROM pg_inherits WHERE inhrelid = to_regclass($1) AND inhparent = to_regclass($2)",
 		PARAMS(tablet->remote_name, table->name));
@@ -174,13 +177,13 @@ why_not_on(const Tablet *tablet, const Table *table, const char *sql)
 	return error != NULL ? psprintf("on %s, %s", tablet->node->label, error) : NULL;
 }
 
-/* What only the coordinator would do for a write. */
+/* Returns what a write would miss on a leader, such as triggers, or NULL. */
 static const char *
 why_not_write_directly(Db *db, const Table *table, const Statement *statement)
 {
 	if (statement_has_word(statement, "default"))
 		return "the leaders do not have the columns' defaults";
-	if (db_holds(
+	if (db_has_row(
 			db,
 			"SELECT FROM pg_trigger WHERE tgrelid IN (SELECT relid FROM pg_partition_tree($1)) "
 			"UNION ALL SELECT FROM pg_rewrite WHERE ev_class = $1",
@@ -204,7 +207,7 @@ plan_why_not_direct(Db *db, const Table *table, const Statement *statement)
 		return "--no-direct was given";
 	if (table->has_row_security)
 		return "the leaders do not have the table's row security";
-	if (!table->is_tiled)
+	if (!table->covers_all_codes)
 		return "some hash codes have no tablet";
 
 	for (int i = 0; reason == NULL && i < table->ntablets; i++)
@@ -245,7 +248,10 @@ find_full_scan(const Plan *plan, int bound)
 	return -1;
 }
 
-/* For a few wide slices, the planner is right to pass over an index. */
+/*
+ * Could the statement find its slice by an index?  We ask with sequential scans
+ * disabled, because for a few wide slices the planner is right to prefer one.
+ */
 static bool
 has_slice_index(Db *db, const char *sql)
 {
@@ -283,7 +289,10 @@ index_hint(Db *db, const Plan *plan, int scan)
 					ncolumns > 1 ? psprintf(" WITH (hash_columns = %d)", ncolumns) : "");
 }
 
-/* Takes the coordinator's connection, and one slice of several that share a table or a tablet. */
+/*
+ * Warns if this slice, which shares its table or tablet with others, would read
+ * all of that.  "db" is the coordinator's connection.
+ */
 void
 plan_warn_of_full_scans(Db *db, const Statement *statement, const Piece *slice)
 {

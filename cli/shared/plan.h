@@ -5,7 +5,7 @@
 #ifndef FURROW_CLI_PLAN_H
 #define FURROW_CLI_PLAN_H
 
-#include "shared/crew.h"
+#include "shared/workers.h"
 #include "shared/statement.h"
 #include "shared/table.h"
 

@@ -32,7 +32,11 @@ static sigset_t ending_signals;
 static bool is_quiet;
 static bool status_is_shown; /* under stderr's lock */
 
-/* Between these two, no other thread's failure cuts in.  They nest. */
+/*
+ * Between hold_failure() and allow_failure(), a failure in another thread or a
+ * signal waits, much as under the server's HOLD_INTERRUPTS().  Calls can be
+ * nested.
+ */
 void
 hold_failure(void)
 {
@@ -45,7 +49,10 @@ allow_failure(void)
 	pthread_mutex_unlock(&failure_lock);
 }
 
-/* Hold failure from before the file or folder is created. */
+/*
+ * Has a file or empty folder removed if the program fails.  The caller must be in
+ * hold_failure() since before it created the path.
+ */
 void
 remove_on_failure(const char *path)
 {
@@ -127,7 +134,7 @@ exit_now(int signal_number)
 static void
 clean_up(int status)
 {
-	/* The cause stays the last word. */
+	/* Keep other threads from printing anything after the error. */
 	flockfile(stderr);
 	for (Unfinished *entry = unfinished; entry != NULL; entry = entry->older)
 		(void) remove(entry->path);
@@ -181,7 +188,7 @@ report_start(void (*cancel_queries)(void))
 	pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
 	pthread_mutex_init(&failure_lock, &recursive);
 
-	/* The write then fails, and says why. */
+	/* With these ignored, write() returns an error that we can report. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 
@@ -190,7 +197,7 @@ report_start(void (*cancel_queries)(void))
 	{
 		struct sigaction inherited;
 
-		/* nohup relies on this. */
+		/* A signal that our parent ignores stays ignored, which nohup relies on. */
 		sigaction(endings[i], NULL, &inherited);
 		if (inherited.sa_handler != SIG_IGN)
 			sigaddset(&ending_signals, endings[i]);

@@ -53,12 +53,12 @@ table_node_of_server(Db *db, const char *server)
 {
 	Node *node = node_find(server);
 
-	if (node != NULL || !db_holds(db,
-								  "SELECT FROM pg_foreign_server s"
-								  "    JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw"
-								  "    JOIN pg_proc p ON p.oid = w.fdwhandler "
-								  "WHERE s.srvname = $1 AND p.proname = 'postgres_fdw_handler'",
-								  PARAMS(server)))
+	if (node != NULL || !db_has_row(db,
+									"SELECT FROM pg_foreign_server s"
+									"    JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw"
+									"    JOIN pg_proc p ON p.oid = w.fdwhandler "
+									"WHERE s.srvname = $1 AND p.proname = 'postgres_fdw_handler'",
+									PARAMS(server)))
 		return node;
 
 	/* The view hides a mapping's options from those who may not know them. */
@@ -106,8 +106,9 @@ list_our_tablets(Db *db, Table *table)
 static char *
 yugabyte_code(Db *db, const Table *table)
 {
-	if (!db_holds(db, "SELECT WHERE to_regprocedure($1 || '.yb_table_properties(oid)') IS NOT NULL",
-				  PARAMS(cluster.yb_schema)))
+	if (!db_has_row(db,
+					"SELECT WHERE to_regprocedure($1 || '.yb_table_properties(oid)') IS NOT NULL",
+					PARAMS(cluster.yb_schema)))
 		return NULL;
 	return db_value(
 		db,
@@ -131,7 +132,7 @@ list_yugabyte_tablets(Db *db, Table *table)
 	char *view = psprintf("%s.yb_tablet_metadata", cluster.yb_schema);
 
 	table->code = yugabyte_code(db, table);
-	if (!db_holds(db, "SELECT WHERE to_regclass($1) IS NOT NULL", PARAMS(view)))
+	if (!db_has_row(db, "SELECT WHERE to_regclass($1) IS NOT NULL", PARAMS(view)))
 		return NULL;
 	return db_rows(
 		db,
@@ -188,7 +189,7 @@ table_load_tablets(Db *db, Table *table)
 		table->is_placed |= tablet->server != NULL;
 		covered = tablet->start == covered ? tablet->end : -1;
 	}
-	table->is_tiled = covered == HASH_CODES;
+	table->covers_all_codes = covered == HASH_CODES;
 	PQclear(rows);
 }
 
@@ -239,4 +240,14 @@ table_column_list(Db *db, const Table *table, char **names)
 	}
 	PQclear(columns);
 	return list.data;
+}
+
+/* Returns a relation's comment: empty if it has none, and NULL if there is no such relation. */
+char *
+table_comment(Db *db, const char *relation)
+{
+	return db_value(db,
+					"SELECT coalesce(obj_description(r, 'pg_class'), '') FROM to_regclass($1) r "
+					"WHERE r IS NOT NULL",
+					PARAMS(relation));
 }

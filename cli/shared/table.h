@@ -38,14 +38,15 @@ typedef struct Table
 	char *code; /* the hash code of the key, in SQL, or NULL */
 	Tablet *tablets;
 	int ntablets;
-	bool is_tiled;	/* every hash code has a tablet */
-	bool is_placed; /* some tablet is a foreign table */
+	bool covers_all_codes; /* every hash code has a tablet */
+	bool is_placed;		   /* some tablet is a foreign table */
 } Table;
 
 extern Table *table_find(Db *db, const char *name);
 extern void table_load_tablets(Db *db, Table *table);
 extern void table_require_tablets(const Table *table);
 extern char *table_column_list(Db *db, const Table *table, char **names);
+extern char *table_comment(Db *db, const char *relation);
 extern Node *table_node_of_server(Db *db, const char *server);
 
 #endif /* FURROW_CLI_TABLE_H */

@@ -77,10 +77,10 @@ def test_an_export_that_would_miss_rows(data, query):
     [
         f"UPDATE users SET n = 1 WHERE {within('id')}",
         f"UPDATE ONLY users AS u SET n = 1 FROM ranged r WHERE r.id = u.id AND {within('r.id')}",
-        f"UPDATE users SET n = 1 WHERE id IN (SELECT id FROM users WHERE {within('id')} FOR UPDATE)",
-        f"DELETE FROM users USING ranged r WHERE r.id = users.id AND {within('patchy')} RETURNING 1",
+        f"DELETE FROM users WHERE id IN (SELECT id FROM users WHERE {within('id')} FOR UPDATE)",
+        f"DELETE FROM users u USING ranged r WHERE r.id = u.id AND {within('patchy')} RETURNING 1",
         f"INSERT INTO copied SELECT id FROM users WHERE {within('id')} ON CONFLICT DO NOTHING",
-        f"WITH d AS (DELETE FROM users WHERE {within('id')} RETURNING id) INSERT INTO copied TABLE d",
+        f"WITH d AS (DELETE FROM users WHERE {within('id')} RETURNING id) TABLE d",
         f"""MERGE INTO users u USING (SELECT id FROM ranged WHERE {within("id")}) r ON r.id = u.id
             WHEN MATCHED THEN UPDATE SET n = 1""",
         """MERGE INTO users u USING ranged r ON r.id = u.id AND r.id >= :lo AND r.id < :hi

@@ -198,7 +198,8 @@ def test_rows_outside_the_heap_are_not_split_by_ctid(site, elsewhere, tmp_path, 
 def test_1024_tablets_under_default_lock_settings(fresh):
     with Site(fresh) as site:
         role = site.role()
-        site.db.execute(f"""CREATE TABLE wide (id int, n int) PARTITION BY RANGE (furrow.hash_code(id));
+        site.db.execute(f"""
+            CREATE TABLE wide (id int, n int) PARTITION BY RANGE (furrow.hash_code(id));
             CREATE INDEX ON wide (id); CREATE INDEX ON wide (n); GRANT SELECT ON wide TO {role}""")
         site.db.execute("SELECT furrow.create_tablets('wide', 1024)")
         site.db.execute("INSERT INTO wide SELECT i, i FROM generate_series(1, 5000) i")

@@ -1,9 +1,9 @@
 /*
- * crew.h
+ * workers.h
  *	  Pieces of work, and the threads that take them.
  */
-#ifndef FURROW_CLI_CREW_H
-#define FURROW_CLI_CREW_H
+#ifndef FURROW_CLI_WORKERS_H
+#define FURROW_CLI_WORKERS_H
 
 #include "shared/node.h"
 
@@ -29,6 +29,6 @@ extern int pieces_on(const Pieces *pieces, const Node *node);
 extern int pieces_count_nodes(const Pieces *pieces);
 extern int slice_bound(int slice, int slices);
 
-extern void crew_run(Pieces *pieces, void (*work)(Piece *), void (*watch)(void), double pause);
+extern void workers_run(Pieces *pieces, void (*work)(Piece *), void (*watch)(void), double pause);
 
-#endif /* FURROW_CLI_CREW_H */
+#endif /* FURROW_CLI_WORKERS_H */

@@ -1,5 +1,5 @@
 /*
- * ledger.c
+ * progress.c
  *	  Which slices of a named run are done.
  *
  * furrow_progress has a row for each range of hash codes that is done.  The row
@@ -13,14 +13,17 @@
  */
 #include "postgres_fe.h"
 
-#include "run/ledger.h"
+#include "run/progress.h"
 #include "shared/report.h"
 
-#define LEDGER_FORMAT "1"
+#define PROGRESS_FORMAT "1"
 
-/* Whoever owns the table could hang a trigger on it, which would run as us. */
+/*
+ * Does this progress table exist?  Refuses one whose owner we don't trust, since
+ * that role could add a trigger, which would run with our privileges.
+ */
 static bool
-table_exists(const Ledger *ledger, Db *db, const char *name)
+table_exists(const Progress *progress, Db *db, const char *name)
 {
 	PGresult *found = db_rows(
 		db,
@@ -32,25 +35,25 @@ table_exists(const Ledger *ledger, Db *db, const char *name)
 		"    AS is_trusted "
 		"FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
 		"WHERE n.oid = to_regnamespace($1) AND relname = $2",
-		PARAMS(ledger->schema, name, ledger->table != NULL ? ledger->table->owner : ""));
+		PARAMS(progress->schema, name, progress->table != NULL ? progress->table->owner : ""));
 	bool exists = PQntuples(found) > 0;
 
 	if (exists && !cell_is_true(found, 0, "is_trusted"))
 		fail(EXIT_REFUSED,
 			 "%s.%s on %s belongs to %s" HINT "Run as that role, or choose a --progress-schema.",
-			 ledger->schema, name, db->node->label, cell_text(found, 0, "owner"));
+			 progress->schema, name, db->node->label, cell_text(found, 0, "owner"));
 	PQclear(found);
 	return exists;
 }
 
 static void
-check_row(const Ledger *ledger, const PGresult *rows, int row)
+check_row(const Progress *progress, const PGresult *rows, int row)
 {
 	if (!cell_is_true(rows, row, "is_known_format"))
 		fail(EXIT_REFUSED,
-			 "the progress of \"%s\" in schema %s is not in format " LEDGER_FORMAT HINT
+			 "the progress of \"%s\" in schema %s is not in format " PROGRESS_FORMAT HINT
 			 "Use the version of pg_furrow that began it.",
-			 options.name, ledger->schema);
+			 options.name, progress->schema);
 	if (!cell_is_true(rows, row, "is_same_statement") && !options.forget)
 		fail(EXIT_REFUSED,
 			 "\"%s\" was begun with another statement" HINT
@@ -60,21 +63,21 @@ check_row(const Ledger *ledger, const PGresult *rows, int row)
 
 /* Returns the run's row, or NULL. */
 static PGresult *
-find_run(const Ledger *ledger, Db *db)
+find_run(const Progress *progress, Db *db)
 {
-	if (!table_exists(ledger, db, "furrow_runs"))
+	if (!table_exists(progress, db, "furrow_runs"))
 		return NULL;
 
 	PGresult *run = db_rows(db,
-							psprintf("SELECT slices, servers, format = " LEDGER_FORMAT
+							psprintf("SELECT slices, servers, format = " PROGRESS_FORMAT
 									 " AS is_known_format, statement = $2 AS is_same_statement "
 									 "FROM %s.furrow_runs WHERE name = $1",
-									 ledger->schema),
-							PARAMS(options.name, ledger->statement));
+									 progress->schema),
+							PARAMS(options.name, progress->statement));
 
 	if (PQntuples(run) == 0)
 		return NULL;
-	check_row(ledger, run, 0);
+	check_row(progress, run, 0);
 	return run;
 }
 
@@ -103,45 +106,45 @@ nodes_of_run(Db *db, const PGresult *run)
 }
 
 static void
-read_progress(Ledger *ledger, Db *db)
+read_progress(Progress *progress, Db *db)
 {
-	if (!table_exists(ledger, db, "furrow_progress"))
+	if (!table_exists(progress, db, "furrow_progress"))
 		return;
 
 	PGresult *done =
 		db_rows(db,
-				psprintf("SELECT start_hash_code, end_hash_code, format = " LEDGER_FORMAT
+				psprintf("SELECT start_hash_code, end_hash_code, format = " PROGRESS_FORMAT
 						 " AS is_known_format, statement_hash = sha256(convert_to($2, 'UTF8'))"
 						 " AS is_same_statement FROM %s.furrow_progress WHERE name = $1",
-						 ledger->schema),
-				PARAMS(options.name, ledger->statement));
+						 progress->schema),
+				PARAMS(options.name, progress->statement));
 
 	for (int i = 0; i < PQntuples(done); i++)
 	{
 		int64 end = Min(cell_number(done, i, "end_hash_code"), HASH_CODES);
 
-		check_row(ledger, done, i);
+		check_row(progress, done, i);
 		for (int64 code = Max(cell_number(done, i, "start_hash_code"), 0); code < end; code++)
-			ledger->is_done[code] = true;
+			progress->is_done[code] = true;
 	}
 	PQclear(done);
 }
 
 void
-ledger_read(Ledger *ledger, Db *db)
+progress_read(Progress *progress, Db *db)
 {
-	PGresult *run = find_run(ledger, db);
+	PGresult *run = find_run(progress, db);
 
-	ledger->slices = run != NULL ? (int) cell_number(run, 0, "slices") : 0;
+	progress->slices = run != NULL ? (int) cell_number(run, 0, "slices") : 0;
 	if (run != NULL && !cluster.is_yugabyte)
-		ledger->first_xid = db_value(
-			db, psprintf("SELECT xmin FROM %s.furrow_runs WHERE name = $1", ledger->schema),
+		progress->first_xid = db_value(
+			db, psprintf("SELECT xmin FROM %s.furrow_runs WHERE name = $1", progress->schema),
 			PARAMS(options.name));
 	for (const Node **node = nodes_of_run(db, run); *node != NULL; node++)
 	{
 		Db *there = *node == &coordinator ? db : db_open(*node, READ_ONLY);
 
-		read_progress(ledger, there);
+		read_progress(progress, there);
 		if (there != db)
 			db_commit(there);
 	}
@@ -149,52 +152,55 @@ ledger_read(Ledger *ledger, Db *db)
 }
 
 static void
-create_table(const Ledger *ledger, Db *db, const char *name, const char *columns)
+create_table(const Progress *progress, Db *db, const char *name, const char *columns)
 {
 	/* Two runs may start at once.  YugabyteDB long had no such locks. */
 	if (!cluster.is_yugabyte)
 		db_do(db, "SELECT pg_advisory_xact_lock(hashtext('furrow_progress'))");
-	if (table_exists(ledger, db, name))
+	if (table_exists(progress, db, name))
 		return;
-	if (!db_holds(db, "SELECT WHERE has_schema_privilege(to_regnamespace($1)::oid, 'CREATE')",
-				  PARAMS(ledger->schema)))
+	if (!db_has_row(db, "SELECT WHERE has_schema_privilege(to_regnamespace($1)::oid, 'CREATE')",
+					PARAMS(progress->schema)))
 		fail(EXIT_REFUSED,
 			 "cannot create table %s in schema %s on %s" HINT
 			 "Choose a --progress-schema that exists, and in which you may create tables.",
-			 name, ledger->schema, db->node->label);
-	db_do(db, "CREATE TABLE %s.%s (name text, format integer NOT NULL, %s)", ledger->schema, name,
+			 name, progress->schema, db->node->label);
+	db_do(db, "CREATE TABLE %s.%s (name text, format integer NOT NULL, %s)", progress->schema, name,
 		  columns);
 }
 
 static void
-create_progress_table(const Ledger *ledger, Db *db)
+create_progress_table(const Progress *progress, Db *db)
 {
 	create_table(
-		ledger, db, "furrow_progress",
+		progress, db, "furrow_progress",
 		"statement_hash bytea NOT NULL, start_hash_code integer, end_hash_code integer NOT NULL,"
 		"done_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (name, start_hash_code)");
 }
 
-/* Must commit before any slice does, so that no progress can be overlooked. */
+/*
+ * Creates the tables, and records the run and its servers.  This commits before
+ * any slice does, so that a rerun knows every server that may have progress.
+ */
 void
-ledger_open(const Ledger *ledger, const Pieces *pieces, int slices)
+progress_open(const Progress *progress, const Pieces *pieces, int slices)
 {
 	Db *db = db_open(&coordinator, READ_WRITE);
 
-	db_insist_on_flush(db);
+	db_require_durable_commit(db);
 	create_table(
-		ledger, db, "furrow_runs",
+		progress, db, "furrow_runs",
 		"statement text NOT NULL, slices integer NOT NULL, servers text[] NOT NULL DEFAULT '{}',"
 		"started_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (name)");
-	create_progress_table(ledger, db);
+	create_progress_table(progress, db);
 	PQclear(db_rows(db,
 					psprintf("INSERT INTO %s.furrow_runs (name, format, statement, slices) "
-							 "VALUES ($1, " LEDGER_FORMAT ", $2, %d) ON CONFLICT DO NOTHING",
-							 ledger->schema, slices),
-					PARAMS(options.name, ledger->statement)));
+							 "VALUES ($1, " PROGRESS_FORMAT ", $2, %d) ON CONFLICT DO NOTHING",
+							 progress->schema, slices),
+					PARAMS(options.name, progress->statement)));
 
 	/* Slices of two sizes would overlap without meeting in the primary key. */
-	PGresult *run = find_run(ledger, db);
+	PGresult *run = find_run(progress, db);
 
 	if (cell_number(run, 0, "slices") != slices)
 		fail(EXIT_REFUSED, "\"%s\" has just been begun with other --slices", options.name);
@@ -207,19 +213,19 @@ ledger_open(const Ledger *ledger, const Pieces *pieces, int slices)
 
 		Db *there = db_open(node, READ_WRITE);
 
-		bool is_new = db_holds(db,
-							   psprintf("UPDATE %s.furrow_runs SET servers = servers || $2::text "
-										"WHERE name = $1 AND $2 <> ALL (servers) RETURNING true",
-										ledger->schema),
-							   PARAMS(options.name, node->server));
+		bool is_new = db_has_row(db,
+								 psprintf("UPDATE %s.furrow_runs SET servers = servers || $2::text "
+										  "WHERE name = $1 AND $2 <> ALL (servers) RETURNING true",
+										  progress->schema),
+								 PARAMS(options.name, node->server));
 
 		/* Another coordinator's slices would pass for ours. */
-		create_progress_table(ledger, there);
+		create_progress_table(progress, there);
 		if (is_new &&
-			db_holds(there,
-					 psprintf("SELECT true FROM %s.furrow_progress WHERE name = $1 LIMIT 1",
-							  ledger->schema),
-					 PARAMS(options.name)))
+			db_has_row(there,
+					   psprintf("SELECT true FROM %s.furrow_progress WHERE name = $1 LIMIT 1",
+								progress->schema),
+					   PARAMS(options.name)))
 			fail(EXIT_REFUSED,
 				 "%s has progress of another run named \"%s\"" HINT "Choose a new --name.",
 				 node->label, options.name);
@@ -234,43 +240,43 @@ ledger_open(const Ledger *ledger, const Pieces *pieces, int slices)
  * this name, or our own last attempt, whose COMMIT we did not hear the end of.
  */
 bool
-ledger_claim(const Ledger *ledger, Db *db, const Piece *piece)
+progress_claim(const Progress *progress, Db *db, const Piece *piece)
 {
 	char *sql = psprintf("INSERT INTO %s.furrow_progress"
 						 "    (name, format, statement_hash, start_hash_code, end_hash_code) "
-						 "VALUES ($1, " LEDGER_FORMAT ", sha256(convert_to($2, 'UTF8')), %d, %d) "
+						 "VALUES ($1, " PROGRESS_FORMAT ", sha256(convert_to($2, 'UTF8')), %d, %d) "
 						 "ON CONFLICT DO NOTHING RETURNING true",
-						 ledger->schema, piece->start, piece->end);
-	bool is_ours = db_holds(db, sql, PARAMS(options.name, ledger->statement));
+						 progress->schema, piece->start, piece->end);
+	bool is_ours = db_has_row(db, sql, PARAMS(options.name, progress->statement));
 
 	free(sql);
 	return is_ours;
 }
 
 static void
-delete_rows(const Ledger *ledger, Db *db, const char *name)
+delete_rows(const Progress *progress, Db *db, const char *name)
 {
-	if (table_exists(ledger, db, name))
-		PQclear(db_rows(db, psprintf("DELETE FROM %s.%s WHERE name = $1", ledger->schema, name),
+	if (table_exists(progress, db, name))
+		PQclear(db_rows(db, psprintf("DELETE FROM %s.%s WHERE name = $1", progress->schema, name),
 						PARAMS(options.name)));
 }
 
 /* The run's own row goes last, so this can be repeated if it is interrupted. */
 void
-ledger_forget(const Ledger *ledger)
+progress_forget(const Progress *progress)
 {
 	Db *db = db_open(&coordinator, READ_WRITE);
-	PGresult *run = find_run(ledger, db);
+	PGresult *run = find_run(progress, db);
 
 	for (const Node **node = nodes_of_run(db, run); *node != NULL; node++)
 	{
 		Db *there = db_open(*node, READ_WRITE);
 
-		db_insist_on_flush(there);
-		delete_rows(ledger, there, "furrow_progress");
+		db_require_durable_commit(there);
+		delete_rows(progress, there, "furrow_progress");
 		db_commit(there);
 	}
-	delete_rows(ledger, db, "furrow_runs");
+	delete_rows(progress, db, "furrow_runs");
 	db_commit(db);
 	say(run != NULL ? "forgot \"%s\"" : "there was no run named \"%s\"", options.name);
 	PQclear(run);

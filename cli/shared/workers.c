@@ -1,5 +1,5 @@
 /*
- * crew.c
+ * workers.c
  *	  Pieces of work, and the threads that take them.
  *
  * A free thread takes the next piece of the node that is least busy, so every
@@ -10,23 +10,23 @@
 #include <pthread.h>
 #include <time.h>
 
-#include "shared/crew.h"
+#include "shared/workers.h"
 #include "shared/options.h"
-#include "shared/progress.h"
+#include "shared/status_line.h"
 #include "shared/report.h"
 
 #define WATCH_INTERVAL_NS 200000000L
 #define NS_PER_SECOND 1000000000L
 
 /* The pieces of one lane, or those of one node that are in no lane. */
-typedef struct Line
+typedef struct PieceQueue
 {
 	int next; /* the first that is not taken */
 	int left;
 	int busy;
-} Line;
+} PieceQueue;
 
-typedef struct Crew
+typedef struct WorkerPool
 {
 	Pieces *pieces;
 	void (*work)(Piece *);
@@ -34,11 +34,11 @@ typedef struct Crew
 
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t all_done;
-	Line *lines; /* those of the nodes, and then those of the lanes */
-	int nlines;
+	PieceQueue *queues; /* those of the nodes, and then those of the lanes */
+	int nqueues;
 	int taken;
 	int done;
-} Crew;
+} WorkerPool;
 
 void
 pieces_add(Pieces *pieces, Piece piece)
@@ -78,10 +78,10 @@ slice_bound(int slice, int slices)
 	return (int) ((int64) slice * HASH_CODES / slices);
 }
 
-static Line *
-line_of(const Crew *crew, const Piece *piece)
+static PieceQueue *
+queue_of(const WorkerPool *pool, const Piece *piece)
 {
-	return &crew->lines[piece->lane > 0 ? node_count + piece->lane - 1 : piece->node->id];
+	return &pool->queues[piece->lane > 0 ? node_count + piece->lane - 1 : piece->node->id];
 }
 
 /*
@@ -89,60 +89,60 @@ line_of(const Crew *crew, const Piece *piece)
  * that are in those go on with them.  The caller holds the lock.
  */
 static Piece *
-take_piece(Crew *crew)
+take_piece(WorkerPool *pool)
 {
-	Line *best = NULL;
+	PieceQueue *best = NULL;
 
-	for (Line *line = crew->lines; line < crew->lines + crew->nlines; line++)
+	for (PieceQueue *queue = pool->queues; queue < pool->queues + pool->nqueues; queue++)
 	{
-		if (line >= crew->lines + node_count && line->busy > 0)
+		if (queue >= pool->queues + node_count && queue->busy > 0)
 			continue;
-		if (line->left > 0 && (best == NULL || line->busy < best->busy ||
-							   (line->busy == best->busy && line->left > best->left)))
-			best = line;
+		if (queue->left > 0 && (best == NULL || queue->busy < best->busy ||
+								(queue->busy == best->busy && queue->left > best->left)))
+			best = queue;
 	}
 	if (best == NULL)
 		return NULL;
 
-	while (line_of(crew, &crew->pieces->items[best->next]) != best)
+	while (queue_of(pool, &pool->pieces->items[best->next]) != best)
 		best->next++;
 	best->left--;
 	best->busy++;
-	crew->taken++;
-	return &crew->pieces->items[best->next++];
+	pool->taken++;
+	return &pool->pieces->items[best->next++];
 }
 
 static void *
 work_until_done(void *argument)
 {
-	Crew *crew = argument;
+	WorkerPool *pool = argument;
 	Piece *piece;
 
-	pthread_mutex_lock(&crew->lock);
-	while ((piece = take_piece(crew)) != NULL)
+	pthread_mutex_lock(&pool->lock);
+	while ((piece = take_piece(pool)) != NULL)
 	{
-		pthread_mutex_unlock(&crew->lock);
-		crew->work(piece);
-		progress_add_piece();
-		pthread_mutex_lock(&crew->lock);
+		pthread_mutex_unlock(&pool->lock);
+		pool->work(piece);
+		status_line_add_piece();
+		pthread_mutex_lock(&pool->lock);
 
-		line_of(crew, piece)->busy--;
-		if (++crew->done == crew->pieces->count)
-			pthread_cond_signal(&crew->all_done);
-		if (crew->pause > 0 && crew->taken < crew->pieces->count)
+		queue_of(pool, piece)->busy--;
+		if (++pool->done == pool->pieces->count)
+			pthread_cond_signal(&pool->all_done);
+		if (pool->pause > 0 && pool->taken < pool->pieces->count)
 		{
-			pthread_mutex_unlock(&crew->lock);
-			pg_usleep((long) (crew->pause * 1e6));
-			pthread_mutex_lock(&crew->lock);
+			pthread_mutex_unlock(&pool->lock);
+			pg_usleep((long) (pool->pause * 1e6));
+			pthread_mutex_lock(&pool->lock);
 		}
 	}
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_unlock(&pool->lock);
 	return NULL;
 }
 
-/* Waits for a short while at most. */
+/* Waits up to WATCH_INTERVAL_NS for the last piece, and returns true if all are done. */
 static bool
-is_done_soon(Crew *crew)
+is_done_soon(WorkerPool *pool)
 {
 	struct timespec deadline;
 
@@ -151,13 +151,13 @@ is_done_soon(Crew *crew)
 	deadline.tv_sec += deadline.tv_nsec / NS_PER_SECOND;
 	deadline.tv_nsec %= NS_PER_SECOND;
 
-	pthread_mutex_lock(&crew->lock);
-	if (crew->done < crew->pieces->count)
-		pthread_cond_timedwait(&crew->all_done, &crew->lock, &deadline);
+	pthread_mutex_lock(&pool->lock);
+	if (pool->done < pool->pieces->count)
+		pthread_cond_timedwait(&pool->all_done, &pool->lock, &deadline);
 
-	bool is_done = crew->done == crew->pieces->count;
+	bool is_done = pool->done == pool->pieces->count;
 
-	pthread_mutex_unlock(&crew->lock);
+	pthread_mutex_unlock(&pool->lock);
 	return is_done;
 }
 
@@ -166,34 +166,34 @@ is_done_soon(Crew *crew)
  * Meanwhile this thread shows the progress, and calls "watch" if there is one.
  */
 void
-crew_run(Pieces *pieces, void (*work)(Piece *), void (*watch)(void), double pause)
+workers_run(Pieces *pieces, void (*work)(Piece *), void (*watch)(void), double pause)
 {
-	Crew crew = {.pieces = pieces, .work = work, .pause = pause};
+	WorkerPool pool = {.pieces = pieces, .work = work, .pause = pause};
 	int nthreads = Min(options.jobs, pieces->count);
 	pthread_t *threads = pg_malloc(sizeof(pthread_t) * nthreads);
 
-	pthread_mutex_init(&crew.lock, NULL);
-	pthread_cond_init(&crew.all_done, NULL);
-	crew.nlines = node_count;
+	pthread_mutex_init(&pool.lock, NULL);
+	pthread_cond_init(&pool.all_done, NULL);
+	pool.nqueues = node_count;
 	for (int i = 0; i < pieces->count; i++)
-		crew.nlines = Max(crew.nlines, node_count + pieces->items[i].lane);
-	crew.lines = pg_malloc0(sizeof(Line) * crew.nlines);
+		pool.nqueues = Max(pool.nqueues, node_count + pieces->items[i].lane);
+	pool.queues = pg_malloc0(sizeof(PieceQueue) * pool.nqueues);
 	for (int i = 0; i < pieces->count; i++)
-		line_of(&crew, &pieces->items[i])->left++;
+		queue_of(&pool, &pieces->items[i])->left++;
 
 	for (int i = 0; i < nthreads; i++)
 	{
-		if ((errno = pthread_create(&threads[i], NULL, work_until_done, &crew)) != 0)
+		if ((errno = pthread_create(&threads[i], NULL, work_until_done, &pool)) != 0)
 			fail(EXIT_SERVER, "could not start a thread: %m");
 	}
-	while (!is_done_soon(&crew))
+	while (!is_done_soon(&pool))
 	{
-		progress_show();
+		status_line_show();
 		if (watch != NULL)
 			watch();
 	}
 	for (int i = 0; i < nthreads; i++)
 		pthread_join(threads[i], NULL);
-	free(crew.lines);
+	free(pool.queues);
 	free(threads);
 }

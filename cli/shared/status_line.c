@@ -1,5 +1,5 @@
 /*
- * progress.c
+ * status_line.c
  *	  Rows, rate and time left, on a terminal.
  */
 #include "postgres_fe.h"
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "shared/options.h"
-#include "shared/progress.h"
+#include "shared/status_line.h"
 #include "shared/report.h"
 
 #define SHOW_INTERVAL 0.15
@@ -33,7 +33,7 @@ now(void)
 
 /* "expected_rows" is an estimate, or 0. */
 void
-progress_start(int pieces, int64 expected_rows)
+status_line_start(int pieces, int64 expected_rows)
 {
 	total_pieces = pieces;
 	total_rows = expected_rows;
@@ -45,18 +45,21 @@ progress_start(int pieces, int64 expected_rows)
 }
 
 void
-progress_add_rows(int64 rows)
+status_line_add_rows(int64 rows)
 {
 	done_rows += rows;
 }
 
 void
-progress_add_piece(void)
+status_line_add_piece(void)
 {
 	done_pieces++;
 }
 
-/* Rows move it on between pieces, for as long as the estimate is not plainly wrong. */
+/*
+ * The share of the work that is done.  It goes by rows until they exceed the
+ * estimate, and never falls below the share of the pieces.
+ */
 static double
 share_done(void)
 {
@@ -67,9 +70,9 @@ share_done(void)
 	return Max(by_pieces, (double) done_rows / (double) total_rows);
 }
 
-/* For the main thread. */
+/* Redraws the line, if it is due.  Only the main thread may call this. */
 void
-progress_show(void)
+status_line_show(void)
 {
 	if (!is_watched || now() - last_shown < SHOW_INTERVAL)
 		return;
@@ -94,7 +97,7 @@ progress_show(void)
 }
 
 char *
-progress_summary(void)
+status_line_summary(void)
 {
 	return psprintf(INT64_FORMAT " %s in %.2f s", (int64) done_rows,
 					done_rows == 1 ? "row" : "rows", now() - started);
