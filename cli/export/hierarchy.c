@@ -88,20 +88,28 @@ has_every_tablet(Db *reader, const char *parent)
 					  PARAMS(parent));
 }
 
-/* Looks at the child itself, or at a partition through its parent.  False if we may do neither. */
+/*
+ * Looks for a row of the child or of its own children.  Without the privilege to
+ * read the child, we look through its parent, where a partition's constraint lets
+ * the planner prune the rest.  Returns false if we may do neither.
+ */
 static bool
-is_empty_in_snapshot(Db *reader, const char *child, const char *parent)
+is_empty_in_snapshot(Db *reader, const char *child, const char *parent, const char *links)
 {
-	char *query = db_value(reader,
-						   "SELECT format('SELECT FROM %s WHERE %s LIMIT 1', relation, condition) "
-						   "FROM (VALUES (1, $1::regclass, 'true'),"
-						   "    (2, $2::regclass, pg_get_partition_constraintdef($1::regclass))"
-						   "    ) way (preference, relation, condition) "
-						   "WHERE condition IS NOT NULL AND has_table_privilege(relation, 'SELECT')"
-						   "    AND has_schema_privilege((parse_ident(relation::text))[1], 'USAGE')"
-						   "    AND (preference = 2 OR NOT row_security_active(relation)) "
-						   "ORDER BY preference",
-						   PARAMS(child, parent));
+	char *query = db_value(
+		reader,
+		"WITH RECURSIVE tree (id) AS (SELECT $1::regclass::oid UNION SELECT child"
+		"    FROM json_to_recordset($3) AS link " LINK_COLUMNS " JOIN tree ON parent = id) "
+		"SELECT format('SELECT FROM %s WHERE %s LIMIT 1', relation, condition) "
+		"FROM (VALUES (1, $1::regclass, 'true'),"
+		"    (2, $2::regclass, coalesce(pg_get_partition_constraintdef($1::regclass),"
+		"        format('tableoid = ANY (%L)', ARRAY(TABLE tree))))"
+		"    ) way (preference, relation, condition) "
+		"WHERE has_table_privilege(relation, 'SELECT')"
+		"    AND has_schema_privilege((parse_ident(relation::text))[1], 'USAGE')"
+		"    AND (preference = 2 OR NOT row_security_active(relation)) "
+		"ORDER BY preference",
+		PARAMS(child, parent, links));
 
 	return query != NULL && !db_has_row(reader, query, NULL);
 }
@@ -131,7 +139,7 @@ hierarchy_check(Db *reader, const HierarchyHistory *history)
 			(has_gone || cell_is_true(changes, i, "keeper_has_child")) &&
 			has_every_tablet(reader, parent))
 			continue;
-		if (has_gone || !is_empty_in_snapshot(reader, child, parent))
+		if (has_gone || !is_empty_in_snapshot(reader, child, parent, history->after))
 			fail(EXIT_SERVER,
 				 "the partitions or inheriting tables of %s have changed since the export's "
 				 "snapshot, so its rows may be incomplete" HINT "%s",

@@ -180,7 +180,20 @@ collect_comparisons(Span span, bool is_conjunct, int depth, Comparisons *found)
 		found->conjuncts[found->nconjuncts++] = span;
 }
 
-/* An outer join's ON decides which rows are null-extended, not which are taken, so we skip those.
+/* Like find(), but passes over calls of left() and right(). */
+static int
+find_join_word(int start, int end, const char *const *words)
+{
+	int i = find(start, end, words);
+
+	while (i < end && (is(i, "left") || is(i, "right")) && is(i + 1, "("))
+		i = find(i + 1, end, words);
+	return i;
+}
+
+/*
+ * Searches WHERE, and the ON of each inner join.  That of an outer join decides
+ * only which rows are null-extended, and so may any ON before a RIGHT or FULL JOIN.
  */
 static Comparisons
 find_comparisons(const Clauses *clauses)
@@ -190,13 +203,20 @@ find_comparisons(const Clauses *clauses)
 	Comparisons found = {.items = pg_malloc(sizeof(Span) * most),
 						 .conjuncts = pg_malloc(sizeof(Span) * most)};
 
-	if (find(from.start, from.end, WORDS("left", "right", "full")) == from.end)
+	bool has_right_join = find_join_word(from.start, from.end, WORDS("right", "full")) < from.end;
+	bool is_inner = false;
+
+	for (int i = from.start; i < from.end && !has_right_join; i = skip(i, from.end))
 	{
-		for (int on = find(from.start, from.end, WORDS("on")), end; on < from.end;
-			 on = find(end, from.end, WORDS("on")))
+		if (is_keyword(i, WORDS("join")))
+			is_inner = !is_keyword(i - 1, WORDS("left", "outer"));
+		else if (is_inner && is_keyword(i, WORDS("on")))
 		{
-			end = find(on + 1, from.end, WORDS("join", "inner", "cross", "natural", "on", ","));
-			collect_comparisons((Span){on + 1, end}, true, 0, &found);
+			int end = find_join_word(i + 1, from.end,
+									 WORDS("join", "inner", "left", "cross", "natural", "on", ","));
+
+			collect_comparisons((Span){i + 1, end}, true, 0, &found);
+			is_inner = false;
 		}
 	}
 	collect_comparisons(clauses->where, true, 0, &found);

@@ -29,6 +29,6 @@ typedef struct BoundedQuery
 	struct BoundedQuery *next;
 } BoundedQuery;
 
-extern BoundedQuery *bounds_find_queries(const Statement *statement, const char *slices);
+extern BoundedQuery *bounds_find_queries(const Statement *searched, const char *slices);
 
 #endif /* FURROW_CLI_BOUNDS_H */

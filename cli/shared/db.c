@@ -639,8 +639,9 @@ db_start(void)
 static char *
 escaped(Db *db, char *result)
 {
+	/* The text is not valid UTF-8, which no retry would mend. */
 	if (result == NULL)
-		db_fail(db, NULL);
+		fail(EXIT_SERVER, "%s", without_newline(PQerrorMessage(db->conn)));
 	return result;
 }
 

@@ -62,6 +62,7 @@ def data(coordinator):
         f"SELECT count(*) FROM ranged WHERE {within('id')} GROUP BY id % 2",
         f"SELECT * FROM renamed WHERE {within('hash_code')}",
         f"SELECT * FROM ranged r JOIN users u ON u.id = r.id AND {within('u.id')}",
+        f"SELECT * FROM ranged r JOIN users u ON {within('u.id')} LEFT JOIN few ON false",
         f"WITH u AS (TABLE users) SELECT * FROM (SELECT id FROM u WHERE {within('id')}) s",
         f"SELECT id FROM few WHERE {within('id')} UNION SELECT id FROM users WHERE {within('id')}",
     ],
@@ -144,6 +145,13 @@ def test_a_right_statement_is_exported(data, source, condition, whole):
 def test_doubt_is_only_a_warning(data, query, warning):
     done = data.tool("export", "-F", "text", "-c", query)
     assert (len(lines(done.stdout)), warning in done.stderr) == (USERS, True)
+
+
+def test_an_outer_joins_condition_takes_no_rows_away(data):
+    query = f"""SELECT u.id FROM users u LEFT JOIN users p ON p.id = u.id AND {within("p.patchy")}
+                WHERE {within("u.code")}"""
+    done = data.tool("export", "-qF", "text", "-c", query)
+    assert (len(lines(done.stdout)), done.stderr) == (USERS, "")
 
 
 def test_only_the_views_privileges_are_needed(data):

@@ -96,6 +96,18 @@ def test_a_new_partition_is_no_reason_to_fail(site, privileged):
     assert lines(done.stdout) == before
 
 
+def test_new_children_that_only_the_parent_lets_us_read(site):
+    role = site.role()
+    site.db.execute(f"GRANT SELECT ON elder TO {role}")
+    arguments, before = [*table("elder"), "-U", role], everything(site, "elder")
+    change = f"CREATE TABLE young () INHERITS (elder); INSERT INTO young {ROWS.format(5)}"
+    assert lines(export_during(site, arguments, change).stdout) == before
+
+    site.db.execute("CREATE TABLE bare (LIKE ev); ALTER TABLE ev2 INHERIT bare")
+    done = export_during(site, arguments, "ALTER TABLE bare INHERIT elder", status=1)
+    assert "have changed" in done.stderr
+
+
 def test_a_partition_that_is_pruned_may_come(site):
     pruned = ["--where", "m = 1 AND gate(true)", "-j", 2]
     assert len(lines(export_during(site, ["-t", "ev", *pruned], ATTACH).stdout)) == 2000

@@ -99,6 +99,12 @@ def test_the_start_of_a_placement(site):
         assert done.stdout.count(b"would move") == 6
 
 
+def test_a_name_that_is_not_utf8_is_no_lost_connection(site):
+    site.db.execute(PLAIN)
+    done = site.tool("run", "--name", "x", "-c", UPDATE, "--progress-schema", "\udcc3", status=1)
+    assert "retrying" not in done.stderr
+
+
 def test_an_immediate_shutdown_between_two_slices(fresh):
     """The tool's next write fails while the server's last warning is still unread."""
     with Site(fresh) as site:
