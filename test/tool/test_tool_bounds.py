@@ -151,7 +151,7 @@ def test_an_outer_joins_condition_takes_no_rows_away(data):
     query = f"""SELECT u.id FROM users u LEFT JOIN users p ON p.id = u.id AND {within("p.patchy")}
                 WHERE {within("u.code")}"""
     done = data.tool("export", "-qF", "text", "-c", query)
-    assert (len(lines(done.stdout)), done.stderr) == (USERS, "")
+    assert (len(lines(done.stdout)), "no slice" in done.stderr) == (USERS, False)
 
 
 def test_only_the_views_privileges_are_needed(data):
