@@ -15,8 +15,13 @@ slow = pytest.mark.skipif(not SOAKING, reason="it builds pg_furrow again; ./dev 
 BREAKS = {
     "index format": ("src/index/page.c", "INDEX_FORMAT_VERSION", "2", "has format version 1"),
     "hash code": ("src/hash/encode.c", "(value), 2)", "(value), 4)", "have changed: .*a_int2"),
-    "progress format": ("cli/ledger.c", 'FORMAT "1"', 'FORMAT "2"', "not in format 2"),
-    "flag": ("cli/options.c", '"no-header"', '"headless"', "--no-header of pg_furrow export"),
+    "progress format": ("cli/run/progress.c", 'FORMAT "1"', 'FORMAT "2"', "not in format 2"),
+    "flag": (
+        "cli/shared/options.c",
+        '"no-header"',
+        '"headless"',
+        "--no-header of pg_furrow export",
+    ),
     "setting": ("src/pg_furrow.c", '"furrow.convoy"', '"furrow.convoys"', "furrow.convoy bool"),
     "argument": ("sql/0.1.0/20-hash.sql", "slices(n ", "slices(count ", "scripts have changed"),
 }
