@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from bench.cold_work import Statement, cluster_for, from_cases, from_file, psql
+from bench.cold_work import Statement, cluster_for, from_cases, from_file, psql, tablespace_of
 from bench.disk import Disk, device_limits, device_reads, local_disk, slow_disk
 from bench.measure import COLD_SHARE, OFF, ON, take_turns
 from bench.report import Report, Results, ratio, seconds, times
@@ -50,8 +50,8 @@ class Run:
 def _chill(cluster: Cluster, settings: Settings) -> None:
     """Restarts the server and drops all its files, catalogs included, from the kernel's cache."""
     cluster.start(settings)
-    run(["sync", "--file-system", cluster.data])
-    for folder, _, names in os.walk(cluster.data):
+    run(["sync", "--file-system", cluster.data, tablespace_of(cluster)])
+    for folder, _, names in os.walk(cluster.data, followlinks=True):
         for name in names:
             # A server that has just started still removes and renames files.
             with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", "rb", 0) as file:
@@ -60,9 +60,9 @@ def _chill(cluster: Cluster, settings: Settings) -> None:
 
 def _run(cluster: Cluster, statement: Statement, variant: str) -> Run:
     _chill(cluster, {**SERVER, **VARIANTS[variant]})
-    before = device_reads(cluster.data).blocks
+    before = device_reads(tablespace_of(cluster)).blocks
     output = psql(cluster, statement.database, TIMED_RUN.format(sql=statement.sql) * 2)
-    supplied = device_reads(cluster.data).blocks - before
+    supplied = device_reads(tablespace_of(cluster)).blocks - before
 
     missed = int(re.findall(r"^Missed: (\d+)", output, re.M)[0])
     if supplied < max(COLD_SHARE * missed, 1):

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -71,8 +72,11 @@ def _load(server: Server, setups: Mapping[str, str], target: Path) -> None:
     with Cluster(server) as cluster:
         with cluster.create(FAST_LOAD).connect() as db:
             db.execute("DROP EXTENSION pg_furrow")
+            db.execute("SET allow_in_place_tablespaces = on")
+            db.execute("CREATE TABLESPACE measured LOCATION ''")
             for database in setups:
                 db.execute(f'CREATE DATABASE "{database}"')
+                db.execute(f'ALTER DATABASE "{database}" SET default_tablespace = measured')
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(lambda database: psql(cluster, database, setups[database]), setups))
         cluster.stop()
@@ -88,9 +92,24 @@ def cluster_for(server: Server, disk: Disk, statements: Sequence[Statement]) -> 
     if not kept.exists():
         _load(server, setups, kept)
 
-    with Cluster(server, disk.folder) as cluster:
-        give_to_server(shutil.copytree(kept, cluster.data))
+    # The tables and indexes lie on the disk to be measured, and the catalogs on the local one.
+    with Cluster(server) as cluster, tempfile.TemporaryDirectory(dir=disk.folder) as volume:
+        [tablespace] = (kept / "pg_tblspc").iterdir()
+        elsewhere = shutil.ignore_patterns("pg_tblspc")
+        give_to_server(shutil.copytree(kept, cluster.data, ignore=elsewhere))
+        give_to_server(shutil.copytree(tablespace, Path(volume), dirs_exist_ok=True))
+        (cluster.data / "pg_tblspc").mkdir()
+        (cluster.data / "pg_tblspc" / tablespace.name).symlink_to(volume)
         cluster.start()
         for database in setups:
             psql(cluster, database, "CREATE EXTENSION pg_furrow")
-        yield cluster
+        try:
+            yield cluster
+        finally:
+            cluster.stop()
+
+
+def tablespace_of(cluster: Cluster) -> Path:
+    """The folder that has the tables and indexes."""
+    [link] = (cluster.data / "pg_tblspc").iterdir()
+    return link.resolve()

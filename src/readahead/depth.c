@@ -14,18 +14,20 @@
  *
  * By Little's law, a read that took "latency" with n in flight shows a rate of
  * n / latency, so n * target / latency reads would just meet the target.  The
- * depth rises to that figure at once, and falls to it only when a whole round
- * of samples agrees.  TCP's BBR sizes its window in much the same way.
+ * depth rises to that figure at once.  It falls only when most reads are late,
+ * and only to the best figure of the last half second or so: on a busy server a
+ * backend often hears of its read late, though the device was on time, and
+ * fewer reads would not mend that.  TCP's BBR sizes its window in the same way.
  */
 #include "postgres.h"
 
 #include "readahead/depth.h"
 
-/* About what PostgreSQL 18 keeps in flight for one scan, so no device is surprised by it. */
-#define INITIAL_DEPTH 16
+/* On a volume with 3,000 reads a second, this many queue for under three milliseconds. */
+#define INITIAL_DEPTH 8
 
-/* A queue of half a latency keeps the device busy between two batches of requests. */
-#define TARGET_FACTOR 1.5
+/* A queue of under one latency keeps the device busy between two batches of requests. */
+#define TARGET_FACTOR 1.75
 
 /* Starting a batch of reads takes about this long, which on a fast device is not queueing. */
 #define MIN_QUEUE_NS 400000
@@ -36,13 +38,12 @@
 /* A round lasts this many target latencies, and needs as many samples to lower the depth. */
 #define ROUND_LENGTH 4
 
-/* After a cut we know where the knee is, and for this many rounds do not double the depth. */
-#define CAUTIOUS_ROUNDS 64
+/* The best sample is remembered for between one and two stretches of this many rounds. */
+#define STRETCH_ROUNDS 32
 
 /* A drain costs three latencies, or a quarter of a percent of the rounds between two. */
 #define DRAIN_SAMPLES 3
 #define ROUNDS_BETWEEN_DRAINS 200
-#define ROUNDS_BEFORE_FIRST_DRAIN 30
 
 /* A reader that waits for the device asks for its share several times in this long. */
 #define MIN_PERIOD_NS 20000000
@@ -52,8 +53,8 @@ depth_init(DeviceModel *model)
 {
 	*model = (DeviceModel){
 		.depth = INITIAL_DEPTH,
-		.rounds_since_cut = CAUTIOUS_ROUNDS,
-		.rounds_until_drain = ROUNDS_BEFORE_FIRST_DRAIN,
+		.doubling = true,
+		.rounds_until_drain = ROUNDS_BETWEEN_DRAINS,
 	};
 }
 
@@ -112,7 +113,7 @@ add_unloaded_sample(UnloadedLatency *unloaded, int64 latency_ns)
 
 	int count = (int) Min(unloaded->nsamples, UNLOADED_SAMPLES);
 
-	/* The median is the least sample that at least half of them do not exceed. */
+	/* Of two middle samples we take the greater, since too low a figure would starve the device. */
 	unloaded->median_ns = PG_INT64_MAX;
 	for (int i = 0; i < count; i++)
 	{
@@ -120,32 +121,54 @@ add_unloaded_sample(UnloadedLatency *unloaded, int64 latency_ns)
 
 		for (int j = 0; j < count; j++)
 			not_greater += unloaded->samples_ns[j] <= unloaded->samples_ns[i];
-		if (2 * not_greater >= count)
+		if (2 * not_greater > count)
 			unloaded->median_ns = Min(unloaded->median_ns, unloaded->samples_ns[i]);
 	}
+}
+
+/*
+ * The depth that a sample calls for.  Its readers need not all have had reads in
+ * flight at once, so it does not speak for more of them than there are now.
+ */
+static double
+depth_for(const BestSample *best, int readers)
+{
+	return best->share * Min(best->readers, readers);
 }
 
 static void
 end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
 {
-	if (2 * model->round_late > model->round_samples && model->round_depth < model->depth)
+	int readers = depth_readers(model);
+	bool late = 2 * model->round_late > model->round_samples;
+
+	/* Before the first cut, make sure of the latency that the reads are late by. */
+	if (late && !model->has_drained)
+		model->rounds_until_drain = 0;
+	else if (late)
 	{
-		model->depth = Max(Max(model->round_depth, model->depth / 2), 1);
-		model->rounds_since_cut = 0;
+		double least = Max(depth_for(&model->best[0], readers), depth_for(&model->best[1], readers));
+
+		model->depth = Min(model->depth, Max(Max(least, model->depth / 2), 1));
+		model->doubling = false;
 	}
-	else
-		model->rounds_since_cut = Min(model->rounds_since_cut + 1, CAUTIOUS_ROUNDS);
+	if (++model->rounds_in_stretch == STRETCH_ROUNDS)
+	{
+		model->best[1] = model->best[0];
+		model->best[0] = (BestSample){0};
+		model->rounds_in_stretch = 0;
+	}
 
 	if (--model->rounds_until_drain <= 0)
 	{
 		model->rounds_until_drain = ROUNDS_BETWEEN_DRAINS;
 		model->drain_samples = DRAIN_SAMPLES;
+		model->doubling = model->has_drained = true;
 		model->drain_end_ns = now_ns + 2 * ROUND_LENGTH * target_ns;
 	}
 
 	model->round_end_ns = now_ns + ROUND_LENGTH * target_ns;
 	model->round_samples = model->round_late = 0;
-	model->round_depth = 0;
 }
 
 void
@@ -169,16 +192,16 @@ depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, in
 
 	int64 target_ns = target_latency(unloaded->median_ns);
 	double factor = Min((double) target_ns / (double) sample->latency_ns, 2);
+	BestSample shown = {sample->in_flight * factor, readers};
 
-	if (model->rounds_since_cut == CAUTIOUS_ROUNDS &&
-		(double) sample->latency_ns <= (double) unloaded->median_ns * UNQUEUED_FACTOR)
-		factor = 2;
+	if (depth_for(&shown, readers) > depth_for(&model->best[0], readers))
+		model->best[0] = shown;
 
-	double called_for = Min((double) sample->in_flight * readers * factor, max_depth);
-
+	/* Far below the knee, latency says nothing about how far off that is. */
+	if (model->doubling && (double) sample->latency_ns <= (double) unloaded->median_ns * UNQUEUED_FACTOR)
+		shown.share = 2.0 * sample->in_flight;
 	if (factor > 1)
-		model->depth = Max(model->depth, called_for);
-	model->round_depth = Max(model->round_depth, called_for);
+		model->depth = Max(model->depth, Min(depth_for(&shown, readers), max_depth));
 
 	/* A read that was found complete does not show that the device is late. */
 	if (!sample->waited || draining)

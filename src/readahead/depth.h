@@ -25,6 +25,13 @@ typedef struct ReadSample
 	bool waited;   /* if not, it may have completed much earlier than "latency_ns" says */
 } ReadSample;
 
+/* The sample that has shown the highest rate. */
+typedef struct BestSample
+{
+	double share; /* the reads for each reader that would meet the target latency at that rate */
+	int readers;
+} BestSample;
+
 /* What we believe about one device. */
 typedef struct DeviceModel
 {
@@ -34,11 +41,15 @@ typedef struct DeviceModel
 	/* The depth is lowered at most once in a round, which lasts a few latencies. */
 	int64 round_end_ns;
 	int round_samples;
-	int round_late;		/* samples that took longer than the target */
-	double round_depth; /* the greatest depth that any sample called for */
-	int rounds_since_cut;
+	int round_late; /* samples that took longer than the target */
+	bool doubling;	/* no round has been late since the start, or since the last drain */
+
+	/* And never below the best sample of this stretch of rounds, or of the one before. */
+	BestSample best[2];
+	int rounds_in_stretch;
 
 	/* To measure the unloaded latency again, all readers make one read at a time. */
+	bool has_drained;
 	int rounds_until_drain;
 	int drain_samples; /* still to be taken */
 	int64 drain_end_ns;

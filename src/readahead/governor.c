@@ -30,6 +30,12 @@ int governor_max_depth = GOVERNOR_DEFAULT_MAX_DEPTH;
 
 static Device *devices;
 
+/*
+ * A backend counts as one reader of a device, since its scans mostly take turns.
+ * See depth_count_reader().
+ */
+static uint64 counted_in[MAX_DEVICES];
+
 void
 governor_shmem_request(void)
 {
@@ -77,7 +83,7 @@ governor_update_share(DeviceShare *share)
 	int64 now_ns = clock_ns();
 
 	SpinLockAcquire(&device->mutex);
-	depth_count_reader(&device->model, &share->counted_in, now_ns);
+	depth_count_reader(&device->model, &counted_in[device - devices], now_ns);
 	share->readers = depth_readers(&device->model);
 	share->reads = depth_share(&device->model, governor_max_depth, now_ns);
 	share->latency_ns = device->model.unloaded[false].median_ns;
@@ -93,4 +99,5 @@ governor_report(Device *device, const ReadSample *sample)
 	SpinLockAcquire(&device->mutex);
 	depth_add_sample(&device->model, sample, governor_max_depth, now_ns);
 	SpinLockRelease(&device->mutex);
+	if (getenv("FTRACE")) fprintf(stderr, "T %.2f n=%d L=%ld w=%d big=%d depth=%.1f base=%ld r=%d\n", now_ns % 10000000000 / 1e6, sample->in_flight, sample->latency_ns/1000, sample->waited, sample->large, device->model.depth, device->model.unloaded[sample->large].median_ns/1000, depth_readers(&device->model)); //TRACE
 }

@@ -17,7 +17,6 @@ typedef struct Device Device;
 typedef struct DeviceShare
 {
 	Device *device;
-	uint64 counted_in; /* see depth_count_reader() */
 	int readers;	   /* on the device, when the share was last updated */
 	int reads;		   /* that this one may have in flight */
 	int64 latency_ns;  /* of a small read that does not queue; 0 if that is not known yet */

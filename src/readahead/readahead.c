@@ -68,6 +68,7 @@ typedef struct PendingBlock
 struct Readahead
 {
 	bool into_pool;
+	bool at_max_depth;
 	BufferAccessStrategy ring;
 	List *files;
 	List *queues;
@@ -162,6 +163,13 @@ readahead_use_ring(Readahead *ra, int blocks)
 		ra->ring = pool_make_ring(blocks);
 }
 
+/* For tests: gives the reader its share of the server's bound, whatever the device can use. */
+void
+readahead_use_max_depth(Readahead *ra)
+{
+	ra->at_max_depth = true;
+}
+
 /* Waits for reads in flight and frees "ra".  Safe during abort, with the relations closed. */
 void
 readahead_end(Readahead *ra)
@@ -178,7 +186,9 @@ static void
 update_share(const Readahead *ra, DeviceQueue *queue)
 {
 	governor_update_share(&queue->share);
-	if (ra->into_pool)
+	if (ra->at_max_depth)
+		queue->share.reads = Max(governor_max_depth / queue->share.readers, 1);
+	else if (ra->into_pool)
 		queue->share.reads = Min(queue->share.reads, pool_max_reads(queue->share.readers));
 }
 
@@ -292,13 +302,9 @@ readahead_request(Readahead *ra, Relation rel, BlockNumber block, ReadTicket *ti
 	if (ticket != NULL)
 		ticket->queue = NULL;
 
-	/*
-	 * Under buffered I/O a block that is arriving may still be queueing for an
-	 * I/O worker, and then advice gets it to the device sooner.
-	 */
 	if (residence == BLOCK_PRESENT)
 		return REQUEST_IN_POOL;
-	if (ra->into_pool ? residence == BLOCK_ARRIVING : was_advised(compat_filenode(rel), block))
+	if (residence == BLOCK_ARRIVING || (!ra->into_pool && was_advised(compat_filenode(rel), block)))
 		return REQUEST_UNDER_WAY;
 
 	ReadFile *file = find_file(ra, rel);
@@ -413,8 +419,6 @@ readahead_start_batch(Readahead *ra)
 	{
 		DeviceQueue *queue = lfirst(cell);
 
-		if (free_reads(queue) <= 0)
-			return false;
 		update_share(ra, queue);
 		enough &= free_reads(queue) >= Min(Max(queue->share.reads / 4, 1), BLOCKS_PER_READ);
 	}

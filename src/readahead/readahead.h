@@ -45,6 +45,7 @@ extern int readahead_max_blocks(Relation rel);
 
 extern Readahead *readahead_begin(void);
 extern void readahead_use_ring(Readahead *ra, int blocks);
+extern void readahead_use_max_depth(Readahead *ra);
 extern void readahead_end(Readahead *ra);
 
 /* Making requests */

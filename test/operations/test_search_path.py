@@ -9,7 +9,7 @@ from nodes import JOBS, PLAIN, ROWS, Site, checksum, lines, rows
 from devtools.cluster import one
 from devtools.host import ROOT
 
-SOURCES = ("sql/*.sql", "cli/**/*.c", "src/tablet/*.c", "src/queue/*.c")
+SOURCES = ("sql/*/*.sql", "cli/**/*.c", "src/tablet/*.c", "src/queue/*.c")
 PATH = "pg_temp, trap, pg_catalog, public, furrow"
 
 # Each shadow fails when it is used. Functions of "any" get those that would be the better match.

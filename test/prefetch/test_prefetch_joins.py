@@ -226,3 +226,61 @@ def test_explain_counts_the_same_rows(cluster):
     assert on == off
     if cluster.server.major >= 18:
         assert nodes[1]["Prefetch Blocks Used"] > 100
+
+
+@pytest.fixture(scope="module")
+def pairs(loaded):
+    """Each value of "a" has 50 scattered rows, of which a join wants one."""
+    loaded.start({})
+    with loaded.connect() as connection:
+        connection.execute(
+            """CREATE TABLE pairs AS SELECT a, b, repeat('x', 500) AS pad
+               FROM generate_series(1, 50) b, generate_series(1, 1000) a ORDER BY md5(a || '/' || b);
+               CREATE INDEX ON pairs (a, b);
+               CREATE TABLE wanted AS SELECT a, 40 AS b FROM generate_series(1, 1000, 4) a;
+               ANALYZE pairs, wanted"""
+        )
+
+
+@pytest.mark.usefixtures("pairs")
+@pytest.mark.parametrize(
+    ("condition", "foreseen"),
+    [
+        ("p.a = w.a AND p.b = w.b + 1", True),
+        ("p.a = w.a + 1 AND p.b = w.b", True),
+        ("p.a = w.a AND p.b > w.b + 9", True),
+        ("p.a = w.a AND p.b = ascii(chr(w.b))", False),
+        ("p.a = w.a AND p.b = ANY (ARRAY[w.b, 99])", False),
+    ],
+)
+def test_computed_key_does_not_lead_to_the_wrong_blocks(cluster, mode, condition, foreseen):
+    """Under direct I/O the server's own count of reads includes those made for nothing."""
+    query = f"SELECT length(pad) FROM wanted w JOIN pairs p ON {condition}"
+    off, on = off_and_on(cluster, query, {**PLAIN, "enable_seqscan": "on"}, kinds="ri")
+    assert on.table_reads <= off.table_reads + 2
+    assert on.stats.used <= off.table_reads + off.index_reads
+    assert on.stats.wasted <= 2
+    assert (on.stats.used > 0.7 * (off.table_reads + off.index_reads)) == foreseen
+
+
+@pytest.mark.usefixtures("pairs")
+def test_key_that_fails_early_fails_only_where_it_would_have(cluster):
+    query = "SELECT p.a FROM wanted w JOIN pairs p ON p.a = w.a AND p.b = 1 + 1 / (w.a - 201) / 9"
+    settings = {**PLAIN, **FORCED, "enable_seqscan": "on"}
+    _, on = off_and_on(cluster, f"DECLARE c CURSOR FOR {query}; FETCH 50 c", settings)
+    assert on.stats.wasted > 0
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        run_cold(cluster, query, settings)
+
+
+@pytest.mark.usefixtures("pairs")
+def test_blocks_that_the_join_does_not_read_count_as_wasted_and_stop_it(cluster, mode):
+    """Each search has two matches by the key that is known, and none by the other."""
+    query = """SELECT length(pad) FROM wanted w JOIN pairs p
+               ON p.a = w.a AND p.b > 48 AND p.b < ascii(chr(w.b))"""
+    settings = {**PLAIN, "enable_seqscan": "on"}
+    off, forced = off_and_on(cluster, query, settings | FORCED, kinds="ri")
+    assert off.table_reads < 5
+    assert forced.stats.wasted > 400
+    assert forced.stats.used <= off.index_reads
+    assert 0 < run_cold(cluster, query, settings, kinds="ri").stats.wasted < 150

@@ -102,7 +102,10 @@ def test_abandoned_scan_wastes_no_more_than_it_used(cluster, mode, rows):
 
 @pytest.mark.parametrize("depth", [1, 8, 300])
 def test_depth_bounds_the_look_ahead(cluster, depth):
-    outcome = run_cold(cluster, abandon(SCAN, 1000), {"furrow.prefetch_depth": depth})
+    """Unless it is forced, a scan may find that the device can use fewer."""
+    settings = {"furrow.prefetch_depth": depth}
+    assert run_cold(cluster, abandon(SCAN, 1000), settings).stats.wasted <= depth
+    outcome = run_cold(cluster, abandon(SCAN, 1000), settings | FORCED)
     assert depth // 2 <= outcome.stats.wasted <= depth
     assert outcome.stats.used > 500
 

@@ -37,7 +37,7 @@ go_dormant(Prefetcher *prefetcher, int64 reads_to_skip)
 {
 	prefetcher->state = PREFETCHER_DORMANT;
 	prefetcher->in_step = false;
-	prefetcher->wake_at = prefetch_forced ? 0 : *prefetcher->reads + 1 + reads_to_skip;
+	prefetcher->wake_at = prefetch_forced && reads_to_skip == 0 ? 0 : *prefetcher->reads + 1 + reads_to_skip;
 }
 
 /*
@@ -131,6 +131,8 @@ begin(Prefetcher *prefetcher)
 	dlist_init(&queue->spare);
 	dlist_init(&queue->guides);
 	queue->readahead = readahead_begin();
+	if (prefetch_forced)
+		readahead_use_max_depth(queue->readahead);
 	queue->cleanup = (MemoryContextCallback){.func = cleanup, .arg = queue};
 	MemoryContextRegisterResetCallback(context, &queue->cleanup);
 	prefetcher->queue = queue;
@@ -406,7 +408,7 @@ void
 prefetcher_rest(Prefetcher *prefetcher, int reads)
 {
 	prefetcher_forget(prefetcher);
-	go_dormant(prefetcher, policy_rest(&prefetcher->policy) + reads);
+	go_dormant(prefetcher, (prefetch_forced ? 0 : policy_rest(&prefetcher->policy)) + reads);
 }
 
 /* Goes dormant for good. */

@@ -51,6 +51,7 @@ struct Target
 	bool staged;
 	bool considered; /* for a request */
 	bool requested;	 /* and one was made, whose outcome is not counted yet */
+	bool advanced;
 	bool guide;
 	int usage; /* of its buffer, when we last looked or had it pinned */
 	Mileage mileage;

@@ -178,6 +178,7 @@ targets_advance(Prefetcher *prefetcher, Target *target)
 	Assert(advance != NULL && queue->insert_after == NULL);
 	unstage(queue, target);
 	target->advance = NULL;
+	target->advanced = true;
 	queue->reserved -= target->expected;
 
 	if (!target_is_due(target))
@@ -277,7 +278,14 @@ prefetcher_note_pins(Prefetcher *prefetcher)
 	if (prefetcher->queue == NULL)
 		return;
 	dlist_foreach(iter, &prefetcher->queue->taken)
-		targets_note_pins(dlist_container(Target, link, iter.cur));
+	{
+		Target *target = dlist_container(Target, link, iter.cur);
+
+		/* An earlier step may have needed it too.  Only the blocks of chains do we pin ourselves. */
+		if (!target->advanced && targets_was_pinned(target))
+			targets_count(prefetcher, target, true);
+		targets_note_pins(target);
+	}
 }
 
 /* Counts those blocks as used that have been pinned since prefetcher_note_pins(). */

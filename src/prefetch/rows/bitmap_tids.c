@@ -35,7 +35,8 @@ tid_list_append(TidList *list, BlockNumber block, OffsetNumber offset)
 						 ? palloc(sizeof(ItemPointerData) * list->capacity)
 						 : repalloc(list->tids, sizeof(ItemPointerData) * list->capacity);
 	}
-	ItemPointerSet(&list->tids[list->count++], block, offset);
+	ItemPointerSet(&list->tids[list->count], block, offset);
+	list->count++;
 }
 
 /*

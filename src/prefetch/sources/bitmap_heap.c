@@ -6,8 +6,9 @@
  * heap reports.  In a parallel scan, the process that built the bitmap reads
  * ahead for all, and the blocks that go to the others are steps that it skips.
  *
- * PostgreSQL reads ahead here too, but before 18 by one block unless it is
- * told otherwise, and on 18 by as many as there are I/O workers.
+ * PostgreSQL reads ahead here too, by as much as effective_io_concurrency and
+ * io_workers say, whatever the device can use.  Its reads would be outside the
+ * device's share and hide the latency of ours, so we take its place.
  */
 #include "postgres.h"
 
@@ -30,6 +31,7 @@ typedef struct BitmapRelay
 	BlockNumber block;
 	int64 nblocks; /* that this process has come to in this run */
 	TidList coming;
+	BlockNumber produced; /* the last block that has a target, or that the scan has read */
 } BitmapRelay;
 
 static void
@@ -58,6 +60,10 @@ bitmap_seek(Prefetcher *prefetcher)
 		coming->next++;
 	if (coming->next == coming->count && (coming->count == 0 || coming->more))
 		list_from(relay, relay->block + 1);
+
+	/* A read stream has the next block already. */
+	if (HAVE_BITMAP_READ_STREAM && coming->next < coming->count)
+		relay->produced = listed_block(coming, coming->next++);
 }
 
 static bool
@@ -77,7 +83,10 @@ bitmap_produce(Prefetcher *prefetcher)
 	BlockNumber block = listed_block(coming, coming->next++);
 
 	prefetcher_count_row(prefetcher);
-	prefetcher_add(prefetcher, block, prefetcher->rel, block);
+
+	/* A read stream reads each block just before it hands over the one before. */
+	prefetcher_add(prefetcher, HAVE_BITMAP_READ_STREAM ? relay->produced : block, prefetcher->rel, block);
+	relay->produced = block;
 	return true;
 }
 
@@ -92,6 +101,29 @@ static const PrefetchSource bitmap_source = {
 };
 
 #if HAVE_BITMAP_READ_STREAM
+
+/*
+ * Begins a scan whose read stream makes one read at a time, in this backend.  It
+ * still merges neighbouring blocks.  A tablespace's own setting overrides this.
+ */
+static TableScanDesc
+begin_scan(Relation table, Snapshot snapshot)
+{
+	int concurrency = effective_io_concurrency;
+	TableScanDesc volatile scan;
+
+	effective_io_concurrency = 0;
+	PG_TRY();
+	{
+		scan = compat_beginscan_bitmap(table, snapshot);
+	}
+	PG_FINALLY();
+	{
+		effective_io_concurrency = concurrency;
+	}
+	PG_END_TRY();
+	return scan;
+}
 
 /* The heap picks its next block itself, so we hear of each step when it has been taken. */
 static pg_noinline bool
@@ -135,10 +167,16 @@ relay_next_tuple(TableScanDesc scan, TupleTableSlot *slot, bool *recheck, uint64
 
 #else /* !HAVE_BITMAP_READ_STREAM */
 
+static TableScanDesc
+begin_scan(Relation table, Snapshot snapshot)
+{
+	return compat_beginscan_bitmap(table, snapshot);
+}
+
 /*
  * The node reads ahead with a second iterator, which it drops when that is
- * used up.  We drop it at once: its requests would be outside the device's
- * share, and would name the relay's dummy relation.
+ * used up.  We drop it before its first request, which would name the relay's
+ * dummy relation.
  */
 static void
 stop_own_prefetch(BitmapHeapScanState *node)
@@ -224,15 +262,12 @@ bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
 	EState *estate = node->ss.ps.state;
 	Relation table = node->ss.ss_currentRelation;
 
-	/* Before 18 we take the place of the node's own read-ahead, so we must be able to. */
-	if (compat_bitmap_skips_blocks(node) ||
-		(!HAVE_BITMAP_READ_STREAM &&
-		 (!prefetcher_possible(table) || readahead_would_hide_damage())))
+	if (compat_bitmap_skips_blocks(node) || !prefetcher_possible(table) || readahead_would_hide_damage())
 		return;
 
 	/* The node would do this once it has its bitmap.  Some versions have done it already. */
 	if (node->ss.ss_currentScanDesc == NULL)
-		node->ss.ss_currentScanDesc = compat_beginscan_bitmap(table, estate->es_snapshot);
+		node->ss.ss_currentScanDesc = begin_scan(table, estate->es_snapshot);
 	if (node->ss.ss_currentScanDesc->rs_rd != table)
 		return;
 

@@ -18,6 +18,7 @@
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "common/compat.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/sources/large_values.h"
@@ -186,10 +187,13 @@ enter_chunk(void)
 	Statement *statement = present.statement;
 	MemoryContext caller = MemoryContextSwitchTo(statement->context);
 
+	/* The reader may fetch a value itself, which then becomes the present one. */
+	ValueFetch fetch = present.fetch;
+
 	/* After an error in there, the statement's readers are left alone for good. */
 	statement->usable = false;
-	present.fetch.chunk = present.fetch.wanted.next + present.chunks_seen;
-	value_reader_enter(present.reader, &present.fetch);
+	fetch.chunk = fetch.wanted.next + present.chunks_seen;
+	value_reader_enter(present.reader, &fetch);
 	statement->usable = true;
 	MemoryContextSwitchTo(caller);
 }
@@ -199,6 +203,13 @@ next_chunk_as_step(IndexScanDesc scan, ScanDirection direction)
 {
 	/* Only the server's own fetches have this snapshot, and so the keys that we expect. */
 	if (scan->xs_snapshot->snapshot_type != SNAPSHOT_TOAST || !prefetch_enabled)
+		return btgettuple(scan, direction);
+
+	/*
+	 * The caller may hold a page's lock, which holds off interrupts.  heap_delete()
+	 * does when it logs the old row, and we would wait for that very page.
+	 */
+	if (InterruptHoldoffCount > 0)
 		return btgettuple(scan, direction);
 
 	if (present.chunks_seen == 0 || scan != present.fetch.scan)
