@@ -26,7 +26,7 @@ def bounds(row):
 
 
 def test_settings(site):
-    who = {"Any user": "user", "Server start": "postmaster"}
+    who = {"Any user": "user", "Superuser, by a reload": "sighup", "Server start": "postmaster"}
     listed = {
         (*quoted(row["Setting"]), *quoted(row["Default"]), who[row["Set by"]], *bounds(row))
         for row in REFERENCE.rows("Setting")

@@ -60,7 +60,9 @@ gin_read_entry(GinState *state, Page page, int offset, GinKey *key)
 		GinCategoryOffset(tuple, state) >= IndexTupleSize(tuple))
 		return NULL;
 	key->value = gintuple_get_key(state, tuple, &key->category);
-	return tuple;
+
+	/* The operator class would be given the null as a value. */
+	return IndexTupleHasNulls(tuple) && key->category == GIN_CAT_NORM_KEY ? NULL : tuple;
 }
 
 /* The offset of the first tuple whose key is not less than "key".  It may be past the last. */
