@@ -99,5 +99,4 @@ governor_report(Device *device, const ReadSample *sample)
 	SpinLockAcquire(&device->mutex);
 	depth_add_sample(&device->model, sample, governor_max_depth, now_ns);
 	SpinLockRelease(&device->mutex);
-	if (getenv("FTRACE")) fprintf(stderr, "T %.2f n=%d L=%ld w=%d big=%d depth=%.1f base=%ld r=%d\n", now_ns % 10000000000 / 1e6, sample->in_flight, sample->latency_ns/1000, sample->waited, sample->large, device->model.depth, device->model.unloaded[sample->large].median_ns/1000, depth_readers(&device->model)); //TRACE
 }
