@@ -21,6 +21,7 @@
 #include "utils/acl.h"
 #include "utils/memutils.h"
 #include "utils/rls.h"
+#include "utils/snapmgr.h"
 
 struct CopyWatch
 {
@@ -29,6 +30,7 @@ struct CopyWatch
 	CopyScanCallback callback;
 };
 
+/* The scan_begin of a watched table.  It acts once. */
 static TableScanDesc
 begin_scan(Relation table, Snapshot snapshot, int nkeys, ScanKey keys,
 		   ParallelTableScanDesc parallel, uint32 flags)
@@ -38,6 +40,12 @@ begin_scan(Relation table, Snapshot snapshot, int nkeys, ScanKey keys,
 	table->rd_tableam = GetHeapamTableAmRoutine();
 
 	TableScanDesc scan = heap_beginscan(table, snapshot, nkeys, keys, parallel, flags);
+
+	/* Another extension's hook may scan the table before COPY does, and in other ways. */
+	if (!(flags & SO_TYPE_SEQSCAN) || nkeys > 0 || parallel != NULL || !ActiveSnapshotSet() ||
+		snapshot != GetActiveSnapshot())
+		return scan;
+
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(watch));
 
 	scan = watch->callback((HeapScanDesc) scan);
@@ -79,6 +87,10 @@ copy_watch_begin(const CopyStmt *statement, CopyScanCallback callback)
 	return watch;
 }
 
+/*
+ * Gives the table the heap's methods back, if COPY failed before its scan, and
+ * frees what the callback made.  Safe while an error is being thrown.
+ */
 void
 copy_watch_end(CopyWatch *watch)
 {
