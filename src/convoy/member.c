@@ -23,7 +23,7 @@
 #define WARM_LOOK_BLOCKS 128
 
 /* Tests of the kernel's cache get rarer, up to this, for as long as they find the blocks there. */
-#define MAX_PROBE_INTERVAL 1024
+#define MAX_CACHE_TEST_INTERVAL 1024
 
 /* A scan that EXISTS or the like ends within this many blocks has never waited. */
 #define BLOCKS_BEFORE_WAITING 128
@@ -59,6 +59,7 @@ member_choose_start(Member *member, BlockNumber nblocks)
 	return rear->position - rear->position % STEP_BLOCKS;
 }
 
+/* Enters the roster, for a scan that has just read its first block. */
 void
 member_join(Member *member, BlockNumber position, BlockNumber remaining, BlockNumber nblocks)
 {
@@ -76,30 +77,30 @@ member_join(Member *member, BlockNumber position, BlockNumber remaining, BlockNu
 	member->window = pace_window(nblocks, NBuffers, readahead_kernel_caches());
 	member->outlook = (Outlook){0};
 	member->budget = (Budget){0};
-	member->stalled_ns = member->misses = 0;
-	member->cold_until = member->next_look = member->next_probe = nblocks;
-	member->probe_interval = STEP_BLOCKS;
-	member->place = roster_enter(RelationGetRelid(member->table), &member->report);
+	member->stalled_ns = member->longest_stall_ns = member->misses = 0;
+	member->cold_until = member->next_look = member->next_cache_test = nblocks;
+	member->cache_test_interval = STEP_BLOCKS;
+	member->entry = roster_enter(RelationGetRelid(member->table), &member->report);
 }
 
-/* Safe during abort. */
+/* Leaves the roster and waits for reads in flight.  Safe during abort, and to call twice. */
 void
 member_leave(Member *member)
 {
-	if (member->place != NULL)
-		roster_leave(member->place);
-	member->place = NULL;
-	if (member->readahead != NULL)
-		readahead_end(member->readahead);
-	member->readahead = NULL;
+	if (member->entry != NULL)
+		roster_leave(member->entry);
+	member->entry = NULL;
+	fetch_end(&member->fetcher);
 }
 
+/* Shows the member's report to the other scans. */
 static void
 publish(Member *member, int64 now_ns)
 {
+	Assert(member->entry != NULL && member->entry->pid == MyProcPid);
 	member->report.reported_ms = milliseconds(now_ns);
 	member->report.cold = member->report.remaining > member->cold_until;
-	member->place->report = member->report;
+	member->entry->report = member->report;
 }
 
 /* Is a block that is not in the pool worth sharing, even if the kernel has it? */
@@ -113,11 +114,12 @@ shares_through_pool(const Member *member)
 	return !readahead_kernel_caches() || pace_is_crowd(member->outlook.company, processors);
 }
 
+/* Renews the outlook from the other scans' reports. */
 static void
 look_around(Member *member)
 {
 	Report others[ROSTER_SIZE];
-	int count = roster_read(RelationGetRelid(member->table), member->place,
+	int count = roster_read(RelationGetRelid(member->table), member->entry,
 							member->report.reported_ms, others);
 
 	member->outlook =
@@ -125,11 +127,12 @@ look_around(Member *member)
 	member->outlook.cold &= member->outlook.company > 0;
 }
 
+/* The member has made a read that is worth sharing, and is cold for the next window. */
 static void
 note_reading(Member *member)
 {
 	member->cold_until = (int64) member->report.remaining - member->window.size;
-	member->probe_interval = STEP_BLOCKS;
+	member->cache_test_interval = STEP_BLOCKS;
 }
 
 /* Gets the member ready to read ahead, if it may. */
@@ -138,70 +141,79 @@ can_read_ahead(Member *member)
 {
 	if (!member->may_read_ahead || readahead_would_hide_damage())
 		return false;
-	if (member->readahead == NULL)
+	if (member->fetcher.readahead == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(member->context);
 
-		member->readahead = readahead_begin();
-		readahead_use_ring(member->readahead, member->window.size);
+		fetch_begin(&member->fetcher, member->table, member->window);
 		MemoryContextSwitchTo(caller);
 	}
 	return true;
 }
 
-/* Asks for blocks that begin "offset" ahead of the scan, and that the scan itself will reach. */
-static void
-request(Member *member, int offset, int count)
-{
-	const Report *report = &member->report;
-
-	for (int64 end = Min((int64) offset + count, report->remaining); offset < end; offset += count)
-	{
-		BlockNumber first = ((int64) report->position + offset) % report->nblocks;
-
-		count = (int) Min(end - offset, report->nblocks - first);
-
-		int read = readahead_range(member->readahead, member->table, first, count);
-
-		stats_add(STATS_CONVOY_BLOCKS_READ, read);
-		if (read > 0)
-			note_reading(member);
-	}
-}
-
-/* Takes on as much of the convoy's reading as it can start without waiting. */
+/*
+ * Extends the convoy's requests as far as its share of the device allows, and
+ * as this backend can without waiting for pins.
+ */
 static void
 read_ahead(Member *member)
 {
 	Report *report = &member->report;
 	const Outlook *outlook = &member->outlook;
-	int from = Max(outlook->requested, outlook->front + 1);
-	int to = Min(outlook->front + member->window.ahead + 1, member->window.size);
 
+	if (!can_read_ahead(member))
+		return;
+
+	int reads = fetch_renew_share(&member->fetcher, report, outlook);
+	int from = Max(outlook->requested, outlook->front + 1);
+	int to = pace_request_end(report->position, outlook->front, reads, member->window);
+
+	member->entry->report.counted_in = report->counted_in;
 	to = (int) Min((BlockNumber) to, report->remaining);
-	if (to - from < Min(READAHEAD_BATCH, member->window.ahead / 2) || !can_read_ahead(member))
+	if (to - from < Min(BLOCKS_PER_READ, member->window.ahead / 2))
 		return;
 
 	int count = readahead_room(member->table, to - from);
 
-	if (count > 0)
-	{
-		/* Said first, so that nobody else starts on the same blocks. */
-		report->requested = ((int64) report->position + from + count) % report->nblocks;
-		member->place->report.requested = report->requested;
-		request(member, from, count);
-	}
+	if (count <= 0)
+		return;
+
+	/* Publish this first, so that nobody else starts on the same blocks. */
+	report->requested = ((int64) report->position + from + count) % report->nblocks;
+	member->entry->report.requested = report->requested;
+
+	if (fetch_extend(&member->fetcher, report, outlook->front, from, count) > 0)
+		note_reading(member);
 }
 
-/* A miss in the pool may be a hit in the kernel's cache.  Only asking for blocks tells. */
-static void
-probe_kernel(Member *member)
+/*
+ * Under direct I/O a scan with no neighbour leaves the reading to its own read
+ * stream, which makes better use of one backend's pins.
+ *
+ * Under buffered I/O a convoy that is strung out leaves it to the kernel.  Its
+ * rear is short of processor time, not of blocks.  Reading ahead would only free
+ * the front to run on, until its pages are evicted before the rear gets to them.
+ */
+static bool
+should_read_ahead(const Member *member)
 {
-	if (member->report.remaining > member->next_probe || !can_read_ahead(member))
+	return readahead_kernel_caches() ? !member->outlook.strung_out : member->outlook.neighbours;
+}
+
+/*
+ * A miss in the pool may be a hit in the kernel's cache.  To find out, advise
+ * one read well ahead, and see whether the kernel goes to the device for it.
+ */
+static void
+test_kernel_cache(Member *member)
+{
+	if (member->report.remaining > member->next_cache_test || !can_read_ahead(member))
 		return;
-	member->probe_interval = Min(member->probe_interval * 2, MAX_PROBE_INTERVAL);
-	member->next_probe = (int64) member->report.remaining - member->probe_interval;
-	request(member, member->outlook.front + member->window.ahead, STEP_BLOCKS);
+	member->cache_test_interval = Min(member->cache_test_interval * 2, MAX_CACHE_TEST_INTERVAL);
+	member->next_cache_test = (int64) member->report.remaining - member->cache_test_interval;
+	if (fetch_blocks(&member->fetcher, &member->report,
+					 member->outlook.front + member->window.ahead, STEP_BLOCKS) > 0)
+		note_reading(member);
 }
 
 /* A transaction that has changed or locked rows may be keeping others waiting itself. */
@@ -215,6 +227,7 @@ time_to_wait_ms(const Member *member)
 	return pace_affordable_ms(&member->budget, member->outlook.wait_ns);
 }
 
+/* Sleeps until those behind have closed up, or the budget is spent. */
 static void
 wait_for_followers(Member *member)
 {
@@ -224,11 +237,11 @@ wait_for_followers(Member *member)
 	{
 		int64 start = clock_ns();
 
-		member->place->waiting = true;
+		member->entry->waiting = true;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms,
 						 compat_wait_event("FurrowConvoy"));
 		ResetLatch(MyLatch);
-		member->place->waiting = false;
+		member->entry->waiting = false;
 		CHECK_FOR_INTERRUPTS();
 
 		int64 now = clock_ns();
@@ -242,9 +255,23 @@ wait_for_followers(Member *member)
 	if (waited_ns > 0)
 	{
 		member->stepped_at_ns += waited_ns;
-		pg_atomic_fetch_add_u64(&member->place->waited_ns, waited_ns);
+		pg_atomic_fetch_add_u64(&member->entry->waited_ns, waited_ns);
 		stats_add(STATS_CONVOY_WAITS, 1);
 		stats_add(STATS_CONVOY_WAIT_NS, waited_ns);
+	}
+}
+
+/* Accounts for a move to the next page that began at "start_ns" and has just ended. */
+void
+member_page_turned(Member *member, int64 start_ns)
+{
+	int64 now_ns = clock_ns();
+
+	member->stalled_ns += now_ns - start_ns;
+	if (now_ns - start_ns > member->longest_stall_ns)
+	{
+		member->longest_stall_ns = now_ns - start_ns;
+		member->stall_ended_ns = now_ns;
 	}
 }
 
@@ -259,8 +286,13 @@ member_step(Member *member, BlockNumber position, BlockNumber remaining)
 	Assert(remaining < report->remaining);
 	pace_account(&member->budget, report, (int) Min(report->remaining - remaining, PG_INT16_MAX),
 				 now - member->stepped_at_ns, member->stalled_ns, convoy_wait_fraction);
+
+	/* A shorter stall may be no more than a copy from the kernel, or a wait for an I/O worker. */
+	bool waited = 2 * member->longest_stall_ns > now - member->stepped_at_ns;
+
+	fetch_reached(&member->fetcher, remaining, waited ? member->stall_ended_ns : now, waited);
 	member->stepped_at_ns = now;
-	member->stalled_ns = member->misses = 0;
+	member->stalled_ns = member->longest_stall_ns = member->misses = 0;
 	report->position = position;
 	report->remaining = remaining;
 	if (missed && shares_through_pool(member))
@@ -274,12 +306,11 @@ member_step(Member *member, BlockNumber position, BlockNumber remaining)
 
 	if (member->outlook.cold)
 	{
-		/* One backend's share of the pool is better spent on its own stream. */
-		if (member->outlook.neighbours || readahead_kernel_caches())
+		if (should_read_ahead(member))
 			read_ahead(member);
 		member->stalled_ns = clock_ns() - now;
 		wait_for_followers(member);
 	}
 	else if (missed && member->outlook.company > 0)
-		probe_kernel(member);
+		test_kernel_cache(member);
 }

@@ -6,8 +6,8 @@
 #define FURROW_CONVOY_MEMBER_H
 
 #include "common/clock.h"
+#include "convoy/fetch.h"
 #include "convoy/roster.h"
-#include "readahead/readahead.h"
 
 typedef struct Member
 {
@@ -16,28 +16,31 @@ typedef struct Member
 	bool may_wait;
 	bool may_read_ahead;
 
-	Place *place; /* NULL unless it is taking part */
+	RosterEntry *entry; /* NULL unless it is taking part */
 	Report report;
 	Window window;
 	Outlook outlook;
 	Budget budget;
-	Readahead *readahead;
+	Fetcher fetcher;
 
-	/* Since the last step.  The caller adds to these. */
-	int64 stalled_ns; /* needed only while outlook.cold */
-	int64 misses;
+	/* Since the last step.  Page turns are timed only while outlook.cold. */
+	int64 stalled_ns;	  /* in all page turns */
+	int64 stall_ended_ns; /* when the longest of them ended */
+	int64 longest_stall_ns;
+	int64 misses; /* of the buffer pool; the caller counts them */
 	int64 stepped_at_ns;
 
 	/* Counted in blocks still to be scanned, as report.remaining is. */
 	int64 cold_until;
 	int64 next_look;
-	int64 next_probe;
-	int probe_interval;
+	int64 next_cache_test;
+	int cache_test_interval;
 } Member;
 
 extern BlockNumber member_choose_start(Member *member, BlockNumber nblocks);
 extern void member_join(Member *member, BlockNumber position, BlockNumber remaining,
 						BlockNumber nblocks);
+extern void member_page_turned(Member *member, int64 start_ns);
 extern void member_step(Member *member, BlockNumber position, BlockNumber remaining);
 extern void member_leave(Member *member);
 

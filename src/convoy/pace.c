@@ -35,6 +35,12 @@
 /* More than a simple query spends on a block. */
 #define USUAL_WORK_NS 50000
 
+/* Scans that all wait for the device stay within a few steps, since reports lag by one. */
+#define TIGHT_BLOCKS (8 * STEP_BLOCKS)
+
+/* A scan up to this many windows behind may still find our pages in the kernel's cache. */
+#define LAGGARD_WINDOWS 4
+
 /* Speeds are noisy.  A close follower is given up only if it seems this much too slow. */
 #define SPEED_TOLERANCE 1.5
 
@@ -48,6 +54,7 @@ pace_is_crowd(int company, int processors)
 	return company >= 8 * Max(processors, 2);
 }
 
+/* The window for a table of "nblocks", with "pool_blocks" of shared buffers. */
 Window
 pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches)
 {
@@ -58,6 +65,20 @@ pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches)
 
 	/* Members that are close enough to share the pool also save copying from the kernel. */
 	return (Window){.size = size, .span = in_pool / 2, .ahead = size / 4};
+}
+
+/*
+ * How far ahead of a scan at "position" its convoy's requests may reach, with
+ * "reads" of them in flight.  Reads begin at multiples of STEP_BLOCKS, and the
+ * one that the first member is in, "front" blocks ahead, has arrived.
+ */
+int
+pace_request_end(BlockNumber position, int front, int reads, Window window)
+{
+	int end = Min(front + Min((reads + 1) * STEP_BLOCKS, window.ahead + 1), window.size);
+
+	/* A window too small for whole reads is used as it is. */
+	return window.ahead < 2 * STEP_BLOCKS ? end : end - (int) ((position + end) % STEP_BLOCKS);
 }
 
 /* The last of the largest convoy.  Starting there finds the most blocks in memory. */
@@ -101,11 +122,13 @@ worth_waiting_for(const Report *self, const Report *other, int64 gap, Window win
 		   (double) gap <= (double) in_common * fraction;
 }
 
+/* Sums up the other scans of the table.  "fraction" is furrow.convoy_wait_fraction. */
 Outlook
 pace_outlook(const Report *self, const Report *others, int count, Window window, double fraction)
 {
 	Outlook outlook = {.cold = self->cold};
 	bool hurried = self->hurried;
+	int64 rear = 0; /* how far behind the last of the other queries' scans is */
 	int64 requested = pace_distance(self->position, self->requested, self->nblocks);
 
 	if (requested <= window.size)
@@ -122,6 +145,7 @@ pace_outlook(const Report *self, const Report *others, int count, Window window,
 		{
 			outlook.neighbours = true;
 			outlook.cold |= other->cold;
+			outlook.counted_in = Max(outlook.counted_in, other->counted_in);
 			requested = pace_distance(self->position, other->requested, self->nblocks);
 			if (requested <= window.size)
 				outlook.requested = Max(outlook.requested, (int) requested);
@@ -132,9 +156,12 @@ pace_outlook(const Report *self, const Report *others, int count, Window window,
 		if (other->query == self->query)
 			continue;
 		outlook.company++;
+		if (behind < ahead && behind <= LAGGARD_WINDOWS * window.size)
+			rear = Max(rear, behind);
 		if (behind > window.span && worth_waiting_for(self, other, behind, window, fraction))
 			outlook.wait_ns = Max(outlook.wait_ns, (behind - window.span) * other->work_ns + 1);
 	}
+	outlook.strung_out = outlook.front + rear > TIGHT_BLOCKS;
 	if (hurried)
 		outlook.wait_ns = 0;
 	return outlook;
@@ -159,6 +186,7 @@ judge_device(Budget *budget, Report *self)
 	budget->busy_ns = budget->stalled_ns = 0;
 }
 
+/* Adds the waiting that "running_ns" of running time pays for. */
 static void
 earn(Budget *budget, int64 running_ns, double fraction)
 {

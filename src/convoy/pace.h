@@ -15,7 +15,7 @@
 
 #define NS_PER_MS INT64CONST(1000000)
 
-/* What a scan tells the others.  Each field is written and read whole, without a lock. */
+/* What a scan tells the others.  They read it without a lock, one field at a time. */
 typedef struct Report
 {
 	BlockNumber nblocks;
@@ -23,11 +23,12 @@ typedef struct Report
 	BlockNumber remaining;
 	BlockNumber requested; /* where its read-ahead has got to, or invalid */
 	uint32 reported_ms;
-	uint32 work_ns;	  /* for each block, apart from reading it and waiting */
-	uint32 device_ns; /* for each block, when the device set the pace; 0 if it has not */
-	int32 query;	  /* the process that leads its query */
-	bool cold;		  /* it has lately made reads that are worth sharing */
-	bool hurried;	  /* it must not wait */
+	uint32 work_ns;	   /* for each block, apart from reading it and waiting */
+	uint32 device_ns;  /* for each block, when the device set the pace; 0 if it has not */
+	int32 query;	   /* the process that leads its query */
+	uint64 counted_in; /* see fetch_renew_share(); a torn value miscounts one reader */
+	bool cold;		   /* it has lately made reads that are worth sharing */
+	bool hurried;	   /* it must not wait */
 } Report;
 
 /* The stretch of a table that stays in memory as a convoy passes, in blocks. */
@@ -41,12 +42,14 @@ typedef struct Window
 /* What one scan makes of the others on its table. */
 typedef struct Outlook
 {
-	int company;	 /* the scans of other queries */
-	bool neighbours; /* another scan is close by */
-	bool cold;		 /* it has company, and it or a neighbour is cold */
-	int front;		 /* how far ahead the first of its convoy is */
-	int requested;	 /* how far ahead the convoy has read */
-	int64 wait_ns;	 /* how long those behind need to close up */
+	int company;	   /* the scans of other queries */
+	bool neighbours;   /* another scan is close by */
+	bool strung_out;   /* its convoy's rear has fallen well behind the front */
+	bool cold;		   /* it has company, and it or a neighbour is cold */
+	int front;		   /* how far ahead the first of its convoy is */
+	int requested;	   /* how far ahead the convoy has read */
+	uint64 counted_in; /* the latest of its neighbours' */
+	int64 wait_ns;	   /* how long those behind need to close up */
 } Outlook;
 
 /* What a scan may spend on waiting. */
@@ -63,6 +66,7 @@ typedef struct Budget
 
 extern bool pace_is_crowd(int company, int processors);
 extern Window pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches);
+extern int pace_request_end(BlockNumber position, int front, int reads, Window window);
 extern const Report *pace_choose_rear(const Report *others, int count, int32 query, Window window);
 extern Outlook pace_outlook(const Report *self, const Report *others, int count, Window window,
 							double fraction);

@@ -2,7 +2,7 @@
  * roster.c
  *	  The large sequential scans that are running on this server.
  *
- * Scans read each other's places without the lock.  What they see may be stale,
+ * Scans read each other's entries without the lock.  What they see may be stale,
  * or half one scan's and half its successor's, and is only advice.  The view
  * takes the lock, so that it never shows a scan to the wrong role.
  */
@@ -25,8 +25,8 @@
 typedef struct Roster
 {
 	LWLock *lock;
-	int used; /* the places from here on are free */
-	Place places[ROSTER_SIZE];
+	int used; /* the entries from here on are free */
+	RosterEntry entries[ROSTER_SIZE];
 } Roster;
 
 static Roster *roster;
@@ -52,7 +52,7 @@ convoy_shmem_startup(void)
 		memset(roster, 0, sizeof(Roster));
 		roster->lock = &GetNamedLWLockTranche(ROSTER_NAME)->lock;
 		for (int i = 0; i < ROSTER_SIZE; i++)
-			pg_atomic_init_u64(&roster->places[i].waited_ns, 0);
+			pg_atomic_init_u64(&roster->entries[i].waited_ns, 0);
 	}
 	LWLockRelease(AddinShmemInitLock);
 }
@@ -63,55 +63,57 @@ leave_all(int code, Datum arg)
 {
 	for (int i = 0; i < ROSTER_SIZE; i++)
 	{
-		if (roster->places[i].pid == MyProcPid)
-			roster_leave(&roster->places[i]);
+		if (roster->entries[i].pid == MyProcPid)
+			roster_leave(&roster->entries[i]);
 	}
 }
 
 /* Returns NULL if the roster is full. */
-Place *
+RosterEntry *
 roster_enter(Oid table, const Report *report)
 {
 	static bool will_leave;
-	Place *place = NULL;
+	RosterEntry *entry = NULL;
 
 	if (!will_leave)
 		on_shmem_exit(leave_all, 0);
 	will_leave = true;
 
 	LWLockAcquire(roster->lock, LW_EXCLUSIVE);
-	for (int i = 0; i < ROSTER_SIZE && place == NULL; i++)
+	for (int i = 0; i < ROSTER_SIZE && entry == NULL; i++)
 	{
-		if (roster->places[i].pid != 0)
+		if (roster->entries[i].pid != 0)
 			continue;
-		place = &roster->places[i];
-		place->report = *report;
-		place->waiting = false;
-		pg_atomic_write_u64(&place->waited_ns, 0);
-		place->pid = MyProcPid;
-		place->database = MyDatabaseId;
-		place->table = table;
-		place->role = GetSessionUserId();
+		entry = &roster->entries[i];
+		entry->report = *report;
+		entry->waiting = false;
+		pg_atomic_write_u64(&entry->waited_ns, 0);
+		entry->pid = MyProcPid;
+		entry->database = MyDatabaseId;
+		entry->table = table;
+		entry->role = GetSessionUserId();
 		roster->used = Max(roster->used, i + 1);
 	}
 	LWLockRelease(roster->lock);
-	return place;
+	return entry;
 }
 
+/* Frees an entry of this process. */
 void
-roster_leave(Place *place)
+roster_leave(RosterEntry *entry)
 {
+	Assert(entry->pid == MyProcPid);
 	LWLockAcquire(roster->lock, LW_EXCLUSIVE);
-	place->pid = 0;
-	place->table = InvalidOid;
-	while (roster->used > 0 && roster->places[roster->used - 1].pid == 0)
+	entry->pid = 0;
+	entry->table = InvalidOid;
+	while (roster->used > 0 && roster->entries[roster->used - 1].pid == 0)
 		roster->used--;
 	LWLockRelease(roster->lock);
 }
 
 /* Copies the reports of a table's scans that are not idle, and returns their number. */
 int
-roster_read(Oid table, const Place *except, uint32 now_ms, Report *reports)
+roster_read(Oid table, const RosterEntry *except, uint32 now_ms, Report *reports)
 {
 	const volatile Roster *shared = roster;
 	int used = shared->used;
@@ -119,11 +121,11 @@ roster_read(Oid table, const Place *except, uint32 now_ms, Report *reports)
 
 	for (int i = 0; i < used; i++)
 	{
-		const volatile Place *place = &shared->places[i];
+		const volatile RosterEntry *entry = &shared->entries[i];
 
-		if (place == except || place->table != table || place->database != MyDatabaseId)
+		if (entry == except || entry->table != table || entry->database != MyDatabaseId)
 			continue;
-		reports[count] = place->report;
+		reports[count] = entry->report;
 		if ((int32) (now_ms - reports[count].reported_ms) < IDLE_MS)
 			count++;
 	}
@@ -158,25 +160,25 @@ furrow_get_convoys(PG_FUNCTION_ARGS)
 	memcpy(copy, roster, sizeof(Roster));
 	LWLockRelease(roster->lock);
 
-	for (Place *place = copy->places; place < copy->places + copy->used; place++)
+	for (RosterEntry *entry = copy->entries; entry < copy->entries + copy->used; entry++)
 	{
-		if (place->pid == 0)
+		if (entry->pid == 0)
 			continue;
 
-		const Report *report = &place->report;
+		const Report *report = &entry->report;
 		bool visible = has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS) ||
-					   has_privs_of_role(GetUserId(), place->role);
-		double waited_ms = (double) pg_atomic_read_u64(&place->waited_ns) / NS_PER_MS;
-		bool nulls[NCOLUMNS] = {[COLUMN_LEADER_PID] = report->query == place->pid};
+					   has_privs_of_role(GetUserId(), entry->role);
+		double waited_ms = (double) pg_atomic_read_u64(&entry->waited_ns) / NS_PER_MS;
+		bool nulls[NCOLUMNS] = {[COLUMN_LEADER_PID] = report->query == entry->pid};
 		Datum values[NCOLUMNS] = {
-			[COLUMN_PID] = Int32GetDatum(place->pid),
-			[COLUMN_DATID] = ObjectIdGetDatum(place->database),
+			[COLUMN_PID] = Int32GetDatum(entry->pid),
+			[COLUMN_DATID] = ObjectIdGetDatum(entry->database),
 			[COLUMN_LEADER_PID] = Int32GetDatum(report->query),
-			[COLUMN_RELID] = ObjectIdGetDatum(place->table),
+			[COLUMN_RELID] = ObjectIdGetDatum(entry->table),
 			[COLUMN_POSITION] = Int64GetDatum(report->position),
 			[COLUMN_BLOCKS_DONE] = Int64GetDatum(report->nblocks - report->remaining),
 			[COLUMN_BLOCKS_TOTAL] = Int64GetDatum(report->nblocks),
-			[COLUMN_WAITING] = BoolGetDatum(place->waiting),
+			[COLUMN_WAITING] = BoolGetDatum(entry->waiting),
 			[COLUMN_WAIT_TIME] = Float8GetDatum(waited_ms),
 		};
 

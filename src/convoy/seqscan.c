@@ -92,7 +92,7 @@ turn_page(Relay *relay, ScanDirection direction, TupleTableSlot *slot)
 	HeapScanDesc heap = relay->base.heap;
 	bool taking_part = convoy_enabled && ScanDirectionIsForward(direction);
 
-	if (taking_part && member->place != NULL && heap->rs_inited)
+	if (taking_part && member->entry != NULL && heap->rs_inited)
 		step_if_due(relay);
 
 	int64 reads = pgBufferUsage.shared_blks_read;
@@ -101,7 +101,7 @@ turn_page(Relay *relay, ScanDirection direction, TupleTableSlot *slot)
 
 	member->misses += pgBufferUsage.shared_blks_read - reads;
 	if (member->outlook.cold)
-		member->stalled_ns += clock_ns() - start;
+		member_page_turned(member, start);
 
 	if (!found || !taking_part)
 		member_leave(member);
@@ -109,7 +109,7 @@ turn_page(Relay *relay, ScanDirection direction, TupleTableSlot *slot)
 		member_join(member, heap->rs_cblock, blocks_remaining(relay), heap->rs_nblocks);
 	relay->started = true;
 	relay->rows_left =
-		member->place != NULL ? (int) heap->rs_ntuples - (int) heap->rs_cindex - 1 : PG_INT32_MAX;
+		member->entry != NULL ? (int) heap->rs_ntuples - (int) heap->rs_cindex - 1 : PG_INT32_MAX;
 	return found;
 }
 

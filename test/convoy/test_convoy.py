@@ -123,6 +123,27 @@ def test_convoy_reads_the_table_about_once_and_spares_the_pool(cold, db, mode):
     assert one(db, in_pool) < 3072 / 2
 
 
+def test_convoy_reads_no_further_ahead_than_the_server_allows(cold, mode):
+    """Two cursors take turns, so that the pool shows what was read ahead of both."""
+    if mode == "buffered":
+        pytest.skip("the blocks go to the kernel's cache then")
+    reads, step = 4, 16
+    cold.start({**cold.settings, "shared_buffers": "96MB", "furrow.max_prefetch_reads": reads})
+    settings = {**SERIAL, **NEVER_WAITS, "effective_io_concurrency": 1}
+    last = """SELECT max(relblocknumber) FROM pg_buffercache
+              WHERE relfilenode = pg_relation_filenode('big') AND relforknumber = 0"""
+    with cold.connect(settings) as first, cold.connect(settings) as second:
+        for db in (first, second):
+            db.execute("BEGIN; DECLARE c CURSOR FOR TABLE big; MOVE 19 c")
+        for position in range(step, 60 * step, step):
+            for db in (first, second):
+                db.execute(f"MOVE {18 * step} c")
+            assert one(first, last) < position + (reads + 1) * step
+        for db in (first, second):
+            db.execute("COMMIT")
+        assert stat(first, "blocks_read") > 0
+
+
 @pytest.mark.parametrize("table", ["big", "parts"])
 def test_parallel_scans_and_partitions_take_part(cold, db, mode, table):
     query = f"SELECT count(*), sum(id) FROM {table} WHERE {FAST}"
