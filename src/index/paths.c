@@ -196,23 +196,6 @@ add_sorted_column_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 	add_ordered_paths(root, rel, index, columns, ncolumns, nhashed);
 }
 
-/* Those of the query's calls of hash_code() that the index is ordered by. */
-static List *
-codes_of_index(IndexOptInfo *index, Relation relation, List *calls)
-{
-	List *codes = NIL;
-	ListCell *cell;
-
-	foreach(cell, calls)
-	{
-		Expr *code = slices_code_of_index(index, relation, lfirst_node(FuncExpr, cell));
-
-		if (code != NULL)
-			codes = list_append_unique(codes, code);
-	}
-	return codes;
-}
-
 static List *
 without_tripwires(List *indexes)
 {
@@ -328,7 +311,6 @@ is_furrow(const IndexOptInfo *index)
 void
 planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 {
-	List *calls = NIL;
 	List *tripwires = NIL;
 	bool first = true;
 	ListCell *cell;
@@ -341,16 +323,12 @@ planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 			continue;
 
 		if (first)
-		{
-			first = false;
-			calls = slices_find_calls(root, rel);
-			if (calls != NIL)
-				slices_estimate_rows(root, rel);
-		}
+			slices_estimate_rows(root, rel);
+		first = false;
 
 		Relation relation = index_open(index->indexoid, NoLock);
 		int nhashed = index_hash_columns(relation);
-		List *codes = codes_of_index(index, relation, calls);
+		List *codes = slices_find_codes(root, index, relation);
 
 		index_close(relation, NoLock);
 		if (add_index_paths(root, rel, index, nhashed, codes))

@@ -17,6 +17,7 @@
 #include "catalog/pg_opfamily.h"
 #include "catalog/pg_type.h"
 #include "index/index.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
@@ -38,6 +39,12 @@ typedef struct SliceIndex
 	Oid family; /* the real first column's */
 } SliceIndex;
 
+typedef struct CodeSearch
+{
+	List *columns; /* an index's hashed ones */
+	List *codes;   /* the distinct calls of hash_code() on them */
+} CodeSearch;
+
 static bool
 is_code_call(Node *node)
 {
@@ -45,76 +52,116 @@ is_code_call(Node *node)
 		   hash_is_code_function(((FuncExpr *) node)->funcid);
 }
 
+/* Does a call take as many arguments as the index hashes, of their types and collations? */
 static bool
-collect_calls(Node *node, void *arg)
+fits_hashed_columns(const CodeSearch *search, const FuncExpr *call)
 {
-	List **calls = arg;
+	ListCell *argument;
+	ListCell *column;
 
-	if (node == NULL)
+	if (list_length(call->args) != list_length(search->columns))
 		return false;
-	if (IsA(node, RestrictInfo))
-		return collect_calls((Node *) ((RestrictInfo *) node)->clause, arg);
-	if (is_code_call(node))
-		*calls = lappend(*calls, node);
-	return expression_tree_walker(node, collect_calls, arg);
-}
-
-/* The calls of hash_code() in whatever could filter, join or order this table. */
-List *
-slices_find_calls(PlannerInfo *root, RelOptInfo *rel)
-{
-	List *calls = NIL;
-	ListCell *class;
-	ListCell *member;
-
-	collect_calls((Node *) rel->baserestrictinfo, &calls);
-	collect_calls((Node *) rel->joininfo, &calls);
-	foreach(class, root->eq_classes)
+	forboth(argument, call->args, column, search->columns)
 	{
-		foreach(member, lfirst_node(EquivalenceClass, class)->ec_members)
-		{
-			Node *expr = (Node *) lfirst_node(EquivalenceMember, member)->em_expr;
-
-			if (is_code_call(expr))
-				calls = lappend(calls, expr);
-		}
+		if (exprType(lfirst(argument)) != exprType(lfirst(column)) ||
+			exprCollation(lfirst(argument)) != exprCollation(lfirst(column)))
+			return false;
 	}
-	return calls;
+	return true;
 }
 
 /*
- * A call like "model" on the index's hashed columns, or NULL if that would not
- * give the codes that the index is ordered by.
+ * If this is a call of hash_code() that could be on the hashed columns, notes the
+ * same call on them.  A query can have any number of calls for each of its
+ * tablets, so one that brings nothing new allocates nothing.
  */
-Expr *
-slices_code_of_index(IndexOptInfo *index, Relation relation, const FuncExpr *model)
+static void
+consider_call(CodeSearch *search, Node *node)
 {
-	int nhashed = index_hash_columns(relation);
-	List *arguments = NIL;
+	ListCell *cell;
 
-	if (list_length(model->args) != nhashed)
-		return NULL;
+	if (!IsA(node, FuncExpr) || !fits_hashed_columns(search, (FuncExpr *) node))
+		return;
 
-	for (int i = 0; i < nhashed; i++)
+	FuncExpr code = *(FuncExpr *) node;
+
+	code.args = search->columns;
+	foreach(cell, search->codes)
 	{
-		Node *column = (Node *) list_nth_node(TargetEntry, index->indextlist, i)->expr;
-
-		/* This also keeps us from asking about a type that cannot be hashed. */
-		if (exprType(column) != exprType(list_nth(model->args, i)))
-			return NULL;
-
-		KeyEncoder encoder = hash_encoder(exprType(column), exprCollation(column));
-
-		if (!hash_encoders_agree(&encoder, index_encoder(relation, i)))
-			return NULL;
-		arguments = lappend(arguments, column);
+		if (equal(lfirst(cell), &code))
+			return;
 	}
+	if (is_code_call(node))
+		search->codes = lappend(search->codes, copyObjectImpl(&code));
+}
 
-	FuncExpr *call = makeNode(FuncExpr);
+static bool
+search_clauses(Node *node, void *search)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RestrictInfo))
+	{
+		CHECK_FOR_INTERRUPTS();
+		return search_clauses((Node *) ((RestrictInfo *) node)->clause, search);
+	}
+	consider_call(search, node);
+	return expression_tree_walker(node, search_clauses, search);
+}
 
-	*call = *model;
-	call->args = arguments;
-	return (Expr *) call;
+/* Before PostgreSQL 18 a class lists a member for every partition, and from 18 just the parent's.
+ */
+static void
+search_classes(CodeSearch *search, PlannerInfo *root, RelOptInfo *rel)
+{
+	ListCell *class;
+	ListCell *cell;
+
+	foreach(class, root->eq_classes)
+	{
+		CHECK_FOR_INTERRUPTS();
+		foreach(cell, lfirst_node(EquivalenceClass, class)->ec_members)
+		{
+			EquivalenceMember *member = lfirst_node(EquivalenceMember, cell);
+
+			if (bms_overlap(member->em_relids, rel->relids) ||
+				bms_overlap(member->em_relids, rel->top_parent_relids))
+				consider_call(search, (Node *) member->em_expr);
+		}
+	}
+}
+
+/*
+ * Calls of hash_code() on the index's hashed columns, one for each spelling of it
+ * in whatever could filter, join or order the table.  Returns NIL if those would
+ * not give the codes that the index is ordered by.
+ */
+List *
+slices_find_codes(PlannerInfo *root, IndexOptInfo *index, Relation relation)
+{
+	CodeSearch search = {0};
+	ListCell *cell;
+
+	for (int i = 0; i < index_hash_columns(relation); i++)
+		search.columns =
+			lappend(search.columns, list_nth_node(TargetEntry, index->indextlist, i)->expr);
+
+	search_clauses((Node *) index->rel->baserestrictinfo, &search);
+	search_clauses((Node *) index->rel->joininfo, &search);
+	search_classes(&search, root, index->rel);
+
+	/* Without a call on these types, they may be ones that hash_encoder() refuses. */
+	if (search.codes == NIL)
+		return NIL;
+
+	foreach(cell, search.columns)
+	{
+		KeyEncoder encoder = hash_encoder(exprType(lfirst(cell)), exprCollation(lfirst(cell)));
+
+		if (!hash_encoders_agree(&encoder, index_encoder(relation, foreach_current_index(cell))))
+			return NIL;
+	}
+	return search.codes;
 }
 
 /* Takes "code OP bound" with one of B-tree's integer operators. */
@@ -170,6 +217,9 @@ convert_and_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Cost
 {
 	List *clauses = NIL;
 	ListCell *cell;
+
+	/* Each arm of an OR gets a path of its own. */
+	CHECK_FOR_INTERRUPTS();
 
 	foreach(cell, path->indexclauses)
 	{
@@ -287,16 +337,23 @@ slices_estimate_rows(PlannerInfo *root, RelOptInfo *rel)
 	{
 		RestrictInfo *restriction = lfirst_node(RestrictInfo, cell);
 		OpExpr *condition = (OpExpr *) restriction->clause;
-		int strategy = IsA(condition, OpExpr)
-						   ? get_op_opfamily_strategy(condition->opno, INTEGER_BTREE_FAM_OID)
-						   : 0;
-		double share = -1;
 
-		if (strategy != 0 && is_code_call(linitial(condition->args)))
-			share = share_of_codes(root, strategy, lsecond(condition->args));
-		else if (strategy != 0 && is_code_call(lsecond(condition->args)))
-			share =
-				share_of_codes(root, BTMaxStrategyNumber + 1 - strategy, linitial(condition->args));
+		if (!IsA(condition, OpExpr) || list_length(condition->args) != 2)
+			continue;
+
+		bool on_left = is_code_call(linitial(condition->args));
+
+		if (!on_left && !is_code_call(lsecond(condition->args)))
+			continue;
+
+		int strategy = get_op_opfamily_strategy(condition->opno, INTEGER_BTREE_FAM_OID);
+
+		if (strategy == 0)
+			continue;
+
+		double share = on_left ? share_of_codes(root, strategy, lsecond(condition->args))
+							   : share_of_codes(root, BTMaxStrategyNumber + 1 - strategy,
+												linitial(condition->args));
 
 		if (share >= 0 && restriction->norm_selec <= 1)
 		{

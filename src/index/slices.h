@@ -7,8 +7,7 @@
 
 #include "nodes/pathnodes.h"
 
-extern List *slices_find_calls(PlannerInfo *root, RelOptInfo *rel);
-extern Expr *slices_code_of_index(IndexOptInfo *index, Relation relation, const FuncExpr *model);
+extern List *slices_find_codes(PlannerInfo *root, IndexOptInfo *index, Relation relation);
 extern IndexOptInfo *slices_make_index(IndexOptInfo *index, Expr *code);
 extern void slices_estimate_rows(PlannerInfo *root, RelOptInfo *rel);
 extern Selectivity slices_selectivity(PlannerInfo *root, List *conditions, Oid family);

@@ -1,4 +1,4 @@
-"""No statement's text makes pruning take much memory, and ordinary ones still prune."""
+"""No statement's text makes planning take much memory, and ordinary ones still prune."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from nodes import Site, rows
 from psycopg import errors
-from tables import plan_nodes
+from tables import plan_nodes, plan_of
 
 from devtools.cluster import one
 from devtools.host import as_server, run
@@ -35,7 +35,7 @@ TABLES = """
     END LOOP; END $$;
     INSERT INTO nested VALUES (1, 1, 1)"""
 
-# What a backend may add to its address space, beyond what the statement takes with no pruning.
+# What a backend may add to the address space that it needs with no pruning, or with B-trees.
 MARGIN = 128 * 2**20
 
 
@@ -94,6 +94,29 @@ STATEMENTS = {
     ),
 }
 
+# Each table has a twin, with a B-tree on the hash code where it has a furrow index.
+INDEXED = """
+    CREATE TABLE many_{method} (a int, b int) PARTITION BY RANGE (furrow.hash_code(a));
+    CREATE TABLE few_{method} (a text, b int) PARTITION BY RANGE (furrow.hash_code(a));
+    SELECT furrow.create_tablets('many_{method}', 128), furrow.create_tablets('few_{method}', 8);
+    CREATE INDEX ON many_{method} USING {method} ({key});
+    CREATE INDEX ON few_{method} USING {method} ({key});
+    CREATE INDEX ON few_{method} (b)"""
+
+# The table, and what follows it.
+INDEXED_STATEMENTS = {
+    "a long order": (
+        "many",
+        "ORDER BY furrow.hash_code(a), " + series("furrow.hash_code(a + {})", 80, ", "),
+    ),
+    "arms": ("many", "WHERE " + series("furrow.hash_code(a) = {} * 1600", 40, " OR ")),
+    "collations": (
+        "few",
+        f"WHERE furrow.hash_code(a) > 0 AND ({series('b + 0 = {0} AND b = {0}', 200, ' OR ')}) AND "
+        + series("furrow.hash_code(a COLLATE c{}) >= 0", 100, " AND "),
+    ),
+}
+
 
 @pytest.fixture(scope="module")
 def tables(coordinator):
@@ -122,6 +145,14 @@ def peak_address_space(db):
     return int(re.search(r"VmPeak:\s*(\d+) kB", status)[1]) * 1024
 
 
+def cap_memory(server, db, cap):
+    # ASan cannot work under a cap.
+    if not server.sanitized:
+        run(as_server(["prlimit", f"--pid={db.info.backend_pid}", f"--as={cap}"]))
+        with pytest.raises(errors.OutOfMemory):
+            db.execute(f"SELECT repeat('x', {10**9}) IS NULL")
+
+
 @pytest.mark.parametrize("name", STATEMENTS)
 def test_under_a_cap_on_memory(tables, db, server, name):
     rest, count = STATEMENTS[name]
@@ -131,13 +162,30 @@ def test_under_a_cap_on_memory(tables, db, server, name):
         assert one(unpruned, "EXECUTE p (1)") == count
         cap = peak_address_space(unpruned) + MARGIN
 
-    # ASan cannot work under a cap.
-    if not server.sanitized:
-        run(as_server(["prlimit", f"--pid={db.info.backend_pid}", f"--as={cap}"]))
-        with pytest.raises(errors.OutOfMemory):
-            db.execute(f"SELECT repeat('x', {10**9}) IS NULL")
+    cap_memory(server, db, cap)
     db.execute(prepare)
     assert one(db, "EXECUTE p (1)") == count
+
+
+@pytest.fixture(scope="module")
+def indexed(tables):
+    tables.db.execute(series('CREATE COLLATION c{} FROM "C"', 100, "; "))
+    for method, key in {"furrow": "a", "btree": "furrow.hash_code(a)"}.items():
+        tables.db.execute(INDEXED.format(method=method, key=key))
+    return tables
+
+
+@pytest.mark.parametrize("name", INDEXED_STATEMENTS)
+def test_furrow_indexes_under_a_cap_on_memory(indexed, db, server, name):
+    table, rest = INDEXED_STATEMENTS[name]
+    settings = "SET enable_seqscan = off; SET enable_sort = off"
+    with session(indexed) as stock:
+        stock.execute(f"{settings}; EXPLAIN SELECT * FROM {table}_btree {rest}")
+        cap = peak_address_space(stock) + MARGIN
+
+    cap_memory(server, db, cap)
+    db.execute(settings)
+    assert "_a_idx" in plan_of(db, f"SELECT * FROM {table}_furrow {rest}")
 
 
 def tablets_read(db, query):
