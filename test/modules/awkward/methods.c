@@ -1,0 +1,100 @@
+/*
+ * methods.c
+ *	  Two index methods that work only as long as their scans are left alone.
+ *
+ * Both are the server's hash index under another name.  "stateful" keeps its
+ * place in a variable of the backend, so a second scan takes over the first.
+ * "fetching" looks at each row itself, and takes xs_heapfetch to be the heap's.
+ */
+#include "postgres.h"
+
+#include "access/amapi.h"
+#include "access/hash.h"
+#include "access/relscan.h"
+#include "access/tableam.h"
+#include "fmgr.h"
+#include "utils/fmgroids.h"
+
+PG_FUNCTION_INFO_V1(stateful_handler);
+PG_FUNCTION_INFO_V1(fetching_handler);
+
+static IndexScanDesc latest_scan;
+
+static void
+stateful_rescan(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int norderbys)
+{
+	hashrescan(scan, keys, nkeys, orderbys, norderbys);
+	latest_scan = scan;
+}
+
+static bool
+stateful_gettuple(IndexScanDesc scan, ScanDirection direction)
+{
+	if (latest_scan == NULL || !hashgettuple(latest_scan, direction))
+		return false;
+	scan->xs_heaptid = latest_scan->xs_heaptid;
+	scan->xs_recheck = true;
+	return true;
+}
+
+static void
+stateful_endscan(IndexScanDesc scan)
+{
+	hashendscan(scan);
+	latest_scan = NULL;
+}
+
+static bool
+row_is_visible(IndexScanDesc scan)
+{
+	const TableAmRoutine *heap = scan->heapRelation->rd_tableam;
+	TupleTableSlot *slot = table_slot_create(scan->heapRelation, NULL);
+	ItemPointerData tid = scan->xs_heaptid;
+	bool call_again = false;
+	bool visible = heap->index_fetch_tuple(scan->xs_heapfetch, &tid, scan->xs_snapshot, slot,
+										   &call_again, NULL);
+
+	ExecDropSingleTupleTableSlot(slot);
+	return visible;
+}
+
+static bool
+fetching_gettuple(IndexScanDesc scan, ScanDirection direction)
+{
+	while (hashgettuple(scan, direction))
+	{
+		if (row_is_visible(scan))
+			return true;
+	}
+	return false;
+}
+
+/* The server gives a bitmap scan no table, and a method may tell the two kinds apart by that. */
+static int64
+fetching_getbitmap(IndexScanDesc scan, TIDBitmap *bitmap)
+{
+	if (scan->xs_heapfetch != NULL)
+		elog(ERROR, "a bitmap scan has xs_heapfetch");
+	return hashgetbitmap(scan, bitmap);
+}
+
+Datum
+stateful_handler(PG_FUNCTION_ARGS)
+{
+	IndexAmRoutine *method = GetIndexAmRoutine(F_HASHHANDLER);
+
+	method->amrescan = stateful_rescan;
+	method->amgettuple = stateful_gettuple;
+	method->amendscan = stateful_endscan;
+	PG_RETURN_POINTER(method);
+}
+
+Datum
+fetching_handler(PG_FUNCTION_ARGS)
+{
+	IndexAmRoutine *method = GetIndexAmRoutine(F_HASHHANDLER);
+
+	method->amgettuple = fetching_gettuple;
+	method->amgetbitmap = fetching_getbitmap;
+	PG_RETURN_POINTER(method);
+}
