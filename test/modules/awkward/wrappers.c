@@ -75,7 +75,8 @@ wrap_node(PlanState *node, void *top_function)
 
 	if (node->plan->plan_node_id >= MAX_NODES)
 		elog(ERROR, "the plan has too many nodes");
-	nodes[node->plan->plan_node_id].saved = wrap == WRAP_TOP ? top_function : *function;
+	nodes[node->plan->plan_node_id].saved =
+		wrap == WRAP_TOP ? (ExecProcNodeMtd) top_function : *function;
 	*function = count_call;
 	return planstate_tree_walker(node, wrap_node, top_function);
 }
