@@ -15,7 +15,10 @@
  */
 #include "postgres.h"
 
+#include <dlfcn.h>
+
 #include "exec/intercept.h"
+#include "executor/executor.h"
 
 Intercept *intercept_buckets[INTERCEPT_BUCKETS];
 
@@ -70,4 +73,21 @@ intercept_step_aside(Intercept *intercept)
 		if (other->node == intercept->node && other->next == intercept->function)
 			other->next = intercept->next;
 	}
+}
+
+/*
+ * Do our rows come straight from the server's function for the node?  That one is
+ * static, so all that we can ask is which file its code is from.
+ */
+bool
+intercept_is_innermost(const Intercept *intercept)
+{
+	static ExecProcNodeMtd last_found; /* dladdr() goes through all the server's symbols */
+	Dl_info next;
+	Dl_info server;
+
+	if (intercept->next != last_found && dladdr((void *) intercept->next, &next) &&
+		dladdr((void *) ExecInitNode, &server) && next.dli_fbase == server.dli_fbase)
+		last_found = intercept->next;
+	return intercept->next == last_found;
 }

@@ -26,6 +26,7 @@ extern Intercept *intercept_buckets[INTERCEPT_BUCKETS];
 extern void intercept_begin(Intercept *intercept, PlanState *root, PlanState *node,
 							ExecProcNodeMtd function);
 extern void intercept_step_aside(Intercept *intercept);
+extern bool intercept_is_innermost(const Intercept *intercept);
 
 static inline Intercept **
 intercept_bucket(const PlanState *node)

@@ -74,16 +74,22 @@ governor_find_device(Oid tablespace)
 	return &devices[MAX_DEVICES - 1];
 }
 
-/* Counts the caller among the device's readers for the next moments, and brings "share" up to date.
- */
+/* Counts the caller among the device's readers for the next moments, and updates "share". */
 void
 governor_update_share(DeviceShare *share)
+{
+	governor_update_group_share(share, &counted_in[share->device - devices]);
+}
+
+/* The same for processes that read as one.  They pass "period" among them, starting at zero. */
+void
+governor_update_group_share(DeviceShare *share, uint64 *period)
 {
 	Device *device = share->device;
 	int64 now_ns = clock_ns();
 
 	SpinLockAcquire(&device->mutex);
-	depth_count_reader(&device->model, &counted_in[device - devices], now_ns);
+	depth_count_reader(&device->model, period, now_ns);
 	share->readers = depth_readers(&device->model);
 	share->reads = depth_share(&device->model, governor_max_depth, now_ns);
 	share->latency_ns = device->model.unloaded[false].median_ns;

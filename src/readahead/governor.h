@@ -28,6 +28,7 @@ extern void governor_shmem_request(void);
 extern void governor_shmem_startup(void);
 extern Device *governor_find_device(Oid tablespace);
 extern void governor_update_share(DeviceShare *share);
+extern void governor_update_group_share(DeviceShare *share, uint64 *period);
 extern void governor_report(Device *device, const ReadSample *sample);
 
 #endif /* FURROW_READAHEAD_GOVERNOR_H */

@@ -69,6 +69,7 @@ struct Readahead
 {
 	bool into_pool;
 	bool at_max_depth;
+	bool in_group; /* see readahead_group_share() */
 	BufferAccessStrategy ring;
 	List *files;
 	List *queues;
@@ -207,7 +208,8 @@ find_queue(Readahead *ra, Relation rel)
 	DeviceQueue *queue = palloc0(sizeof(DeviceQueue));
 
 	queue->share.device = device;
-	update_share(ra, queue);
+	if (!ra->in_group)
+		update_share(ra, queue);
 	ra->queues = lappend(ra->queues, queue);
 	return queue;
 }
@@ -396,6 +398,17 @@ int
 readahead_room(Relation rel, int wanted)
 {
 	return readahead_kernel_caches() ? wanted : pool_room(rel, wanted);
+}
+
+/*
+ * The share of the relation's device, for a reader that is one of a group and
+ * keeps it with governor_update_group_share().  Call this before any request.
+ */
+DeviceShare *
+readahead_group_share(Readahead *ra, Relation rel)
+{
+	ra->in_group = true;
+	return &find_file(ra, rel)->queue->share;
 }
 
 static inline int64

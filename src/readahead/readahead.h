@@ -56,6 +56,7 @@ extern int readahead_range(Readahead *ra, Relation rel, BlockNumber first, int c
 extern int readahead_room(Relation rel, int wanted);
 
 /* Keeping to the reader's share of each device */
+extern struct DeviceShare *readahead_group_share(Readahead *ra, Relation rel);
 extern bool readahead_start_batch(Readahead *ra);
 extern bool readahead_has_room(const Readahead *ra);
 extern bool readahead_is_due(const ReadTicket *ticket);

@@ -2,12 +2,16 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import gin_queries
 import psycopg
 import pytest
+import value_queries
 from effort import wait_until
-from tables import FORCED, cold_connection, observe, run_cold, stats
+from logs import CheckedCluster, check_log
+from queries import BITMAPS, only_scans
+from tables import FORCED, OFF, cold_connection, observe, run_cold, stats
 
-from devtools.cluster import IO_MODES, one
+from devtools.cluster import IO_MODES, configure, one
 
 pytestmark = pytest.mark.every_mode
 
@@ -19,15 +23,21 @@ SCANS = {
     "FROM items WHERE place <@ box '0,0,900,900') s",
 }
 
+# Those on TOAST tables and their indexes, in all sessions.
+LOCKS = """SELECT string_agg(relname || ' ' || mode, ', ' ORDER BY relname, mode)
+           FROM pg_locks JOIN pg_class c ON c.oid = relation
+           WHERE c.oid >= 16384 AND relnamespace = 'pg_toast'::regnamespace"""
 
-def assert_nothing_left(cluster, connection):
+
+def assert_nothing_left(cluster, connection, outcome="wasted"):
     pins = """SELECT count(*) FROM pg_buffercache WHERE pinning_backends > 0
-              AND relfilenode IN (SELECT relfilenode FROM pg_class WHERE relname LIKE 'items%')"""
+              AND relfilenode IN (SELECT relfilenode FROM pg_class WHERE oid >= 16384)"""
     assert one(connection, pins) == 0
+    assert one(connection, LOCKS) is None
     if cluster.server.major >= 18:
         assert one(connection, "SELECT count(*) FROM pg_aios") == 0
     counts = stats(connection)
-    assert counts.wasted > 0
+    assert getattr(counts, outcome) > 0
     assert counts.requested == counts.used + counts.wasted
 
 
@@ -83,6 +93,149 @@ def test_savepoints(cluster, mode, scan):
         connection.execute("CLOSE outer_c")
         assert_nothing_left(cluster, connection)
         assert rows == connection.execute(f"{query} LIMIT 2000").fetchall()
+
+
+# Each reads pages that the others leave cold. "{}" is computed for the 40th row.
+AT_ROW_40 = "SELECT CASE WHEN n = 40 THEN {{}} END, v FROM (SELECT row_number() OVER () n, {}) s"
+SOURCES = {
+    "bitmap": (BITMAPS, "id AS v FROM tagged WHERE id > 0 AND id % 50 = 0"),
+    "filter": (BITMAPS, "id AS v FROM docs WHERE id < 300 AND length(body) > 0"),
+    "target list": (only_scans("indexscan"), "md5(body) v FROM docs WHERE id BETWEEN 300 AND 600"),
+    "sort": (BITMAPS, "md5(body) v FROM (SELECT * FROM docs WHERE id > 700 ORDER BY name) d"),
+    "partitions": (only_scans("seqscan"), "md5(body) v FROM folders"),
+}
+
+
+@pytest.fixture(scope="module")
+def sources_cluster(server):
+    with CheckedCluster(server) as cluster:
+        with cluster.create().connect() as connection:
+            connection.execute("CREATE EXTENSION pg_buffercache")
+            for statement in [*gin_queries.SCHEMA, *value_queries.SCHEMA]:
+                connection.execute(statement)
+        yield cluster
+
+
+@pytest.fixture
+def sources(sources_cluster, mode):
+    """A server that has in its pool only the tables that are scanned sequentially.
+
+    After an error, PostgreSQL leaves such a scan's own reads in flight.
+    """
+    sources_cluster.start(IO_MODES[mode])
+    with sources_cluster.connect() as connection:
+        connection.execute("SELECT pg_prewarm('folder_0'), pg_prewarm('folder_1')")
+    yield sources_cluster
+    check_log(sources_cluster)
+
+
+def each_source(connection):
+    """Makes the settings for each, and yields its query."""
+    for settings, query in SOURCES.values():
+        configure(connection, settings)
+        connection.execute("SELECT furrow.reset_stats()")
+        yield AT_ROW_40.format(query)
+
+
+def test_error_in_each_source(sources):
+    with sources.connect(FORCED) as connection:
+        for query in each_source(connection):
+            with pytest.raises(psycopg.errors.DivisionByZero):
+                connection.execute(query.format("1 / (n - 40)"))
+            assert_nothing_left(sources, connection)
+
+
+def test_cancel_in_each_source(sources):
+    with sources.connect(FORCED) as connection:
+        for query in each_source(connection):
+            cancel = "pg_cancel_backend(pg_backend_pid()) AND pg_sleep(60) IS NULL"
+            with pytest.raises(psycopg.errors.QueryCanceled):
+                connection.execute(query.format(cancel))
+            assert_nothing_left(sources, connection)
+
+
+def test_savepoints_in_each_source(sources):
+    with sources.connect(FORCED) as connection:
+        for query in each_source(connection):
+            sound, failing = query.format(0), query.format("1 / (n - 40)")
+            with connection.transaction():
+                # One cursor outlives the savepoint under which it read ahead, and one fails there.
+                connection.execute(
+                    f"DECLARE outer_c NO SCROLL CURSOR FOR {sound}; MOVE 2 IN outer_c"
+                )
+                connection.execute(
+                    f"DECLARE failed_c NO SCROLL CURSOR FOR {failing}; MOVE 2 IN failed_c"
+                )
+                connection.execute("SAVEPOINT s")
+                rows = connection.execute("FETCH 20 FROM outer_c").fetchall()
+                with pytest.raises(psycopg.errors.DivisionByZero):
+                    connection.execute("MOVE 50 IN failed_c")
+                connection.execute("ROLLBACK TO s")
+                rows += connection.execute("FETCH 40 FROM outer_c").fetchall()
+            assert_nothing_left(sources, connection)
+            assert rows == connection.execute(f"{sound} OFFSET 2 LIMIT 60").fetchall()
+
+
+def test_timeouts_while_a_bitmap_is_built_or_values_are_copied(sources):
+    """Each timeout is longer than the last, and so comes where the pages are still cold."""
+    rare = ",".join(map(str, range(1000, 10000, 40)))
+    statements = [
+        "SELECT FROM tagged WHERE id > 0 LIMIT 1",
+        f"SELECT FROM tagged WHERE tags && '{{{rare}}}' LIMIT 1",
+        "SELECT FROM tagged WHERE words @@ 'x:* & w0 & w1'",
+        """SELECT FROM tagged WHERE attrs @> '{"kind": 0}' AND attrs @> '{"kind": 1}'""",
+        "COPY folder_0 TO '/dev/null'",
+        "SELECT md5(body) FROM docs WHERE id > 0",
+    ]
+    with sources.connect({**FORCED, **BITMAPS}) as connection:
+        for statement in statements:
+            connection.execute("SELECT furrow.reset_stats()")
+            milliseconds = 1
+            while milliseconds < 8 or stats(connection).requested == 0:
+                assert milliseconds < 5000, statement
+                with pytest.raises(psycopg.errors.QueryCanceled):
+                    # In one string, so that the timeout goes with the transaction.
+                    connection.execute(
+                        f"SET LOCAL statement_timeout = {milliseconds}; {statement}; "
+                        "SELECT pg_sleep(60)"
+                    )
+                milliseconds += 1 + milliseconds // 8
+            assert_nothing_left(sources, connection, "requested")
+
+
+def test_paused_cursor_holds_the_locks_that_it_would_on_stock(sources):
+    held = "SELECT relation, mode FROM pg_locks WHERE relation >= 16384 ORDER BY 1, 2"
+
+    # The rows of this sort have values in two TOAST tables.
+    both = "SELECT md5(body) FROM (SELECT * FROM folders ORDER BY name) s"
+    with sources.connect() as connection:
+        for query in [both, "SELECT id FROM docs WHERE length(body) > 0"]:
+            locks = []
+            for settings in (FORCED, OFF):
+                configure(connection, {"furrow.prefetch": "on", **settings})
+                script = f"DECLARE c NO SCROLL CURSOR FOR {query}; MOVE 30 IN c; {held}"
+                outcome = observe(connection, script)
+                assert (outcome.stats.wasted > 0) == (settings is FORCED)
+                locks.append(outcome.rows)
+            assert locks[0] == locks[1]
+
+
+def test_toast_table_that_another_session_has_locked_is_not_waited_for(sources):
+    """The cursor stops before the first row of the locked partition."""
+    query = "SELECT md5(body) FROM (SELECT * FROM folders ORDER BY id % 2, id) s"
+    with (
+        sources.connect({**FORCED, "lock_timeout": "10s"}) as connection,
+        sources.connect() as other,
+        connection.transaction(),
+        other.transaction(force_rollback=True),
+    ):
+        toast = one(
+            other, "SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'folder_1'"
+        )
+        connection.execute(f"DECLARE c NO SCROLL CURSOR FOR {query}")
+        other.execute(f"REINDEX INDEX {toast}_index")
+        assert connection.execute("MOVE 200 IN c").statusmessage == "MOVE 200"
+        assert stats(connection).used > 100
 
 
 def damage(cluster, relation, block, mode):

@@ -1,6 +1,7 @@
-"""Copies of a table whose index file a test may damage, with no restart of the server."""
+"""Copies of a table whose files a test may damage, with no restart of the server."""
 
 import contextlib
+import itertools
 import struct
 import threading
 from signal import SIGQUIT
@@ -16,6 +17,9 @@ PAGE = 8192
 LOWER, UPPER, NSORTED, LEVEL, KIND, RIGHT, LOW, HIGH, SLOTS = 12, 14, 24, 26, 27, 28, 36, 42, 48
 SLOT = 6
 ROOT = 1
+
+# In a page of PostgreSQL's own.
+SPECIAL, LINE_POINTERS = 16, 24
 
 # In a tuple.
 OFFSET, INFO, DATA = 4, 6, 8
@@ -39,7 +43,7 @@ def without_checksums(server):
 
 
 class Image(bytearray):
-    """The bytes of an index."""
+    """The bytes of a relation."""
 
     @property
     def blocks(self):
@@ -67,6 +71,16 @@ class Image(bytearray):
 
     def target(self, block, tuple_):
         return self.get("H", block, tuple_) << 16 | self.get("H", block, tuple_ + 2)
+
+
+class ItemImage(Image):
+    """Of pages with line pointers."""
+
+    def pointers(self, block):
+        return range(LINE_POINTERS, self.get("H", block, LOWER), 4)
+
+    def tuples(self, block):
+        return [self.get("H", block, pointer) & 0x7FFF for pointer in self.pointers(block)]
 
 
 class FurrowImage(Image):
@@ -126,12 +140,58 @@ class Specimen:
                 path.write_bytes(content)
                 give_to_server(path)
 
-        # Nothing less ends a wait for a page's lock.
-        watchdog = threading.Timer(2 * LOOP_SECONDS, self.cluster.stop, [SIGQUIT])
-        watchdog.start()
-        timeout = {"statement_timeout": f"{LOOP_SECONDS}s"}
-        try:
-            with self.cluster.connect(INDEX_SCANS_ONLY | timeout | (settings or {})) as connection:
-                yield connection
-        finally:
-            watchdog.cancel()
+        with guarded_session(self.cluster, settings) as connection:
+            yield connection
+
+
+class Relations:
+    """Relations as they are now, for sessions that only read them.
+
+    Unlike Specimen, this serves any kind of relation: TRUNCATE leaves a GIN index in the pool.
+    """
+
+    _filenodes = itertools.count(1_000_000)
+
+    def __init__(self, cluster, names, damaged, kind):
+        self.cluster, self._damaged, self._kind = cluster, damaged, kind
+        with cluster.connect() as connection:
+            connection.execute("CHECKPOINT")
+            self._paths = {
+                name: cluster.data / one(connection, "SELECT pg_relation_filepath(%s)", name)
+                for name in names
+            }
+
+    def image(self):
+        return self._kind(self._paths[self._damaged].read_bytes())
+
+    @contextlib.contextmanager
+    def revived(self, image, settings=None):
+        """Gives each a file of which nothing is in the buffer pool, and yields a new session."""
+        with self.cluster.connect() as connection:
+            for name, original in self._paths.items():
+                path = original.with_name(str(next(self._filenodes)))
+                if name == self._damaged:
+                    path.write_bytes(image)
+                    give_to_server(path)
+                else:
+                    path.hardlink_to(original)
+                connection.execute(
+                    "UPDATE pg_class SET relfilenode = %s WHERE oid = %s::regclass",
+                    [int(path.name), name],
+                )
+        with guarded_session(self.cluster, settings) as connection:
+            yield connection
+
+
+@contextlib.contextmanager
+def guarded_session(cluster, settings=None):
+    """A session whose endless loops and waits come to an end."""
+    # Nothing less ends a wait for a page's lock.
+    watchdog = threading.Timer(2 * LOOP_SECONDS, cluster.stop, [SIGQUIT])
+    watchdog.start()
+    timeout = {"statement_timeout": f"{LOOP_SECONDS}s"}
+    try:
+        with cluster.connect(INDEX_SCANS_ONLY | timeout | (settings or {})) as connection:
+            yield connection
+    finally:
+        watchdog.cancel()

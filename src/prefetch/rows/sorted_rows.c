@@ -23,6 +23,7 @@ typedef struct SortedRows
 	Intercept intercept;
 	HeldRows held;
 	uint32 shown;	   /* the number of the next held row to show */
+	bool ended;		   /* the sort has said that no row follows those held */
 	LimitState *limit; /* the nearest above the sort, or NULL */
 } SortedRows;
 
@@ -51,19 +52,21 @@ next_sorted_row(PlanState *node)
 	if (!sort->sort_Done)
 	{
 		held_rows_clear(&rows->held);
+		rows->ended = false;
 		return intercept->next(node);
 	}
 
-	for (int64 n = rows_allowed(rows, sort); n > 0 && held_rows_have_room(&rows->held); n--)
+	for (int64 n = rows_allowed(rows, sort);
+		 n > 0 && !rows->ended && held_rows_have_room(&rows->held); n--)
 	{
 		TupleTableSlot *row = intercept->next(node);
 
-		if (TupIsNull(row))
-			break;
-		held_rows_put(&rows->held, row);
+		rows->ended = TupIsNull(row);
+		if (!rows->ended)
+			held_rows_put(&rows->held, row);
 	}
 	if (held_rows_count(&rows->held) == 0)
-		return intercept->next(node);
+		return rows->ended ? ExecClearTuple(node->ps_ResultTupleSlot) : intercept->next(node);
 	return held_rows_take(&rows->held, node->ps_ResultTupleSlot);
 }
 

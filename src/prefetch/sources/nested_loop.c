@@ -408,6 +408,14 @@ may_run_early(Feeder *feeder)
 		IsA(share_deadline(feeder, feeder->deadline), NestLoopState))
 		return false;
 
+	/* Another extension must not see the row that a deadline lets through the filter. */
+	Feeder *lowest = feeder;
+
+	while (feeder_below(lowest) != NULL)
+		lowest = feeder_below(lowest);
+	if (lowest->intercept.node->qual != NULL && !intercept_is_innermost(&lowest->intercept))
+		return false;
+
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow check", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
