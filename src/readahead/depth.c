@@ -80,8 +80,8 @@ depth_count_reader(DeviceModel *model, uint64 *counted_in, int64 now_ns)
 		model->period++;
 		model->period_end_ns = now_ns + length;
 	}
-	if (*counted_in != model->period)
-		model->readers++;
+	if (*counted_in != model->period && ++model->readers > model->readers_before)
+		model->unsettled_ns = now_ns;
 	*counted_in = model->period;
 }
 
@@ -147,7 +147,8 @@ end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
 		model->rounds_until_drain = 0;
 	else if (late)
 	{
-		double least = Max(depth_for(&model->best[0], readers), depth_for(&model->best[1], readers));
+		double least =
+			Max(depth_for(&model->best[0], readers), depth_for(&model->best[1], readers));
 
 		model->depth = Min(model->depth, Max(Max(least, model->depth / 2), 1));
 		model->doubling = false;
@@ -164,6 +165,8 @@ end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
 		model->rounds_until_drain = ROUNDS_BETWEEN_DRAINS;
 		model->drain_samples = DRAIN_SAMPLES;
 		model->doubling = model->has_drained = true;
+		model->drain_start_ns = now_ns;
+		model->drained_ns = 0;
 		model->drain_end_ns = now_ns + 2 * ROUND_LENGTH * target_ns;
 	}
 
@@ -171,15 +174,59 @@ end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
 	model->round_samples = model->round_late = 0;
 }
 
+/*
+ * Was the read made with no read-ahead in its way?  Other readers' reads from
+ * before a drain are gone once a read that was started after them has completed.
+ */
+static bool
+was_unloaded(DeviceModel *model, const ReadSample *sample, int64 now_ns)
+{
+	int64 started_ns = now_ns - sample->latency_ns;
+
+	if (sample->in_flight > 1 || depth_readers(model) == 1)
+		return sample->in_flight == 1;
+	if (!is_draining(model, now_ns) || started_ns < model->drain_start_ns)
+		return false;
+	if (model->drained_ns == 0)
+		model->drained_ns = now_ns;
+	return started_ns >= model->drained_ns;
+}
+
+/* Takes in a sample whose read would have met the target with "factor" times as many in flight. */
+static void
+raise_depth(DeviceModel *model, const ReadSample *sample, double factor, int max_depth,
+			int64 now_ns)
+{
+	int readers = depth_readers(model);
+	int share_before = depth_share(model, max_depth, now_ns);
+	BestSample shown = {sample->in_flight * factor, readers};
+
+	/* One reader speaks for all only if they had had time to fill their shares when it began. */
+	if (readers > 1 && now_ns - 2 * sample->latency_ns < model->unsettled_ns)
+		return;
+	if (depth_for(&shown, readers) > depth_for(&model->best[0], readers))
+		model->best[0] = shown;
+
+	/* Far below the knee, latency says nothing about how far off that is. */
+	if (model->doubling && (double) sample->latency_ns <=
+							   (double) model->unloaded[sample->large].median_ns * UNQUEUED_FACTOR)
+		shown.share = 2.0 * sample->in_flight;
+	if (factor > 1)
+		model->depth = Max(model->depth, Min(depth_for(&shown, readers), max_depth));
+	if (depth_share(model, max_depth, now_ns) > share_before)
+		model->unsettled_ns = now_ns;
+}
+
 void
 depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, int64 now_ns)
 {
 	UnloadedLatency *unloaded = &model->unloaded[sample->large];
-	int readers = depth_readers(model);
 	bool draining = is_draining(model, now_ns);
-	bool alone = sample->in_flight == 1 && (readers == 1 || draining);
+	bool alone = was_unloaded(model, sample, now_ns);
 
 	Assert(sample->latency_ns > 0 && sample->in_flight > 0);
+	if (draining)
+		model->unsettled_ns = now_ns;
 	if (sample->waited && (alone || unloaded->nsamples == 0))
 	{
 		add_unloaded_sample(unloaded, sample->latency_ns);
@@ -192,16 +239,8 @@ depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, in
 
 	int64 target_ns = target_latency(unloaded->median_ns);
 	double factor = Min((double) target_ns / (double) sample->latency_ns, 2);
-	BestSample shown = {sample->in_flight * factor, readers};
 
-	if (depth_for(&shown, readers) > depth_for(&model->best[0], readers))
-		model->best[0] = shown;
-
-	/* Far below the knee, latency says nothing about how far off that is. */
-	if (model->doubling && (double) sample->latency_ns <= (double) unloaded->median_ns * UNQUEUED_FACTOR)
-		shown.share = 2.0 * sample->in_flight;
-	if (factor > 1)
-		model->depth = Max(model->depth, Min(depth_for(&shown, readers), max_depth));
+	raise_depth(model, sample, factor, max_depth, now_ns);
 
 	/* A read that was found complete does not show that the device is late. */
 	if (!sample->waited || draining)

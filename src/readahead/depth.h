@@ -37,6 +37,7 @@ typedef struct DeviceModel
 {
 	double depth;				 /* reads in flight, for the whole server */
 	UnloadedLatency unloaded[2]; /* indexed by ReadSample.large */
+	int64 unsettled_ns;			 /* when the readers last had unequal or changing shares */
 
 	/* The depth is lowered at most once in a round, which lasts a few latencies. */
 	int64 round_end_ns;
@@ -52,6 +53,8 @@ typedef struct DeviceModel
 	bool has_drained;
 	int rounds_until_drain;
 	int drain_samples; /* still to be taken */
+	int64 drain_start_ns;
+	int64 drained_ns; /* when the reads from before the drain had all completed; 0 until then */
 	int64 drain_end_ns;
 
 	/* Readers are counted afresh in each period, so that one that stops is soon forgotten. */

@@ -17,9 +17,9 @@ typedef struct Device Device;
 typedef struct DeviceShare
 {
 	Device *device;
-	int readers;	   /* on the device, when the share was last updated */
-	int reads;		   /* that this one may have in flight */
-	int64 latency_ns;  /* of a small read that does not queue; 0 if that is not known yet */
+	int readers;	  /* on the device, when the share was last updated */
+	int reads;		  /* that this one may have in flight */
+	int64 latency_ns; /* of a small read that does not queue; 0 if that is not known yet */
 } DeviceShare;
 
 extern int governor_max_depth;

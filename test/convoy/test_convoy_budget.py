@@ -1,8 +1,7 @@
 """How long a scan may wait for others. On a server, the scheduler would have its say."""
 
 import pytest
-
-from devtools.host import ROOT, run
+from modules import simulator
 
 MS = 1_000_000
 WORK_NS = 40_000
@@ -11,16 +10,11 @@ WORK_NS = 40_000
 @pytest.fixture(scope="module")
 def scan(server, tmp_path_factory):
     """Returns the time that a scan takes in a convoy, and alone."""
-    program = tmp_path_factory.mktemp("budget") / "budget"
-    headers = [f"-I{server.folder('INCLUDEDIR-SERVER')}", f"-I{ROOT / 'src'}"]
-    sources = [ROOT / "test/convoy/budget.c", ROOT / "src/convoy/pace.c"]
-    run(
-        ["cc", "-D_GNU_SOURCE", *headers, f"-idirafter{ROOT / 'src/port'}", *sources, "-o", program]
-    )
+    folder = tmp_path_factory.mktemp("budget")
+    program = simulator(server, folder, "test/convoy/budget.c", "src/convoy/pace.c")
 
     def simulate(fraction, device_ns=0, overrun_ns=0):
-        numbers = (fraction, WORK_NS, device_ns, overrun_ns)
-        return map(int, run([program, *map(str, numbers)]).split())
+        return map(int, program(fraction, WORK_NS, device_ns, overrun_ns).split())
 
     return simulate
 

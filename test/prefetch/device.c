@@ -14,7 +14,6 @@
 #include "readahead/depth.h"
 
 #undef printf
-#undef fprintf
 
 #define MAX_READERS 64
 #define MAX_DEPTH 256
@@ -42,19 +41,6 @@ static DeviceModel model;
 static int64 latency_ns;
 static int64 jitter_ns;
 static int64 device_free_ns;
-
-#ifdef USE_ASSERT_CHECKING
-void
-ExceptionalCondition(const char *condition,
-#if PG_VERSION_NUM < 160000
-					 const char *type,
-#endif
-					 const char *file, int line)
-{
-	fprintf(stderr, "%s:%d: %s\n", file, line, condition);
-	abort();
-}
-#endif
 
 /* Fills the reader's share, and sleeps until its oldest read is done, or a little longer. */
 static void

@@ -5,24 +5,21 @@ from threading import Barrier
 
 import psycopg
 import pytest
-from tables import FORCED, cold_connection, run_cold, stats
+from modules import simulator
+from tables import FORCED, cold_connection, observe, stats
 
 from devtools.cluster import INDEX_SCANS_ONLY, one
-from devtools.host import ROOT, run
 
 
 @pytest.fixture(scope="module")
 def simulate(server, tmp_path_factory):
     """Returns reads a second and their latency in microseconds, before a change and after it."""
-    program = tmp_path_factory.mktemp("device") / "device"
-    includes = [f"-isystem{server.folder('INCLUDEDIR-SERVER')}", f"-I{ROOT / 'src'}"]
-    includes += [f"-isystem{server.folder('INCLUDEDIR')}", f"-idirafter{ROOT / 'src/port'}"]
-    sources = [ROOT / "test/prefetch/device.c", ROOT / "src/readahead/depth.c"]
-    run(["cc", "-O2", "-D_GNU_SOURCE", *includes, *sources, "-o", program])
+    folder = tmp_path_factory.mktemp("device")
+    program = simulator(server, folder, "test/prefetch/device.c", "src/readahead/depth.c")
 
     def simulated(latency=1000, readers=1, jitter=0, cap=0, cap_after=None, readers_after=None):
         after = [cap if cap_after is None else cap_after, readers_after or readers]
-        lines = run([program, *map(str, [latency, readers, jitter, cap, *after])]).splitlines()
+        lines = program(latency, readers, jitter, cap, *after).splitlines()
         return [tuple(map(int, line.split())) for line in lines]
 
     return simulated
@@ -62,9 +59,16 @@ def test_readers_that_stop_lose_their_shares(simulate):
 
 def test_the_servers_bound_holds_even_when_forced(cluster, mode):
     script = "DECLARE c CURSOR FOR SELECT seq FROM items ORDER BY id; MOVE 500 IN c; CLOSE c"
-    assert run_cold(cluster, script, FORCED).stats.wasted > 60
+
+    def abandoned():
+        with cold_connection(cluster, FORCED) as connection:
+            # One read may bring many of the index's leaves, since they are neighbours.
+            one(connection, "SELECT pg_prewarm('items_id')")
+            return observe(connection, script)
+
+    assert abandoned().stats.wasted > 60
     cluster.settings = {**cluster.settings, "furrow.max_prefetch_reads": 5}
-    outcome = run_cold(cluster, script, FORCED)
+    outcome = abandoned()
     assert outcome.stats.used > 400
     assert 0 < outcome.stats.wasted <= 7
     with cluster.connect() as connection, pytest.raises(psycopg.errors.CantChangeRuntimeParam):

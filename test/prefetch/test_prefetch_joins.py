@@ -235,7 +235,8 @@ def pairs(loaded):
     with loaded.connect() as connection:
         connection.execute(
             """CREATE TABLE pairs AS SELECT a, b, repeat('x', 500) AS pad
-               FROM generate_series(1, 50) b, generate_series(1, 1000) a ORDER BY md5(a || '/' || b);
+               FROM generate_series(1, 50) b, generate_series(1, 1000) a
+               ORDER BY md5(a || '/' || b);
                CREATE INDEX ON pairs (a, b);
                CREATE TABLE wanted AS SELECT a, 40 AS b FROM generate_series(1, 1000, 4) a;
                ANALYZE pairs, wanted"""

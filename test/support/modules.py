@@ -1,4 +1,4 @@
-"""Installs other people's extensions, and the small ones in test/modules that stand for more."""
+"""Builds the tests' own C code, and installs other people's extensions."""
 
 import shutil
 
@@ -7,13 +7,25 @@ import pytest
 from devtools.host import ROOT, conda_package, run
 
 
+def _compile(server, sources, target, *flags):
+    includes = [f"-isystem{server.folder(each)}" for each in ("INCLUDEDIR-SERVER", "INCLUDEDIR")]
+    includes += [f"-I{ROOT / 'src'}", f"-idirafter{ROOT / 'src/port'}"]
+    run(["cc", "-O2", "-D_GNU_SOURCE", "-Wall", *flags, *includes, *sources, "-o", target])
+
+
 def install_module(server, name):
     """Compiles test/modules/NAME/*.c into the library NAME of the server's private copy."""
     library = server.staged(server.folder("PKGLIBDIR")) / f"{name}.so"
-    includes = [f"-isystem{server.folder(each)}" for each in ("INCLUDEDIR-SERVER", "INCLUDEDIR")]
-    includes.append(f"-idirafter{ROOT / 'src/port'}")
-    sources = sorted((ROOT / "test/modules" / name).glob("*.c"))
-    run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-Wall", *includes, *sources, "-o", library])
+    _compile(
+        server, sorted((ROOT / "test/modules" / name).glob("*.c")), library, "-shared", "-fPIC"
+    )
+
+
+def simulator(server, folder, *sources):
+    """Compiles a program that runs some of our arithmetic. Returns a function that runs it."""
+    program = folder / "simulator"
+    _compile(server, [ROOT / name for name in (*sources, "test/support/assertions.c")], program)
+    return lambda *numbers: run([program, *map(str, numbers)])
 
 
 def install_pgvector(server):

@@ -37,7 +37,8 @@ go_dormant(Prefetcher *prefetcher, int64 reads_to_skip)
 {
 	prefetcher->state = PREFETCHER_DORMANT;
 	prefetcher->in_step = false;
-	prefetcher->wake_at = prefetch_forced && reads_to_skip == 0 ? 0 : *prefetcher->reads + 1 + reads_to_skip;
+	prefetcher->wake_at =
+		prefetch_forced && reads_to_skip == 0 ? 0 : *prefetcher->reads + 1 + reads_to_skip;
 }
 
 /*
@@ -325,6 +326,7 @@ finish_step(Prefetcher *prefetcher, int64 blocks_on)
 {
 	TargetQueue *queue = prefetcher->queue;
 
+	Assert(queue != NULL || prefetcher->state != PREFETCHER_AWAKE);
 	prefetcher->in_step = false;
 	if (queue == NULL || !queue->foreseen)
 		judge_step(prefetcher, blocks_on);

@@ -85,7 +85,8 @@ bitmap_produce(Prefetcher *prefetcher)
 	prefetcher_count_row(prefetcher);
 
 	/* A read stream reads each block just before it hands over the one before. */
-	prefetcher_add(prefetcher, HAVE_BITMAP_READ_STREAM ? relay->produced : block, prefetcher->rel, block);
+	prefetcher_add(prefetcher, HAVE_BITMAP_READ_STREAM ? relay->produced : block, prefetcher->rel,
+				   block);
 	relay->produced = block;
 	return true;
 }
@@ -262,7 +263,8 @@ bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
 	EState *estate = node->ss.ps.state;
 	Relation table = node->ss.ss_currentRelation;
 
-	if (compat_bitmap_skips_blocks(node) || !prefetcher_possible(table) || readahead_would_hide_damage())
+	if (compat_bitmap_skips_blocks(node) || !prefetcher_possible(table) ||
+		readahead_would_hide_damage())
 		return;
 
 	/* The node would do this once it has its bitmap.  Some versions have done it already. */
