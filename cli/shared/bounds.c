@@ -329,7 +329,9 @@ append_conjuncts(StringInfo sql, const Comparisons *comparisons, const char *lo,
 	}
 }
 
-/* Is it written like ":lo < x", "x >= :lo + 1" or "x < :hi - 1", which skip a row between slices?
+/*
+ * Is it written like ":lo < x", "x >= :lo + 1" or "x < :hi - 1", which skip a
+ * row between slices?
  */
 static bool
 may_leave_gaps(const Comparisons *comparisons)
@@ -438,7 +440,9 @@ text_of(Span span)
 	return text.data;
 }
 
-/* If the comparison is a function's result in one of the right forms, returns the function's name.
+/*
+ * If the comparison is a function's result in one of the right forms, returns
+ * the function's name.
  */
 static char *
 function_compared(Span comparison)

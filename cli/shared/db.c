@@ -62,7 +62,9 @@ error_field(const PGresult *result, int field)
 	return value != NULL ? value : "";
 }
 
-/* Classifies an error, which is the connection's own if "result" is NULL.  0 means that it lasts.
+/*
+ * Classifies an error, which is the connection's own if "result" is NULL.  0
+ * means that it lasts.
  */
 static RetryReason
 retry_reason_of(const Db *db, const PGresult *result)

@@ -109,7 +109,9 @@ search_clauses(Node *node, void *search)
 	return expression_tree_walker(node, search_clauses, search);
 }
 
-/* Before PostgreSQL 18 a class lists a member for every partition, and from 18 just the parent's.
+/*
+ * Before PostgreSQL 18 a class lists a member for every partition, and from 18
+ * just the parent's.
  */
 static void
 search_classes(CodeSearch *search, PlannerInfo *root, RelOptInfo *rel)

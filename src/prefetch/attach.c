@@ -20,7 +20,9 @@ attach_bitmap_inputs(PlanState *node, Relation table)
 		attach_bitmap_inputs(((BitmapOrState *) node)->bitmapplans[i], table);
 }
 
-/* Call this just before the first row of a node that prefetch_may_help(), with the top of its plan.
+/*
+ * Call this just before the first row of a node that prefetch_may_help(), with
+ * the top of its plan.
  */
 void
 prefetch_attach(PlanState *node, PlanState *root)

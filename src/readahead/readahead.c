@@ -52,6 +52,7 @@ typedef struct ReadFile
 	Oid filenode;
 	Relation rel; /* valid only while the file has pending blocks */
 	DeviceQueue *queue;
+	BlockNumber nblocks; /* it has at least this many */
 	BlockNumber last;		  /* the block last requested */
 	BlockNumber highest;	  /* of the blocks requested */
 	BlockNumber kernel_start; /* where the kernel would last have started to read ahead */
@@ -297,20 +298,25 @@ add_pending(Readahead *ra, ReadFile *file, BlockNumber block, ReadTicket *ticket
 RequestResult
 readahead_request(Readahead *ra, Relation rel, BlockNumber block, ReadTicket *ticket)
 {
-	Residence residence = residence_of(rel, block);
+	ReadFile *file = find_file(ra, rel);
 
 	Assert(!readahead_would_hide_damage());
 	Assert(BlockNumberIsValid(block));
 	if (ticket != NULL)
 		ticket->queue = NULL;
 
+	/* A damaged index can name any block, and one in a missing segment would raise an error. */
+	if (block >= file->nblocks)
+		file->nblocks = RelationGetNumberOfBlocks(rel);
+	if (block >= file->nblocks)
+		return REQUEST_IN_POOL;
+
+	Residence residence = residence_of(rel, block);
+
 	if (residence == BLOCK_PRESENT)
 		return REQUEST_IN_POOL;
 	if (residence == BLOCK_ARRIVING || (!ra->into_pool && was_advised(compat_filenode(rel), block)))
 		return REQUEST_UNDER_WAY;
-
-	ReadFile *file = find_file(ra, rel);
-
 	if (!add_pending(ra, file, block, ticket))
 		return REQUEST_UNDER_WAY;
 	file->rel = rel;

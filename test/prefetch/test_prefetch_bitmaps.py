@@ -63,7 +63,10 @@ INDEX_SCANS = {
 def test_table_is_read_ahead(cluster, mode, scan):
     marker, condition, settings = HEAP_SCANS[scan]
     query = f"SELECT count(filler), sum(seq) FROM items WHERE {condition}"
-    off, on = off_and_on(cluster, query, BITMAPS | settings)
+
+    # On a fast disk, the kernel's read-ahead is left to serve a bitmap that has most blocks.
+    dense = mode == "buffered" and scan == "lossy"
+    off, on = off_and_on(cluster, query, BITMAPS | settings | (FORCED if dense else {}))
     with cluster.connect({"enable_seqscan": "off"} | BITMAPS | settings) as connection:
         assert marker in plan_of(connection, query)
     assert on.stats.used > 100

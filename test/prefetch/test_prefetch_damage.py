@@ -78,10 +78,11 @@ DAMAGE = {
     "counts of columns": in_tuples("H", OFFSET, 0x2FFF),
     "rows or columns 0": in_tuples("H", OFFSET, 0),
     "targets nowhere": targets(NO_BLOCK),
+    "targets past the end": targets(1 << 20),
     "links past the end": links(1 << 20),
     "circle": circle,
 }
-PARENT_DAMAGE = {"downlinks past the end": targets(1 << 20), "downlinks to itself": targets(None)}
+PARENT_DAMAGE = {"downlinks to itself": targets(None)}
 
 
 @pytest.fixture(scope="module")

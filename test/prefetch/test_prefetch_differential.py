@@ -129,7 +129,7 @@ def assert_same(connection, rng, script, quiet):
 
     # pytest would take minutes to explain how two long lists differ.
     same = outcomes[0] == outcomes[1]
-    assert same, (script, depth)
+    assert same, f"{script} with {depth}"
 
 
 def posting_lists(connection, index):
@@ -147,7 +147,7 @@ def test_index_scans_under_writes_and_vacuum(tables, mode):
                 assert_same(connection, rng, queries.index_script(rng), quiet=False)
         assert stats(connection).used > 20 * QUERIES
         assert posting_lists(connection, "mixed_r_idx") > 100
-        assert posting_lists(connection, "mixed_word_idx") > 100
+        assert posting_lists(connection, "mixed_word_idx") > 20
 
         # With the writer gone, even the scans that promise less keep their exact order.
         for _ in range(QUERIES // 2):

@@ -261,7 +261,10 @@ def test_computed_key_does_not_lead_to_the_wrong_blocks(cluster, mode, condition
     assert on.table_reads <= off.table_reads + 2
     assert on.stats.used <= off.table_reads + off.index_reads
     assert on.stats.wasted <= 2
-    assert (on.stats.used > 0.7 * (off.table_reads + off.index_reads)) == foreseen
+
+    # The leaves are probed in ascending order, which under buffered I/O is left to the kernel.
+    wanted = off.table_reads + (0 if mode == "buffered" else off.index_reads)
+    assert (on.stats.used > 0.7 * wanted) == foreseen
 
 
 @pytest.mark.usefixtures("pairs")
@@ -285,3 +288,22 @@ def test_blocks_that_the_join_does_not_read_count_as_wasted_and_stop_it(cluster,
     assert forced.stats.wasted > 400
     assert forced.stats.used <= off.index_reads
     assert 0 < run_cold(cluster, query, settings, kinds="ri").stats.wasted < 150
+
+
+def test_inner_side_has_run_before_its_keys_are_used(fresh):
+    """The join's first run has no outer row, so its second is the first to compute the keys."""
+    query = """SELECT (SELECT count(*) FROM o JOIN i ON i.a = o.k AND i.t = current_setting('x.y')
+                       WHERE o.g = s.g)
+               FROM generate_series(0, 1) s (g)"""
+    with fresh.connect() as connection:
+        connection.execute(
+            """CREATE TABLE i AS SELECT a, 't' AS t FROM generate_series(1, 50000) a
+               ORDER BY hashint4(a);
+               CREATE INDEX ON i (a, t);
+               CREATE TABLE o AS SELECT 1 AS g, k * 400 AS k FROM generate_series(1, 100) k;
+               ANALYZE"""
+        )
+    bitmaps = {"enable_bitmapscan": "on", "enable_indexscan": "off", "enable_seqscan": "on"}
+    outcome = run_cold(fresh, query, {**PLAIN, **FORCED, **bitmaps, "x.y": "t"})
+    assert outcome.rows == [(0,), (100,)]
+    assert outcome.stats.used > 20

@@ -2,6 +2,7 @@
 
 import pytest
 from logs import CheckedCluster
+from queries import LOOPS
 from tables import FORCED, OFF, cold_connection, off_and_on, plan_of, stats
 
 from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, one
@@ -118,3 +119,40 @@ def test_copy_reads_its_columns_ahead(docs):
     assert (same_rows, same_blocks) == (rows, blocks)
     assert counts.used > 0.95 * blocks > 2500
     assert counts.wasted == 0
+
+
+def test_sort_that_merges_from_disk_by_large_keys(docs):
+    """Comparing keys fetches values at a time when the sort has freed its last row."""
+    query = """SELECT count(title) FROM (
+                   SELECT repeat('b', 10 + id % 100) AS title FROM docs
+                   ORDER BY body, notes OFFSET 0) s"""
+    _, on = off_and_on(docs, query, SEQUENTIAL | FORCED | {"work_mem": "64kB"}, kinds="rti")
+    assert on.rows == [(3000,)]
+
+
+def test_spilled_sort_is_read_ahead(docs):
+    query = f"SELECT md5(body) FROM (SELECT * FROM docs ORDER BY title OFFSET 0) s; {CHUNK_BLOCKS}"
+    off, on = off_and_on(docs, query, SEQUENTIAL | {"work_mem": "64kB"}, kinds="rti")
+    assert on.stats.used > 0.8 * off.rows[-1][0]
+
+
+def test_sort_below_two_joins_keeps_its_rows(docs):
+    """When the upper join's deadline passes, the lower one gets no row for the moment."""
+    query = """SELECT s.id, s.title, md5(s.body), a.folder, b.folder
+               FROM (SELECT id, title, body FROM docs ORDER BY title OFFSET 0) s
+               JOIN docs a ON a.id = s.id JOIN docs b ON b.id = 3001 - a.id"""
+    settings = {**LOOPS, **FORCED, "enable_memoize": "off", "furrow.prefetch_depth": 2}
+    _, on = off_and_on(docs, query, settings, kinds="rti")
+    assert len(on.rows) == 3000
+    assert on.stats.requested > 0
+
+
+def test_text_search_is_not_run_early(docs):
+    query = "SELECT md5(body) FROM docs WHERE id <= 300 AND (title @@ 'the' OR folder < 9)"
+    notices = {"off": [], "on": []}
+    for settings, seen in zip((OFF, FORCED), notices.values(), strict=True):
+        settings = {**settings, "default_text_search_config": "english"}
+        with cold_connection(docs, settings, "rti") as connection:
+            connection.add_notice_handler(seen.append)
+            connection.execute(query)
+    assert len(notices["on"]) == len(notices["off"]) >= 300

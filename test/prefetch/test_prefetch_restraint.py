@@ -194,7 +194,9 @@ def test_replay_stays_off_where_snapshots_expire(cluster):
 
 
 def test_memory_does_not_grow_with_the_scan(cluster, mode):
-    memory = "SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name LIKE 'pg_furrow%'"
+    # The list of TOAST tables is a cache that lasts as long as the backend.
+    memory = """SELECT sum(total_bytes) FROM pg_backend_memory_contexts
+                WHERE name LIKE 'pg_furrow%' AND name <> 'pg_furrow TOAST tables'"""
     with cold_connection(cluster, FORCED) as connection, connection.transaction():
         connection.execute(
             """DECLARE c CURSOR FOR SELECT s.* FROM generate_series(0, 2000) i, LATERAL (

@@ -153,7 +153,7 @@ MATCHES = ["m.id = x", "m.id = x AND m.h < 9", "m.g = x AND m.k < 99", "m.a = 3 
 
 
 def join_script(rng, matches=MATCHES):
-    """Nested loops over each kind of outer side. Both runs have one plan, and so one order."""
+    """Nested loops over each kind of outer side. Both runs have one plan."""
     low = rng.randint(0, ROWS)
     step = rng.choice([1, 53, 7919])
     outer = rng.choice(
@@ -179,7 +179,10 @@ def join_script(rng, matches=MATCHES):
                 JOIN mixed n ON n.id = m.f""",
         ]
     )
-    if rng.random() < 0.3:
+
+    # A hash index changes the order of its entries when a writer splits or squeezes a bucket.
+    order = Order.NONE if " h = " in outer else Order.EXACT
+    if rng.random() < 0.3 and order is Order.EXACT:
         limited = f"{query} {'AND' if 'EXISTS' in query else 'WHERE'} x >= again"
         query = (
             f"SELECT s.* FROM generate_series(1, 3) again, LATERAL ({limited} LIMIT 20 * again) s"
@@ -187,7 +190,7 @@ def join_script(rng, matches=MATCHES):
     settings = {**LOOPS, "enable_memoize": rng.choice(["on", "off"])}
     if rng.random() < 0.2:
         settings |= {"enable_bitmapscan": "on", "random_page_cost": 40}
-    return Script([query], settings=settings)
+    return Script([query], order, settings)
 
 
 def in_cursor(rng, query, counts, scroll=False):

@@ -94,7 +94,9 @@ fill(Prefetcher *prefetcher, int window, int batch)
 	}
 }
 
-/* Advances the targets whose blocks have arrived, and requests more if there is room for a batch.
+/*
+ * Advances the targets whose blocks have arrived, and requests more if there is
+ * room for a batch.
  */
 void
 lookahead_refill(Prefetcher *prefetcher)

@@ -38,7 +38,9 @@
 /* We give up on forecasts that have wasted this many more blocks than were used. */
 #define MAX_NET_WASTE 16
 
-/* And try again after this many reads, four times as many each time, so that trying costs little.
+/*
+ * And try again after this many reads, four times as many each time, so that
+ * trying costs little.
  */
 #define MIN_WASTE_PAUSE 256
 #define MAX_WASTE_PAUSE 65536
@@ -106,7 +108,7 @@ void
 policy_earn(Policy *policy, int64 waits_saved)
 {
 	int64 cap = Max(Min(MAX_SAVED_STALLS * policy->stall_ns, MAX_BUDGET_NS), WATCH_BUDGET_NS);
-	int64 earned = Min(waits_saved, PG_INT32_MAX) * (policy->stall_ns / 2);
+	int64 earned = Min(waits_saved, PG_INT32_MAX) * (Max(policy->stall_ns, MIN_STALL_NS) / 2);
 
 	policy->budget_ns = Min(policy->budget_ns + earned, cap);
 }

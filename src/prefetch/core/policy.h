@@ -67,6 +67,12 @@ policy_spend(Policy *policy, int64 ns)
 	policy->budget_ns -= ns;
 }
 
+static inline void
+policy_grant(Policy *policy, int64 ns)
+{
+	policy->budget_ns += ns;
+}
+
 static inline bool
 policy_over_budget(const Policy *policy)
 {

@@ -96,7 +96,9 @@ prefetcher_possible(Relation rel)
 		   readahead_possible(rel) && readahead_max_blocks(rel) > 0;
 }
 
-/* Makes the queue, and lets the source get ready.  Returns false if the consumer can't be helped.
+/*
+ * Makes the queue, and lets the source get ready.  Returns false if the
+ * consumer can't be helped.
  */
 static bool
 begin(Prefetcher *prefetcher)

@@ -68,7 +68,9 @@ downlink(IndexFile *file, Page page, int offset)
 	return BTreeTupleGetDownLink(pivot);
 }
 
-/* Copies and releases a locked page, if any.  Returns false if it is not a live parent of leaves.
+/*
+ * Copies and releases a locked page, if any.  Returns false if it is not a live
+ * parent of leaves.
  */
 static bool
 adopt(BtreeParent *parent, Buffer buffer)

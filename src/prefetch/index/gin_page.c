@@ -119,7 +119,9 @@ gin_posting_child_for(Page page, const ItemPointerData *tid)
 	return low;
 }
 
-/* The number of pages in the pending list, whose first goes to "head".  The search reads this too.
+/*
+ * The number of pages in the pending list, whose first goes to "head".  The
+ * search reads this too.
  */
 int64
 gin_pending_length(Relation index, BlockNumber *head)

@@ -34,6 +34,7 @@ extern ComingRows *coming_rows_of_bitmap_scan(BitmapHeapScanState *node, HeapSca
 extern ComingRows *coming_rows_of_index_scan(IndexScanState *node, const uint32 *resets);
 
 /* sorted_rows.c */
+extern TupleTableSlot *sort_present_row(SortState *node);
 extern ComingRows *coming_rows_of_sort(SortState *node, PlanState *root, int count);
 
 #endif /* FURROW_PREFETCH_COMING_ROWS_H */

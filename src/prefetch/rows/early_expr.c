@@ -61,7 +61,9 @@ is_plain_type(Oid type)
 	return false;
 }
 
-/* Functions that are called by name, and whose time and memory follow from their arguments' size.
+/*
+ * Functions that are called by name, and whose time and memory follow from
+ * their arguments' size.
  */
 static bool
 is_plain_function(Oid function)
@@ -101,7 +103,8 @@ is_plain_function(Oid function)
 static bool
 call_is_safe(Oid function, Oid collation)
 {
-	if (function >= FirstGenbkiObjectId)
+	/* text @@ text runs text search parsers and dictionaries, which may be anybody's. */
+	if (function >= FirstGenbkiObjectId || function == F_TS_MATCH_TT)
 		return false;
 
 	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));

@@ -16,6 +16,7 @@
 #include "executor/executor.h"
 #include "prefetch/rows/coming_rows.h"
 #include "prefetch/rows/held_rows.h"
+#include "utils/tuplesort.h"
 
 typedef struct SortedRows
 {
@@ -26,6 +27,51 @@ typedef struct SortedRows
 	bool ended;		   /* the sort has said that no row follows those held */
 	LimitState *limit; /* the nearest above the sort, or NULL */
 } SortedRows;
+
+/* Stands in front of a sort that has spilled to disk. */
+typedef struct MergeGuard
+{
+	Intercept intercept;
+	bool called;
+} MergeGuard;
+
+static TupleTableSlot *
+next_merged_row(PlanState *node)
+{
+	MergeGuard *guard = (MergeGuard *) intercept_find(node, next_merged_row);
+
+	guard->called = true;
+	ExecClearTuple(node->ps_ResultTupleSlot);
+	return guard->intercept.next(node);
+}
+
+/*
+ * The row that a sort has last given, or NULL if that cannot be looked at now.
+ *
+ * A sort that merges from disk frees that row and compares keys, which may fetch
+ * large values, while its slot still points to the row.  So from the first time
+ * that we meet such a sort, we empty the slot before each call.
+ */
+TupleTableSlot *
+sort_present_row(SortState *node)
+{
+	PlanState *plan = &node->ss.ps;
+	MergeGuard *guard = (MergeGuard *) intercept_find(plan, next_merged_row);
+	TuplesortInstrumentation stats;
+
+	if (node->datumSort || TupIsNull(plan->ps_ResultTupleSlot))
+		return NULL;
+	if (guard != NULL)
+		return guard->called ? plan->ps_ResultTupleSlot : NULL;
+
+	tuplesort_get_stats(node->tuplesortstate, &stats);
+	if (stats.spaceType == SORT_SPACE_TYPE_MEMORY)
+		return plan->ps_ResultTupleSlot;
+
+	guard = MemoryContextAllocZero(plan->state->es_query_cxt, sizeof(MergeGuard));
+	intercept_begin(&guard->intercept, NULL, plan, next_merged_row);
+	return NULL;
+}
 
 /*
  * How many more rows may be taken.  It is an error to ask a bounded sort for
@@ -59,6 +105,9 @@ next_sorted_row(PlanState *node)
 	for (int64 n = rows_allowed(rows, sort);
 		 n > 0 && !rows->ended && held_rows_have_room(&rows->held); n--)
 	{
+		/* An earlier run may have been in memory, so that any MergeGuard is in front of us. */
+		ExecClearTuple(node->ps_ResultTupleSlot);
+
 		TupleTableSlot *row = intercept->next(node);
 
 		rows->ended = TupIsNull(row);
@@ -98,7 +147,7 @@ sorted_rows_next(ComingRows *base, Prefetcher *prefetcher, TupleTableSlot **row)
 ComingRows *
 coming_rows_of_sort(SortState *node, PlanState *root, int count)
 {
-	if (node->randomAccess || node->datumSort)
+	if (node->randomAccess)
 		return NULL;
 
 	/* The rows held must outlast any prefetcher. */

@@ -26,6 +26,9 @@
 /* The pages that we read must still be in the pool when the search comes to them. */
 #define POOL_PER_SEARCH 4
 
+/* Of an entry tree with some millions of keys. */
+#define USUAL_LEVELS 4
+
 /* What a Target's data holds */
 enum
 {
@@ -89,7 +92,9 @@ advance_in_postings(Prefetcher *prefetcher, const Target *target)
 	UnlockReleaseBuffer(buffer);
 }
 
-/* Takes an entry that is not less than the key.  0 if it matches, and positive if no later one can.
+/*
+ * Takes an entry that is not less than the key.  0 if it matches, and positive
+ * if no later one can.
  */
 static int
 compare_entry(EntrySearch *search, const SearchKey *wanted, const GinKey *entry)
@@ -143,6 +148,8 @@ advance_in_entries(Prefetcher *prefetcher, const Target *target)
 static bool
 entries_begin(Prefetcher *prefetcher)
 {
+	/* A whole window of keys may have to pass the upper levels before a read shows any gain. */
+	policy_grant(&prefetcher->policy, (int64) prefetch_depth * USUAL_LEVELS * COST_STEP);
 	((EntrySearch *) prefetcher)->scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow GIN page", ALLOCSET_SMALL_SIZES);
 	return true;
@@ -178,8 +185,7 @@ static const PrefetchSource entries_source = {
 	.step_cost_ns = COST_STEP,
 };
 
-/* Adds the keys that the operator class makes of one condition.  Returns false if nothing matches
- * it. */
+/* Adds the keys that the operator class makes of a condition.  False if nothing can match. */
 static bool
 extract_keys(EntrySearch *search, ScanKey condition)
 {

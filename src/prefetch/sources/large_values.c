@@ -122,7 +122,7 @@ static TupleTableSlot *
 present_row_of(PlanState *node)
 {
 	if (IsA(node, SortState))
-		return ((SortState *) node)->datumSort ? NULL : node->ps_ResultTupleSlot;
+		return nested_loop_is_fed_by(node) ? NULL : sort_present_row((SortState *) node);
 	if (!IsA(node, SeqScanState) && !IsA(node, IndexScanState) && !IsA(node, BitmapHeapScanState))
 		return NULL;
 
@@ -309,7 +309,9 @@ blocks_of(const ChunkRange *chunks)
 	return (chunks->last - chunks->next) / EXTERN_TUPLES_PER_PAGE + 1;
 }
 
-/* Goes down the index as far as its pages are in the pool, and from a leaf to the chunks' blocks.
+/*
+ * Goes down the index as far as its pages are in the pool, and from a leaf to
+ * the chunks' blocks.
  */
 static void
 advance_value(Prefetcher *prefetcher, const Target *target)

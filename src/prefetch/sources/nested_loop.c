@@ -63,6 +63,7 @@ typedef struct JoinAhead
 {
 	JoinKeys keys;
 	IndexScanDesc scan;
+	Relation index;
 	MemoryContext scratch;
 	int max_rows;
 	uint32 next_row;		/* the number of the first held row that has no target yet */
@@ -84,7 +85,7 @@ typedef struct Feeder
 	TupleTableSlot *output; /* of the kind that the join's expressions were compiled for */
 	JoinAhead *ahead;
 
-	int64 rows;			/* handed over since the last end of a run that we heard of */
+	int64 rows;			/* asked for since the last end of a run that we know of */
 	bool will_hear;		/* of the end of this run */
 	bool checked;		/* this run may be looked ahead in */
 	bool exhausted;		/* the outer side has no more rows */
@@ -201,6 +202,8 @@ pull(Feeder *feeder)
 	 * stopped it.  A scan that is asked again after its end starts over.
 	 */
 	feeder->exhausted = feeder->will_hear && !IsA(outer, NestLoopState);
+	if (!feeder->will_hear)
+		feeder->rows = 0;
 	return NULL;
 }
 
@@ -311,7 +314,7 @@ advance_to_leaf(Prefetcher *prefetcher, const Target *target)
 {
 	Feeder *feeder = feeder_for(prefetcher);
 	JoinAhead *ahead = feeder->ahead;
-	Relation index = ahead->scan->indexRelation;
+	Relation index = ahead->index;
 	MemoryContext caller = CurrentMemoryContext;
 	BlockNumber page = InvalidBlockNumber;
 	int expected = (int) ahead->blocks_per_leaf + 1;
@@ -333,6 +336,17 @@ advance_to_leaf(Prefetcher *prefetcher, const Target *target)
 			->data[0] = target->data[0] + 1;
 }
 
+/* The executor has closed its relations.  Our references keep them valid for this last look. */
+static void
+end_query(Datum arg)
+{
+	Feeder *feeder = (Feeder *) DatumGetPointer(arg);
+
+	prefetcher_end_run(&feeder->prefetcher);
+	RelationDecrementReferenceCount(feeder->prefetcher.rel);
+	RelationDecrementReferenceCount(feeder->ahead->index);
+}
+
 static bool
 join_begin(Prefetcher *prefetcher)
 {
@@ -349,7 +363,14 @@ join_begin(Prefetcher *prefetcher)
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow join keys", ALLOCSET_SMALL_SIZES);
 	ahead->max_rows = type == JOIN_SEMI || type == JOIN_ANTI ? 1 : MAX_ROWS_PER_SEARCH;
 	ahead->last_leaf = ahead->last_block = MaxBlockNumber;
+	ahead->index = ahead->scan->indexRelation;
 	feeder->ahead = ahead;
+
+	/* Expression contexts are shut down newest first, so this one goes before the join's. */
+	RelationIncrementReferenceCount(prefetcher->rel);
+	RelationIncrementReferenceCount(ahead->index);
+	RegisterExprContextCallback(CreateExprContext(feeder->join->js.ps.state), end_query,
+								PointerGetDatum(feeder));
 	return true;
 }
 
@@ -521,6 +542,13 @@ feeder_next(PlanState *outer)
 	if (unlikely(!prefetcher_is_dormant(&feeder->prefetcher) || held_rows_count(&feeder->held) > 0))
 		return feed_as_step(feeder);
 	return pull(feeder);
+}
+
+/* May this node's rows be taken early by a nested loop, or be cut off by its deadline? */
+bool
+nested_loop_is_fed_by(const PlanState *node)
+{
+	return intercept_find(node, feeder_next) != NULL;
 }
 
 void

@@ -54,6 +54,7 @@ extern const uint32 *index_scan_resets(IndexScanDesc scan);
 
 /* nested_loop.c */
 extern void nested_loop_attach(NestLoopState *join, PlanState *root);
+extern bool nested_loop_is_fed_by(const PlanState *node);
 
 /* toast_fetch.c */
 extern void toast_fetch_attach(ScanState *node, PlanState *root);

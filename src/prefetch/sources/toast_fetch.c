@@ -30,7 +30,9 @@
 /* A TOAST table that was empty is looked at again when the backend has read this many blocks. */
 #define READS_BETWEEN_LOOKS 64
 
-/* After a value whose reader was not dormant, this many more are followed though nothing is read.
+/*
+ * After a value whose reader was not dormant, this many more are followed
+ * though nothing is read.
  */
 #define ATTENTIVE_VALUES 16
 
