@@ -15,7 +15,7 @@
  * By Little's law, a read that took "latency" with n in flight shows a rate of
  * n / latency, so n * target / latency reads would just meet the target.  The
  * depth rises to that figure at once.  It falls only when most reads are late,
- * and only to the best figure of the last half second or so: on a busy server a
+ * and only to the best round of the last half second or so: on a busy server a
  * backend often hears of its read late, though the device was on time, and
  * fewer reads would not mend that.  TCP's BBR sizes its window in the same way.
  */
@@ -38,7 +38,7 @@
 /* A round lasts this many target latencies, and needs as many samples to lower the depth. */
 #define ROUND_LENGTH 4
 
-/* The best sample is remembered for between one and two stretches of this many rounds. */
+/* The best round is remembered for between one and two stretches of this many rounds. */
 #define STRETCH_ROUNDS 32
 
 /* A drain costs three latencies, or a quarter of a percent of the rounds between two. */
@@ -127,28 +127,36 @@ add_unloaded_sample(UnloadedLatency *unloaded, int64 latency_ns)
 }
 
 /*
- * The depth that a sample calls for.  Its readers need not all have had reads in
+ * The depth that a rate calls for.  Its readers need not all have had reads in
  * flight at once, so it does not speak for more of them than there are now.
  */
 static double
-depth_for(const BestSample *best, int readers)
+depth_for(ShownRate rate, int readers)
 {
-	return best->share * Min(best->readers, readers);
+	return rate.share * Min(rate.readers, readers);
 }
 
+/* "unloaded" is that of the round's last read, which stands for the others. */
 static void
-end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
+end_round(DeviceModel *model, UnloadedLatency *unloaded, int64 target_ns, int64 now_ns)
 {
 	int readers = depth_readers(model);
 	bool late = 2 * model->round_late > model->round_samples;
 
+	if (model->round_time > 0)
+	{
+		ShownRate shown = {model->round_reads / model->round_time, readers};
+
+		if (depth_for(shown, readers) > depth_for(model->best[0], readers))
+			model->best[0] = shown;
+	}
+
 	/* Before the first cut, make sure of the latency that the reads are late by. */
-	if (late && !model->has_drained)
+	if (late && !unloaded->drained)
 		model->rounds_until_drain = 0;
 	else if (late)
 	{
-		double least =
-			Max(depth_for(&model->best[0], readers), depth_for(&model->best[1], readers));
+		double least = Max(depth_for(model->best[0], readers), depth_for(model->best[1], readers));
 
 		model->depth = Min(model->depth, Max(Max(least, model->depth / 2), 1));
 		model->doubling = false;
@@ -156,7 +164,7 @@ end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
 	if (++model->rounds_in_stretch == STRETCH_ROUNDS)
 	{
 		model->best[1] = model->best[0];
-		model->best[0] = (BestSample){0};
+		model->best[0] = (ShownRate){0};
 		model->rounds_in_stretch = 0;
 	}
 
@@ -164,7 +172,7 @@ end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
 	{
 		model->rounds_until_drain = ROUNDS_BETWEEN_DRAINS;
 		model->drain_samples = DRAIN_SAMPLES;
-		model->doubling = model->has_drained = true;
+		model->doubling = unloaded->drained = true;
 		model->drain_start_ns = now_ns;
 		model->drained_ns = 0;
 		model->drain_end_ns = now_ns + 2 * ROUND_LENGTH * target_ns;
@@ -172,6 +180,7 @@ end_round(DeviceModel *model, int64 target_ns, int64 now_ns)
 
 	model->round_end_ns = now_ns + ROUND_LENGTH * target_ns;
 	model->round_samples = model->round_late = 0;
+	model->round_reads = model->round_time = 0;
 }
 
 /*
@@ -192,31 +201,18 @@ was_unloaded(DeviceModel *model, const ReadSample *sample, int64 now_ns)
 	return started_ns >= model->drained_ns;
 }
 
-/* Takes in a sample whose read would have met the target with "factor" times as many in flight. */
+/* Raises the depth so that each reader may have "share" reads in flight. */
 static void
-raise_depth(DeviceModel *model, const ReadSample *sample, double factor, int max_depth,
-			int64 now_ns)
+raise_depth(DeviceModel *model, double share, int max_depth, int64 now_ns)
 {
-	int readers = depth_readers(model);
 	int share_before = depth_share(model, max_depth, now_ns);
-	BestSample shown = {sample->in_flight * factor, readers};
 
-	/* One reader speaks for all only if they had had time to fill their shares when it began. */
-	if (readers > 1 && now_ns - 2 * sample->latency_ns < model->unsettled_ns)
-		return;
-	if (depth_for(&shown, readers) > depth_for(&model->best[0], readers))
-		model->best[0] = shown;
-
-	/* Far below the knee, latency says nothing about how far off that is. */
-	if (model->doubling && (double) sample->latency_ns <=
-							   (double) model->unloaded[sample->large].median_ns * UNQUEUED_FACTOR)
-		shown.share = 2.0 * sample->in_flight;
-	if (factor > 1)
-		model->depth = Max(model->depth, Min(depth_for(&shown, readers), max_depth));
+	model->depth = Max(model->depth, Min(share * depth_readers(model), max_depth));
 	if (depth_share(model, max_depth, now_ns) > share_before)
 		model->unsettled_ns = now_ns;
 }
 
+/* Takes in a read that has completed. */
 void
 depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, int64 now_ns)
 {
@@ -224,29 +220,49 @@ depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, in
 	bool draining = is_draining(model, now_ns);
 	bool alone = was_unloaded(model, sample, now_ns);
 
+	/* Until we know better, large reads are taken to be as quick as small ones. */
+	int64 unloaded_ns =
+		unloaded->nsamples > 0 ? unloaded->median_ns : model->unloaded[false].median_ns;
+
 	Assert(sample->latency_ns > 0 && sample->in_flight > 0);
 	if (draining)
 		model->unsettled_ns = now_ns;
-	if (sample->waited && (alone || unloaded->nsamples == 0))
+	if (sample->waited && (alone || unloaded_ns == 0))
 	{
 		add_unloaded_sample(unloaded, sample->latency_ns);
+		unloaded_ns = unloaded->median_ns;
 		model->drain_samples -= draining && alone;
 	}
 
 	/* So quick a read came from a cache, or had been started by somebody else. */
-	if (unloaded->nsamples == 0 || 2 * sample->latency_ns < unloaded->median_ns)
+	if (unloaded_ns == 0 || 2 * sample->latency_ns < unloaded_ns)
 		return;
 
-	int64 target_ns = target_latency(unloaded->median_ns);
-	double factor = Min((double) target_ns / (double) sample->latency_ns, 2);
+	int64 target_ns = target_latency(unloaded_ns);
+	double targets = (double) sample->latency_ns / (double) target_ns;
 
-	raise_depth(model, sample, factor, max_depth, now_ns);
+	/* One reader speaks for all only if they had had time to fill their shares when it began. */
+	bool speaks_for_all =
+		depth_readers(model) == 1 || now_ns - 2 * sample->latency_ns >= model->unsettled_ns;
+
+	/* Far below the knee, latency says nothing about how far off that is. */
+	bool doubles =
+		model->doubling && (double) sample->latency_ns <= (double) unloaded_ns * UNQUEUED_FACTOR;
+
+	if (speaks_for_all && targets < 1)
+		raise_depth(model, sample->in_flight / (doubles ? 0.5 : Max(targets, 0.5)), max_depth,
+					now_ns);
 
 	/* A read that was found complete does not show that the device is late. */
 	if (!sample->waited || draining)
 		return;
 	model->round_samples++;
-	model->round_late += factor < 1;
+	model->round_late += targets > 1;
+	if (speaks_for_all)
+	{
+		model->round_reads += sample->in_flight;
+		model->round_time += targets;
+	}
 	if (now_ns >= model->round_end_ns && model->round_samples >= ROUND_LENGTH)
-		end_round(model, target_ns, now_ns);
+		end_round(model, unloaded, target_ns, now_ns);
 }

@@ -14,6 +14,7 @@ typedef struct UnloadedLatency
 	int64 median_ns; /* 0 until there is a sample */
 	int64 samples_ns[UNLOADED_SAMPLES];
 	uint64 nsamples; /* ever taken; the array has the latest */
+	bool drained;	 /* the device has been drained to measure it */
 } UnloadedLatency;
 
 /* One read that has completed. */
@@ -25,12 +26,12 @@ typedef struct ReadSample
 	bool waited;   /* if not, it may have completed much earlier than "latency_ns" says */
 } ReadSample;
 
-/* The sample that has shown the highest rate. */
-typedef struct BestSample
+/* The rate that some reads have shown. */
+typedef struct ShownRate
 {
 	double share; /* the reads for each reader that would meet the target latency at that rate */
 	int readers;
-} BestSample;
+} ShownRate;
 
 /* What we believe about one device. */
 typedef struct DeviceModel
@@ -42,15 +43,16 @@ typedef struct DeviceModel
 	/* The depth is lowered at most once in a round, which lasts a few latencies. */
 	int64 round_end_ns;
 	int round_samples;
-	int round_late; /* samples that took longer than the target */
-	bool doubling;	/* no round has been late since the start, or since the last drain */
+	int round_late;		/* samples that took longer than the target */
+	double round_reads; /* the sum of their "in_flight" */
+	double round_time;	/* and of their latencies, in targets */
+	bool doubling;		/* no round has been late since the start, or since the last drain */
 
-	/* And never below the best sample of this stretch of rounds, or of the one before. */
-	BestSample best[2];
+	/* And never below the best round of this stretch of rounds, or of the one before. */
+	ShownRate best[2];
 	int rounds_in_stretch;
 
 	/* To measure the unloaded latency again, all readers make one read at a time. */
-	bool has_drained;
 	int rounds_until_drain;
 	int drain_samples; /* still to be taken */
 	int64 drain_start_ns;
