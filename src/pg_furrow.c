@@ -80,10 +80,11 @@ furrow_executor_start(QueryDesc *query, int eflags)
 static void
 furrow_set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *rte)
 {
-	if (rel->indexlist != NIL && rte->rtekind == RTE_RELATION && !rte->inh &&
+	if (planner_has_furrow_index(rel) && rte->rtekind == RTE_RELATION && !rte->inh &&
 		rte->tablesample == NULL && !IS_DUMMY_REL(rel))
 		planner_add_paths(root, rel);
-	pruning_at_run_time(root, rel);
+	if (rte->inh)
+		pruning_at_run_time(root, rel);
 
 	/* Last, so that whoever weeds out paths sees ours. */
 	if (next_set_rel_pathlist)
@@ -95,8 +96,10 @@ furrow_get_relation_info(PlannerInfo *root, Oid relation, bool is_parent, RelOpt
 {
 	if (next_get_relation_info)
 		next_get_relation_info(root, relation, is_parent, rel);
-	planner_hide_unusable(rel);
-	pruning_at_plan_time(root, rel);
+	if (planner_has_furrow_index(rel))
+		planner_hide_unusable(rel);
+	if (rel->reloptkind == RELOPT_OTHER_MEMBER_REL)
+		pruning_at_plan_time(root, rel);
 }
 
 static void
@@ -105,7 +108,7 @@ furrow_create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo
 {
 	if (next_create_upper_paths)
 		next_create_upper_paths(root, stage, input, output, extra);
-	if (stage == UPPERREL_FINAL)
+	if (stage == UPPERREL_FINAL && root->append_rel_list != NIL)
 		pruning_in_joins(root);
 }
 

@@ -34,6 +34,15 @@ first_call(PlanState *node)
 	return call->intercept.next(node);
 }
 
+/* Most nodes are scans with nothing below them, which it takes the walker a while to find out. */
+static inline bool
+is_leaf(const PlanState *node)
+{
+	return (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState) || IsA(node, SeqScanState) ||
+			IsA(node, BitmapIndexScanState) || IsA(node, FunctionScanState)) &&
+		   node->initPlan == NIL && node->subPlan == NIL;
+}
+
 static bool
 prepare_node(PlanState *node, void *root)
 {
@@ -48,7 +57,9 @@ prepare_node(PlanState *node, void *root)
 		call->done = false;
 		intercept_begin(&call->intercept, root, node, first_call);
 	}
-	return planstate_tree_walker(node, prepare_node, root);
+	if (IsA(node, NestLoopState) && prefetch_enabled)
+		prefetch_attach_join((NestLoopState *) node, root);
+	return !is_leaf(node) && planstate_tree_walker(node, prepare_node, root);
 }
 
 /* Call this when the executor has started. */

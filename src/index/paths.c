@@ -302,12 +302,6 @@ make_tripwire(IndexOptInfo *index, int nhashed, List *codes)
 	return tripwire;
 }
 
-static bool
-is_furrow(const IndexOptInfo *index)
-{
-	return (void *) index->amcostestimate == (void *) planner_estimate_cost;
-}
-
 void
 planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 {
@@ -319,7 +313,7 @@ planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 	{
 		IndexOptInfo *index = lfirst_node(IndexOptInfo, cell);
 
-		if (!is_furrow(index) || (index->indpred != NIL && !index->predOK))
+		if (!planner_is_furrow(index) || (index->indpred != NIL && !index->predOK))
 			continue;
 
 		if (first)
@@ -347,7 +341,7 @@ planner_hide_unusable(RelOptInfo *rel)
 	{
 		IndexOptInfo *index = lfirst_node(IndexOptInfo, cell);
 
-		if (!is_furrow(index))
+		if (!planner_is_furrow(index))
 			continue;
 
 		Relation relation = index_open(index->indexoid, NoLock);

@@ -14,4 +14,24 @@ extern bool planner_is_lookup(Oid opno, Oid family);
 extern void planner_hide_unusable(RelOptInfo *rel);
 extern void planner_add_paths(PlannerInfo *root, RelOptInfo *rel);
 
+static inline bool
+planner_is_furrow(const IndexOptInfo *index)
+{
+	return (void *) index->amcostestimate == (void *) planner_estimate_cost;
+}
+
+/* This is asked for every table of every query. */
+static inline bool
+planner_has_furrow_index(const RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, rel->indexlist)
+	{
+		if (planner_is_furrow(lfirst_node(IndexOptInfo, cell)))
+			return true;
+	}
+	return false;
+}
+
 #endif /* FURROW_INDEX_PLANNER_H */

@@ -9,7 +9,7 @@
 #include "prefetch/sources/sources.h"
 #include "utils/snapmgr.h"
 
-static void
+static pg_noinline void
 attach_bitmap_inputs(PlanState *node, Relation table)
 {
 	if (IsA(node, BitmapIndexScanState))
@@ -30,11 +30,6 @@ prefetch_attach(PlanState *node, PlanState *root)
 	Assert(prefetch_may_help(node));
 	if (!IsMVCCSnapshot(node->state->es_snapshot))
 		return;
-	if (IsA(node, NestLoopState))
-	{
-		nested_loop_attach((NestLoopState *) node, root);
-		return;
-	}
 
 	/* Another access method's TIDs need not name blocks. */
 	Relation table = ((ScanState *) node)->ss_currentRelation;
@@ -52,6 +47,15 @@ prefetch_attach(PlanState *node, PlanState *root)
 
 	if (OidIsValid(table->rd_rel->reltoastrelid) && !IsA(node, IndexOnlyScanState))
 		toast_fetch_attach((ScanState *) node, root);
+}
+
+/* The same for a nested loop, when the executor has started.  It may be called twice. */
+void
+prefetch_attach_join(NestLoopState *join, PlanState *root)
+{
+	if (IsMVCCSnapshot(join->js.ps.state->es_snapshot) &&
+		!nested_loop_is_fed_by(outerPlanState(join)))
+		nested_loop_attach(join, root);
 }
 
 /* The same for the scan of a COPY TO, in a memory context that goes when that ends. */

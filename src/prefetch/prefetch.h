@@ -21,6 +21,7 @@ extern bool prefetch_forced;
 
 /* attach.c */
 extern void prefetch_attach(PlanState *node, PlanState *root);
+extern void prefetch_attach_join(NestLoopState *join, PlanState *root);
 extern void prefetch_attach_copy(struct HeapScanDescData *scan);
 
 /* explain.c */
@@ -35,7 +36,6 @@ prefetch_may_help(const PlanState *node)
 		case T_IndexScanState:
 		case T_IndexOnlyScanState:
 		case T_BitmapHeapScanState:
-		case T_NestLoopState:
 			return true;
 		case T_SeqScanState:
 			return OidIsValid(((ScanState *) node)->ss_currentRelation->rd_rel->reltoastrelid);

@@ -154,8 +154,7 @@ with_derived(Pruner *pruner, List *restrictions, List *context)
 void
 pruning_at_plan_time(PlannerInfo *root, RelOptInfo *rel)
 {
-	if (rel->reloptkind != RELOPT_OTHER_MEMBER_REL)
-		return;
+	Assert(rel->reloptkind == RELOPT_OTHER_MEMBER_REL);
 
 	RelOptInfo *parent = find_base_rel(root, root->append_rel_array[rel->relid]->parent_relid);
 	Pruner pruner;

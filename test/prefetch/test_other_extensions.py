@@ -153,8 +153,8 @@ def test_beside_a_wrapper_of_nodes(shared, wrap, order, when, explain):
 
     for name, (_, query, settings) in QUERIES.items():
         prefetched = check(query, settings).prefetched
-        if (wrap, name) == ("real", "filtered join"):
-            # Looking ahead would show the extension rows that the filter rejects.
+        if (wrap, name, order, when) == ("real", "filtered join", "before", "start"):
+            # The extension is between us and the scan, and would see rows that the filter rejects.
             assert prefetched == 0
         elif (wrap, name, explain) == ("last", "sort", "plain"):
             # The extension goes straight to the sort's own function, so we see one row at a time.

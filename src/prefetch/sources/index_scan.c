@@ -48,7 +48,6 @@ typedef struct ScanTap
 	const TableAmRoutine *heap_am;
 	IndexScanDesc scan;
 	Prefetcher prefetcher;
-	IndexLeaves *leaves; /* for an index-only scan with a native scout; otherwise NULL */
 	ScanAhead *ahead;
 
 	int64 fetches;		 /* in this run */
@@ -60,6 +59,9 @@ typedef struct ScanTap
 	/* A second scan must know how far an index-only scan has come, and its fetches do not tell. */
 	bool counts_entries;
 	int64 entries_at_start;
+
+	/* Set up only for an index-only scan with a native scout.  See has_leaves(). */
+	IndexLeaves leaves;
 } ScanTap;
 
 static bool tap_fetch(IndexFetchTableData *fetch, ItemPointer tid, Snapshot snapshot,
@@ -74,6 +76,14 @@ static const TableAmRoutine tap_am = {
 	.index_fetch_end = tap_end,
 };
 static RelationData tap_relation = {.rd_tableam = &tap_am};
+static RelationData leaves_relation = {.rd_tableam = &tap_am};
+
+/* Such a tap has a dummy relation of its own, so that one test for each entry finds it. */
+static inline bool
+has_leaves(const ScanTap *tap)
+{
+	return tap->base.rel == &leaves_relation;
+}
 
 static inline ScanTap *
 tap_for(Prefetcher *prefetcher)
@@ -314,8 +324,8 @@ tap_reset(IndexFetchTableData *fetch)
 
 	tap->heap_am->index_fetch_reset(tap->heap_fetch);
 	tap->resets++;
-	if (unlikely(tap->leaves != NULL))
-		index_leaves_end_run(tap->leaves);
+	if (unlikely(has_leaves(tap)))
+		index_leaves_end_run(&tap->leaves);
 
 	if (dormant && tap->ahead == NULL)
 		start_run(tap);
@@ -343,8 +353,8 @@ tap_end(IndexFetchTableData *fetch)
 		tap->ahead->scout->methods->end(tap->ahead->scout);
 		prefetcher_end(&tap->prefetcher);
 	}
-	if (tap->leaves != NULL)
-		prefetcher_end(&tap->leaves->prefetcher);
+	if (has_leaves(tap))
+		prefetcher_end(&tap->leaves.prefetcher);
 	tap->heap_am->index_fetch_end(tap->heap_fetch);
 }
 
@@ -362,10 +372,10 @@ next_entry_as_step(IndexLeaves *leaves, ScanDirection direction, amgettuple_func
 static inline bool
 next_entry(IndexScanDesc scan, ScanDirection direction, amgettuple_function next)
 {
-	ScanTap *tap = scan->xs_want_itup ? tap_of(scan, &tap_relation) : NULL;
+	ScanTap *tap = tap_of(scan, &leaves_relation);
 
-	if (tap != NULL && unlikely(!prefetcher_is_dormant(&tap->leaves->prefetcher)))
-		return next_entry_as_step(tap->leaves, direction, next);
+	if (tap != NULL && unlikely(!prefetcher_is_dormant(&tap->leaves.prefetcher)))
+		return next_entry_as_step(&tap->leaves, direction, next);
 	return next(scan, direction);
 }
 
@@ -393,8 +403,8 @@ follow_leaves(ScanTap *tap, PlanState *node, PlanState *root)
 	Relation index = tap->scan->indexRelation;
 	IndexAmRoutine *methods = index->rd_indam;
 
-	tap->leaves = MemoryContextAlloc(node->state->es_query_cxt, sizeof(IndexLeaves));
-	index_leaves_init(tap->leaves, tap->scan, node, root);
+	tap->base.rel = &leaves_relation;
+	index_leaves_init(&tap->leaves, tap->scan, node, root);
 	if (methods->amgettuple == btgettuple)
 		methods->amgettuple = next_btree_entry;
 	else if (methods->amgettuple != next_furrow_entry && index_is_furrow(index))
@@ -464,7 +474,6 @@ index_scan_attach(PlanState *node, PlanState *root)
 	tap->heap_fetch = scan->xs_heapfetch;
 	tap->heap_am = table->rd_tableam;
 	tap->scan = scan;
-	tap->leaves = NULL;
 	tap->ahead = NULL;
 	tap->resets = 0;
 	tap->counts_entries = scan->xs_want_itup && !scout_is_native(scan);

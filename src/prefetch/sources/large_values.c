@@ -536,7 +536,7 @@ value_reader_enter(ValueReader *reader, const ValueFetch *fetch)
 	ListCell *cell;
 
 	/* A fetch that failed has not left its step. */
-	value_reader_leave(reader);
+	prefetcher_leave(prefetcher, reader->blocks_on);
 	if (reader->repeated || (block == reader->block && reader->step_value == fetch->wanted.value))
 		return;
 	reader->blocks_on = (int64) block - reader->block;
@@ -560,6 +560,12 @@ value_reader_enter(ValueReader *reader, const ValueFetch *fetch)
 bool
 value_reader_leave(ValueReader *reader)
 {
-	prefetcher_leave(&reader->prefetcher, reader->blocks_on);
-	return reader->prefetcher.state != PREFETCHER_DORMANT;
+	static int64 reads_seen; /* by any reader */
+	Prefetcher *prefetcher = &reader->prefetcher;
+	bool reading = pages_read() != reads_seen;
+
+	reads_seen = pages_read();
+	prefetcher_leave(prefetcher, reader->blocks_on);
+	return prefetcher->state != PREFETCHER_DORMANT &&
+		   (reading || prefetcher_wants_help(prefetcher));
 }

@@ -2,7 +2,7 @@
  * sources.h
  *	  Where each kind of work is taken up.  Private to src/prefetch.
  *
- * Each "attach" function is called just before its node's first row, with the
+ * Each "attach" function is called before its node's first row, with the
  * top of the node's plan, and does nothing if it cannot help.
  */
 #ifndef FURROW_PREFETCH_SOURCES_H

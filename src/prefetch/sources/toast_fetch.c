@@ -30,10 +30,7 @@
 /* A TOAST table that was empty is looked at again when the backend has read this many blocks. */
 #define READS_BETWEEN_LOOKS 64
 
-/*
- * After a value whose reader was not dormant, this many more are followed
- * though nothing is read.
- */
+/* When a reader needs to hear of the next values, this many are followed though none is read. */
 #define ATTENTIVE_VALUES 16
 
 /* What this backend knows of a TOAST table, or of its index. */
