@@ -1,10 +1,14 @@
 """Bitmap scans read their table and their indexes ahead, whatever the server's own settings."""
 
+import os
+import signal
+from threading import Timer
+
 import pytest
 from logs import CheckedCluster
-from tables import FORCED, off_and_on, plan_of
+from tables import FORCED, OFF, cold_connection, off_and_on, plan_of
 
-from devtools.cluster import IO_MODES
+from devtools.cluster import IO_MODES, configure, one
 
 BITMAPS = {"enable_bitmapscan": "on", "enable_indexscan": "off", "enable_indexonlyscan": "off"}
 PARALLEL = {
@@ -14,6 +18,7 @@ PARALLEL = {
     "cpu_tuple_cost": 10,
 }
 KEYS = "ARRAY(SELECT i * 7919 % 120000 FROM generate_series(1, 300) i)"
+TAGS = "ARRAY(SELECT 100 + i * 101 % 290 * 200 FROM generate_series(1, 290) i)"
 
 # name: (what the plan must contain, the condition on "items", settings)
 HEAP_SCANS = {
@@ -52,7 +57,7 @@ INDEX_SCANS = {
     "B-tree keys": f"keyed WHERE id = ANY ({KEYS})",
     "furrow slice": "keyed WHERE furrow.hash_code(n) BETWEEN 9000 AND 40000",
     "furrow keys": f"keyed WHERE n = ANY ({KEYS})",
-    "GIN keys": "tagged WHERE tags && ARRAY(SELECT 100 + i * 200 FROM generate_series(1, 290) i)",
+    "GIN keys": f"tagged WHERE tags && {TAGS}",
     "GIN prefix": "worded WHERE words @@ 'a:* | b:* | c:*'::tsquery",
     "GIN posting trees": "tagged WHERE tags && ARRAY[0, 1, 2, 3, 4, 5, 6]",
     "GIN pending list": "pending WHERE tags @> ARRAY[7]",
@@ -126,3 +131,33 @@ def test_rare_key_does_not_read_all_of_a_frequent_ones_tree(shared, mode):
     assert len(off.rows) > 1
     assert on.stats.requested > 0
     assert on.index_reads <= 2 * off.index_reads
+
+
+@pytest.mark.parametrize("scan", ["exact", "lossy"])
+def test_io_workers_copy_from_the_kernel_until_the_scan_turns_cold(cluster, scan):
+    """The kernel's count of the backend's own reads shows who has made them."""
+    if cluster.server.major < 18:
+        pytest.skip("I/O workers are new in 18")
+    query = "SELECT seq FROM items WHERE id < 2000"
+    copied = r"SELECT substring(pg_read_file('/proc/self/io'), 'rchar: (\d+)')::int8 / 8192"
+    workers = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'io worker'"
+
+    with cold_connection(cluster, BITMAPS | HEAP_SCANS[scan][2]) as db, db.transaction():
+        one(db, "SELECT pg_prewarm('items', 'read')")
+        db.execute(f"DECLARE c CURSOR FOR {query}")
+        before = one(db, copied)
+        rows = db.execute("FETCH 1000 c").fetchall()
+        assert one(db, copied) - before < 500
+
+        # To the scan, workers that stand still for a moment are a slow device.
+        pids = [pid for (pid,) in db.execute(workers)]
+        cluster.drop_from_kernel_cache(db, ["items"])
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+            Timer(0.2, os.kill, [pid, signal.SIGCONT]).start()
+        before = one(db, copied)
+        rows += db.execute("FETCH ALL c").fetchall()
+        assert one(db, copied) - before > 32
+
+        configure(db, OFF)
+        assert rows == db.execute(query).fetchall()

@@ -21,9 +21,8 @@
 /* One hiccup of the device must not pay for a long cached stretch. */
 #define MAX_STALL_NS 10000000
 
-/* The kernel's read-ahead covers steps this long, and keeps up with devices faster than this. */
+/* The kernel's read-ahead covers steps this long. */
 #define KERNEL_STEP 16
-#define SLOW_DEVICE_NS 400000
 
 /* The budget is capped in stalls' worth and in time, so that cached data soon empties it. */
 #define MAX_SAVED_STALLS 4

@@ -8,11 +8,14 @@
  *
  * PostgreSQL reads ahead here too, by as much as effective_io_concurrency and
  * io_workers say, whatever the device can use.  Its reads would be outside the
- * device's share and hide the latency of ours, so we take its place.
+ * device's share and hide the latency of ours, so we take its place.  On 18 we
+ * give that back while we have nothing to do, since I/O workers also speed up
+ * copying from the kernel's cache.
  */
 #include "postgres.h"
 
 #include "common/compat.h"
+#include "exec/bitmap_streams.h"
 #include "exec/relay.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/rows/bitmap_tids.h"
@@ -20,6 +23,12 @@
 
 /* PostgreSQL 18 itself has this many blocks ahead within a few steps. */
 #define BITMAP_CREDIT 16
+
+/* After this many reads that we have not helped with, the scan's own read-ahead takes over. */
+#define MAX_UNHELPED_READS 32
+
+/* And keeps that job until it has waited for a slow read, or at most for this many. */
+#define MAX_SLOW_TURNS 64
 
 typedef struct BitmapRelay
 {
@@ -32,6 +41,12 @@ typedef struct BitmapRelay
 	int64 nblocks; /* that this process has come to in this run */
 	TidList coming;
 	BlockNumber produced; /* the last block that has a target, or that the scan has read */
+#if HAVE_BITMAP_READ_STREAM
+	BitmapStreams streams;
+	int64 unhelped; /* blocks read lately while the prefetcher was not awake */
+	int slow_turns; /* of the page, under the scan's own read-ahead */
+	int patience;	/* how many of those it takes for us to take over again */
+#endif
 } BitmapRelay;
 
 static void
@@ -103,27 +118,37 @@ static const PrefetchSource bitmap_source = {
 
 #if HAVE_BITMAP_READ_STREAM
 
-/*
- * Begins a scan whose read stream makes one read at a time, in this backend.  It
- * still merges neighbouring blocks.  A tablespace's own setting overrides this.
- */
 static TableScanDesc
 begin_scan(Relation table, Snapshot snapshot)
 {
-	int concurrency = effective_io_concurrency;
-	TableScanDesc volatile scan;
+	return bitmap_streams_begin_scan(table, snapshot);
+}
 
-	effective_io_concurrency = 0;
-	PG_TRY();
+/* Takes a turn of the page that was left to the scan's own read-ahead, and began at "start_ns". */
+static void
+judge_own_turn(BitmapRelay *relay, int64 start_ns)
+{
+	if (clock_ns() - start_ns < SLOW_DEVICE_NS || ++relay->slow_turns < relay->patience)
+		return;
+
+	/* An I/O worker can also be late for want of a processor, and then we are soon back here. */
+	relay->slow_turns = 0;
+	relay->patience = Min(4 * relay->patience, MAX_SLOW_TURNS);
+	bitmap_streams_switch(&relay->streams, relay->relay.heap);
+}
+
+/* Takes one that we were in charge of, and in which the scan has read some blocks. */
+static void
+judge_our_turn(BitmapRelay *relay, int64 reads)
+{
+	if (relay->prefetcher.state == PREFETCHER_AWAKE)
+		relay->unhelped = Max(relay->unhelped - reads, 0);
+	else if ((relay->unhelped += reads) > MAX_UNHELPED_READS)
 	{
-		scan = compat_beginscan_bitmap(table, snapshot);
+		relay->unhelped = 0;
+		prefetcher_rest(&relay->prefetcher, 0);
+		bitmap_streams_switch(&relay->streams, relay->relay.heap);
 	}
-	PG_FINALLY();
-	{
-		effective_io_concurrency = concurrency;
-	}
-	PG_END_TRY();
-	return scan;
 }
 
 /* The heap picks its next block itself, so we hear of each step when it has been taken. */
@@ -132,13 +157,19 @@ turn_page(BitmapRelay *relay, TupleTableSlot *slot, bool *recheck, uint64 *lossy
 {
 	HeapScanDesc heap = relay->relay.heap;
 	Prefetcher *prefetcher = &relay->prefetcher;
+	BitmapStreams *streams = &relay->streams;
+	bool ours = !streams->reads_ahead && !streams->draining;
+	int64 start_ns = streams->reads_ahead && !streams->draining ? clock_ns() : 0;
+	int64 reads = *prefetcher->reads;
 
 	/* The node gives its descriptor a new iterator for each run, and later ends it there. */
-	heap->rs_base.st = relay->relay.base.st;
-	if (unlikely(!prefetcher_is_dormant(prefetcher)))
+	bitmap_streams_feed(streams, heap, relay->relay.base.st.rs_tbmiterator);
+	if (unlikely(!prefetcher_is_dormant(prefetcher)) && ours)
 		prefetcher_watch(prefetcher);
-	if (!relay->heap_am->scan_bitmap_next_tuple(&heap->rs_base, slot, recheck, lossy, exact))
+	while (!relay->heap_am->scan_bitmap_next_tuple(&heap->rs_base, slot, recheck, lossy, exact))
 	{
+		if (bitmap_streams_continue(streams, heap, relay->relay.base.st.rs_tbmiterator))
+			continue;
 		if (prefetcher->queue != NULL)
 			prefetcher_end_run(prefetcher);
 		return false;
@@ -149,8 +180,13 @@ turn_page(BitmapRelay *relay, TupleTableSlot *slot, bool *recheck, uint64 *lossy
 	relay->block = heap->rs_cblock;
 	relay->nblocks++;
 	relay->rows_left = (int) heap->rs_ntuples - 1;
-	if (unlikely(!prefetcher_is_dormant(prefetcher)))
+	reads = *prefetcher->reads - reads;
+	if (unlikely(!prefetcher_is_dormant(prefetcher)) && ours)
 		prefetcher_arrive(prefetcher, relay->block, relay->nblocks, blocks_on);
+	if (unlikely(start_ns != 0))
+		judge_own_turn(relay, start_ns);
+	else if (unlikely(reads > 0) && ours)
+		judge_our_turn(relay, reads);
 	return true;
 }
 
@@ -242,6 +278,9 @@ relay_end(TableScanDesc scan)
 
 	prefetcher_end(&relay->prefetcher);
 	heap_endscan(&relay->relay.heap->rs_base);
+#if HAVE_BITMAP_READ_STREAM
+	bitmap_streams_end(&relay->streams);
+#endif
 }
 
 static const TableAmRoutine relay_am = {
@@ -282,5 +321,10 @@ bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
 	relay->block = InvalidBlockNumber;
 	relay->nblocks = 0;
 	relay->coming = (TidList){0};
+#if HAVE_BITMAP_READ_STREAM
+	relay->streams = (BitmapStreams){0};
+	relay->unhelped = relay->slow_turns = 0;
+	relay->patience = 1;
+#endif
 	node->ss.ss_currentScanDesc = &relay->relay.base;
 }
