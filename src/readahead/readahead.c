@@ -52,7 +52,7 @@ typedef struct ReadFile
 	Oid filenode;
 	Relation rel; /* valid only while the file has pending blocks */
 	DeviceQueue *queue;
-	BlockNumber nblocks; /* it has at least this many */
+	BlockNumber nblocks;	  /* it has at least this many */
 	BlockNumber last;		  /* the block last requested */
 	BlockNumber highest;	  /* of the blocks requested */
 	BlockNumber kernel_start; /* where the kernel would last have started to read ahead */

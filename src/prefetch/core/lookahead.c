@@ -78,15 +78,21 @@ fill(Prefetcher *prefetcher, int window, int batch)
 		if (reads_ahead(queue) >= window || !readahead_has_room(queue->readahead))
 			break;
 		if (!dlist_is_empty(&queue->unrequested))
+		{
 			targets_request(prefetcher,
 							dlist_head_element(Target, stage_link, &queue->unrequested));
-		else if (!prefetcher_wants_rows(prefetcher))
+			continue;
+		}
+		if (!prefetcher_wants_rows(prefetcher))
 			break;
-		else if ((foreseeing || queue->nguides == 0) && guides_foresee(prefetcher))
+		if ((foreseeing || queue->nguides == 0) && guides_foresee(prefetcher))
+		{
 			foreseeing = true;
-		else if (!producing || !may_produce(queue, window, 1))
+			continue;
+		}
+		if (!producing || !may_produce(queue, window, 1))
 			break;
-		else if (!prefetcher->source->produce(prefetcher))
+		if (!prefetcher->source->produce(prefetcher))
 		{
 			queue->held_back = false;
 			break;
