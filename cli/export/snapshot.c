@@ -115,8 +115,9 @@ export_snapshots(void)
 }
 
 /*
- * How many connections can hold as many locks as the keeper does.  The server
- * sizes its lock table for two holders of each lock.
+ * How many connections can hold the keeper's locks on users' relations, and one
+ * on their own transaction.  Readers do not query the catalogs as the keeper has.
+ * The server sizes its lock table for two holders of each lock.
  */
 static int
 count_possible_holders(const Keeper *keeper)
@@ -124,13 +125,13 @@ count_possible_holders(const Keeper *keeper)
 	if (keeper->db == NULL || cluster.is_yugabyte)
 		return PG_INT32_MAX;
 
-	char *count = db_value(
-		keeper->db,
-		"SELECT least(2 * current_setting('max_locks_per_transaction')::int8"
-		"    * (current_setting('max_connections')::int"
-		"        + current_setting('max_prepared_transactions')::int) / count(*), 1000000) "
-		"FROM pg_locks WHERE pid = pg_backend_pid()",
-		NULL);
+	char *count = db_value(keeper->db,
+						   "SELECT least(2 * current_setting('max_locks_per_transaction')::int8"
+						   "    * (current_setting('max_connections')::int"
+						   "        + current_setting('max_prepared_transactions')::int)"
+						   "    / (count(*) + 1), 1000000) "
+						   "FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384",
+						   NULL);
 
 	return (int) strtol(count, NULL, 10);
 }
