@@ -108,7 +108,10 @@ def test_wrong_indexes_are_found_and_give_no_wrong_result(server, release):
         cluster.start()
         check_answers(cluster)
 
-        # What the first session found out is on the metapage, and in the WAL.
+        # What the first session found out is on the metapage, and in the WAL, which a commit
+        # flushes. A crash before that would only have the index examined again.
+        with cluster.connect() as db:
+            db.execute("CREATE TABLE committed ()")
         cluster.stop(signal.SIGQUIT)
         cluster.start()
         with cluster.connect(BY_INDEX) as db, db.transaction():
