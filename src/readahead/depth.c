@@ -201,6 +201,16 @@ was_unloaded(DeviceModel *model, const ReadSample *sample, int64 now_ns)
 	return started_ns >= model->drained_ns;
 }
 
+/*
+ * The first samples may have met a hiccup of the device.  All later reads would
+ * then be taken for hits in a cache, so until we are sure, those count too.
+ */
+static bool
+casts_doubt(const UnloadedLatency *unloaded, const ReadSample *sample)
+{
+	return unloaded->nsamples < UNLOADED_SAMPLES && 2 * sample->latency_ns < unloaded->median_ns;
+}
+
 /* Raises the depth so that each reader may have "share" reads in flight. */
 static void
 raise_depth(DeviceModel *model, double share, int max_depth, int64 now_ns)
@@ -227,7 +237,7 @@ depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, in
 	Assert(sample->latency_ns > 0 && sample->in_flight > 0);
 	if (draining)
 		model->unsettled_ns = now_ns;
-	if (sample->waited && (alone || unloaded_ns == 0))
+	if (sample->waited && (alone || unloaded_ns == 0 || casts_doubt(unloaded, sample)))
 	{
 		add_unloaded_sample(unloaded, sample->latency_ns);
 		unloaded_ns = unloaded->median_ns;

@@ -2,12 +2,13 @@
  * device.c
  *	  Runs src/readahead/depth.c against a simulated device, with a simulated clock.
  *
- *	  device LATENCY_US READERS JITTER_US CAP CAP_AFTER READERS_AFTER
+ *	  device LATENCY_US READERS JITTER_US CAP HICCUP_US CAP_AFTER READERS_AFTER
  *
  * Each reader keeps its share in flight.  A cap is in reads a second, and 0 is
- * none.  After five seconds the last two arguments take over, for five more.
- * For the last second of each half, this prints the reads made and their mean
- * latency at the device in microseconds.
+ * none.  The very first read takes HICCUP_US longer than the others.  After five
+ * seconds the last two arguments take over, for five more.  For the last second
+ * of each half, this prints the reads made and their mean latency at the device
+ * in microseconds.
  */
 #include "postgres.h"
 
@@ -40,6 +41,7 @@ static Reader readers[MAX_READERS];
 static DeviceModel model;
 static int64 latency_ns;
 static int64 jitter_ns;
+static int64 hiccup_ns;
 static int64 device_free_ns;
 
 /* Fills the reader's share, and sleeps until its oldest read is done, or a little longer. */
@@ -54,6 +56,8 @@ refill(Reader *reader, int64 cap, int64 now_ns)
 
 		device_free_ns = cap > 0 ? turn_ns + SECOND / cap : 0;
 		*read = (Read){now_ns, turn_ns + latency_ns, (int) (reader->started - reader->arrived)};
+		read->done_ns += hiccup_ns;
+		hiccup_ns = 0;
 	}
 	reader->wakes_ns = reader->reads[reader->arrived % MAX_DEPTH].done_ns;
 	if (reader->wakes_ns > now_ns && jitter_ns > 0 && random() % 4 > 0)
@@ -94,12 +98,13 @@ run(int nreaders, int64 cap, int64 start_ns)
 int
 main(int argc, char **argv)
 {
-	if (argc != 7)
+	if (argc != 8)
 		return 2;
 	latency_ns = strtol(argv[1], NULL, 10) * 1000;
 	jitter_ns = strtol(argv[3], NULL, 10) * 1000;
+	hiccup_ns = strtol(argv[5], NULL, 10) * 1000;
 	depth_init(&model);
 	run((int) strtol(argv[2], NULL, 10), strtol(argv[4], NULL, 10), SECOND);
-	run((int) strtol(argv[6], NULL, 10), strtol(argv[5], NULL, 10), SECOND + HALF);
+	run((int) strtol(argv[7], NULL, 10), strtol(argv[6], NULL, 10), SECOND + HALF);
 	return 0;
 }

@@ -17,9 +17,11 @@ def simulate(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("device")
     program = simulator(server, folder, "test/prefetch/device.c", "src/readahead/depth.c")
 
-    def simulated(latency=1000, readers=1, jitter=0, cap=0, cap_after=None, readers_after=None):
+    def simulated(
+        latency=1000, readers=1, *, jitter=0, cap=0, hiccup=0, cap_after=None, readers_after=None
+    ):
         after = [cap if cap_after is None else cap_after, readers_after or readers]
-        lines = program(latency, readers, jitter, cap, *after).splitlines()
+        lines = program(latency, readers, jitter, cap, hiccup, *after).splitlines()
         return [tuple(map(int, line.split())) for line in lines]
 
     return simulated
@@ -43,6 +45,14 @@ def test_a_device_with_no_cap_gets_the_servers_bound(simulate, readers):
 def test_backends_that_wake_late_do_not_starve_the_device(simulate):
     for rate, _ in simulate(jitter=4000):
         assert rate > 50_000
+
+
+@pytest.mark.parametrize("readers", [1, 2])
+def test_one_slow_read_is_not_taken_for_the_devices_latency(simulate, readers):
+    for rate, _ in simulate(readers=readers, hiccup=10_000):
+        assert rate > 200_000
+    for rate, wait in simulate(readers=readers, hiccup=10_000, cap=3000):
+        assert (rate > 2700, wait < 2000) == (True, True)
 
 
 def test_the_depth_follows_a_cap_that_comes_or_goes(simulate):
