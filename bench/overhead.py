@@ -83,6 +83,7 @@ WORKLOADS = [
         node="Seq Scan",
     ),
     _bitmap_scan("bitmap scan of 10 rows", 1000, "shop = 7"),
+    _bitmap_scan("bitmap scan of 100 rows", 200, "shop < 10"),
     _bitmap_scan("bitmap scan of 10,000 rows", 10, "shop < 1000"),
     _bitmap_scan("GIN search for 100 rows", 200, "tags @> ARRAY[7]"),
     Workload(

@@ -35,7 +35,6 @@ typedef struct BitmapRelay
 	ScanRelay relay;
 	const TableAmRoutine *heap_am;
 	Prefetcher prefetcher;
-	int rows_left; /* on the present block */
 
 	BlockNumber block;
 	int64 nblocks; /* that this process has come to in this run */
@@ -46,6 +45,10 @@ typedef struct BitmapRelay
 	int64 unhelped; /* blocks read lately while the prefetcher was not awake */
 	int slow_turns; /* of the page, under the scan's own read-ahead */
 	int patience;	/* how many of those it takes for us to take over again */
+
+	/* While the pages are cached we pass calls straight on, until the backend reads a block. */
+	int64 idle_reads;  /* its count of reads when that began, or -1 */
+	uint64 idle_pages; /* and the node's count of pages */
 #endif
 } BitmapRelay;
 
@@ -151,6 +154,16 @@ judge_our_turn(BitmapRelay *relay, int64 reads)
 	}
 }
 
+/* Catches up with the pages that the scan has turned without us. */
+static void
+end_idling(BitmapRelay *relay, uint64 pages)
+{
+	judge_our_turn(relay, *relay->prefetcher.reads - relay->idle_reads);
+	relay->block = relay->relay.heap->rs_cblock;
+	relay->nblocks += (int64) (pages - relay->idle_pages);
+	relay->idle_reads = -1;
+}
+
 /* The heap picks its next block itself, so we hear of each step when it has been taken. */
 static pg_noinline bool
 turn_page(BitmapRelay *relay, TupleTableSlot *slot, bool *recheck, uint64 *lossy, uint64 *exact)
@@ -158,6 +171,10 @@ turn_page(BitmapRelay *relay, TupleTableSlot *slot, bool *recheck, uint64 *lossy
 	HeapScanDesc heap = relay->relay.heap;
 	Prefetcher *prefetcher = &relay->prefetcher;
 	BitmapStreams *streams = &relay->streams;
+
+	if (relay->idle_reads >= 0)
+		end_idling(relay, *lossy + *exact);
+
 	bool ours = !streams->reads_ahead && !streams->draining;
 	int64 start_ns = streams->reads_ahead && !streams->draining ? clock_ns() : 0;
 	int64 reads = *prefetcher->reads;
@@ -179,7 +196,6 @@ turn_page(BitmapRelay *relay, TupleTableSlot *slot, bool *recheck, uint64 *lossy
 
 	relay->block = heap->rs_cblock;
 	relay->nblocks++;
-	relay->rows_left = (int) heap->rs_ntuples - 1;
 	reads = *prefetcher->reads - reads;
 	if (unlikely(!prefetcher_is_dormant(prefetcher)) && ours)
 		prefetcher_arrive(prefetcher, relay->block, relay->nblocks, blocks_on);
@@ -187,6 +203,11 @@ turn_page(BitmapRelay *relay, TupleTableSlot *slot, bool *recheck, uint64 *lossy
 		judge_own_turn(relay, start_ns);
 	else if (unlikely(reads > 0) && ours)
 		judge_our_turn(relay, reads);
+	else if (ours && prefetcher_is_dormant(prefetcher))
+	{
+		relay->idle_reads = *prefetcher->reads;
+		relay->idle_pages = *lossy + *exact;
+	}
 	return true;
 }
 
@@ -195,11 +216,12 @@ relay_next_tuple(TableScanDesc scan, TupleTableSlot *slot, bool *recheck, uint64
 				 uint64 *exact)
 {
 	BitmapRelay *relay = (BitmapRelay *) scan;
+	HeapScanDesc heap = relay->relay.heap;
 
-	if (--relay->rows_left < 0)
+	if (unlikely(*relay->prefetcher.reads != relay->idle_reads) &&
+		heap->rs_cindex >= heap->rs_ntuples)
 		return turn_page(relay, slot, recheck, lossy, exact);
-	return relay->heap_am->scan_bitmap_next_tuple(&relay->relay.heap->rs_base, slot, recheck, lossy,
-												  exact);
+	return relay->heap_am->scan_bitmap_next_tuple(&heap->rs_base, slot, recheck, lossy, exact);
 }
 
 #else /* !HAVE_BITMAP_READ_STREAM */
@@ -265,8 +287,10 @@ relay_rescan(TableScanDesc scan, ScanKey key, bool set_params, bool allow_strate
 	if (relay->prefetcher.state != PREFETCHER_DORMANT || relay->prefetcher.queue != NULL)
 		prefetcher_end_run(&relay->prefetcher);
 	tid_list_clear(&relay->coming);
-	relay->rows_left = 0;
 	relay->nblocks = 0;
+#if HAVE_BITMAP_READ_STREAM
+	relay->idle_reads = -1;
+#endif
 	heap_rescan(&relay->relay.heap->rs_base, key, set_params, allow_strategy, allow_sync,
 				allow_pagemode);
 }
@@ -317,7 +341,6 @@ bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
 	relay_init(&relay->relay, (HeapScanDesc) node->ss.ss_currentScanDesc, &relay_relation);
 	prefetcher_init(&relay->prefetcher, &bitmap_source, table, &node->ss.ps, root);
 	relay->heap_am = table->rd_tableam;
-	relay->rows_left = 0;
 	relay->block = InvalidBlockNumber;
 	relay->nblocks = 0;
 	relay->coming = (TidList){0};
@@ -325,6 +348,7 @@ bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
 	relay->streams = (BitmapStreams){0};
 	relay->unhelped = relay->slow_turns = 0;
 	relay->patience = 1;
+	relay->idle_reads = -1;
 #endif
 	node->ss.ss_currentScanDesc = &relay->relay.base;
 }
