@@ -74,11 +74,15 @@ def test_table_is_read_ahead(cluster, mode, scan):
     off, on = off_and_on(cluster, query, BITMAPS | settings | (FORCED if dense else {}))
     with cluster.connect({"enable_seqscan": "off"} | BITMAPS | settings) as connection:
         assert marker in plan_of(connection, query)
-    assert on.stats.used > 100
+
+    # With as many readers as I/O workers, each makes its own reads, one at a time.
+    assert on.stats.used > (0 if (mode, scan) == ("direct-worker", "parallel") else 100)
     if scan not in ("parallel", "lossy"):
         assert on.stats.used > 0.8 * off.table_reads
     if scan != "parallel":
-        assert on.table_reads == off.table_reads
+        # A read stream counts no hit for a neighbouring block that it found an I/O worker reading.
+        miscounted = 10 if mode == "direct-worker" else 0
+        assert 0 <= on.table_reads - off.table_reads <= miscounted
         assert on.stats.wasted == 0
 
 

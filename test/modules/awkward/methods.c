@@ -12,13 +12,28 @@
 #include "access/hash.h"
 #include "access/relscan.h"
 #include "access/tableam.h"
+#include "catalog/pg_am_d.h"
 #include "fmgr.h"
 #include "utils/fmgroids.h"
+#include "utils/rel.h"
 
 PG_FUNCTION_INFO_V1(stateful_handler);
 PG_FUNCTION_INFO_V1(fetching_handler);
 
 static IndexScanDesc latest_scan;
+
+/* Under assertions, the hash index reads its fillfactor only from a relation of its own method. */
+static IndexBuildResult *
+build_as_hash(Relation table, Relation index, struct IndexInfo *info)
+{
+	Oid method = index->rd_rel->relam;
+
+	index->rd_rel->relam = HASH_AM_OID;
+	IndexBuildResult *result = hashbuild(table, index, info);
+	index->rd_rel->relam = method;
+
+	return result;
+}
 
 static void
 stateful_rescan(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int norderbys)
@@ -83,6 +98,7 @@ stateful_handler(PG_FUNCTION_ARGS)
 {
 	IndexAmRoutine *method = GetIndexAmRoutine(F_HASHHANDLER);
 
+	method->ambuild = build_as_hash;
 	method->amrescan = stateful_rescan;
 	method->amgettuple = stateful_gettuple;
 	method->amendscan = stateful_endscan;
@@ -94,6 +110,7 @@ fetching_handler(PG_FUNCTION_ARGS)
 {
 	IndexAmRoutine *method = GetIndexAmRoutine(F_HASHHANDLER);
 
+	method->ambuild = build_as_hash;
 	method->amgettuple = fetching_gettuple;
 	method->amgetbitmap = fetching_getbitmap;
 	PG_RETURN_POINTER(method);
