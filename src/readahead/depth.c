@@ -29,6 +29,13 @@
 /* A queue of under one latency keeps the device busy between two batches of requests. */
 #define TARGET_FACTOR 1.75
 
+/*
+ * Readers that fill the device with one read each would double the queue with
+ * a second.  At such shares the target keeps well clear of that.
+ */
+#define SMALL_SHARE 2
+#define SMALL_SHARE_FACTOR 1.55
+
 /* Starting a batch of reads takes about this long, which on a fast device is not queueing. */
 #define MIN_QUEUE_NS 400000
 
@@ -45,6 +52,9 @@
 #define DRAIN_SAMPLES 3
 #define ROUNDS_BETWEEN_DRAINS 200
 
+/* Readers that start together disturb the first drain, so the next ones come sooner. */
+#define FIRST_DRAIN_PAUSE 8
+
 /* A reader that waits for the device asks for its share several times in this long. */
 #define MIN_PERIOD_NS 20000000
 
@@ -55,13 +65,8 @@ depth_init(DeviceModel *model)
 		.depth = INITIAL_DEPTH,
 		.doubling = true,
 		.rounds_until_drain = ROUNDS_BETWEEN_DRAINS,
+		.drain_pause = FIRST_DRAIN_PAUSE,
 	};
-}
-
-static int64
-target_latency(int64 unloaded_ns)
-{
-	return Max((int64) ((double) unloaded_ns * TARGET_FACTOR), unloaded_ns + MIN_QUEUE_NS);
 }
 
 /*
@@ -89,6 +94,16 @@ int
 depth_readers(const DeviceModel *model)
 {
 	return Max(Max(model->readers, model->readers_before), 1);
+}
+
+static int64
+target_latency(const DeviceModel *model, int64 unloaded_ns)
+{
+	int readers = depth_readers(model);
+	bool small = readers > 1 && (int) model->depth / readers <= SMALL_SHARE;
+	double factor = small ? SMALL_SHARE_FACTOR : TARGET_FACTOR;
+
+	return Max((int64) ((double) unloaded_ns * factor), unloaded_ns + MIN_QUEUE_NS);
 }
 
 static bool
@@ -151,8 +166,11 @@ end_round(DeviceModel *model, UnloadedLatency *unloaded, int64 target_ns, int64 
 			model->best[0] = shown;
 	}
 
-	/* Before the first cut, make sure of the latency that the reads are late by. */
-	if (late && !unloaded->drained)
+	/*
+	 * Before the first cut, make sure of the latency that the reads are late by.
+	 * With several readers, all samples so far have queued for an unknown time.
+	 */
+	if ((late || readers > 1) && !unloaded->drained)
 		model->rounds_until_drain = 0;
 	else if (late)
 	{
@@ -170,7 +188,9 @@ end_round(DeviceModel *model, UnloadedLatency *unloaded, int64 target_ns, int64 
 
 	if (--model->rounds_until_drain <= 0)
 	{
-		model->rounds_until_drain = ROUNDS_BETWEEN_DRAINS;
+		model->rounds_until_drain = readers > 1 ? model->drain_pause : ROUNDS_BETWEEN_DRAINS;
+		if (readers > 1)
+			model->drain_pause = Min(4 * model->drain_pause, ROUNDS_BETWEEN_DRAINS);
 		model->drain_samples = DRAIN_SAMPLES;
 		model->doubling = unloaded->drained = true;
 		model->drain_start_ns = now_ns;
@@ -248,7 +268,7 @@ depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, in
 	if (unloaded_ns == 0 || 2 * sample->latency_ns < unloaded_ns)
 		return;
 
-	int64 target_ns = target_latency(unloaded_ns);
+	int64 target_ns = target_latency(model, unloaded_ns);
 	double targets = (double) sample->latency_ns / (double) target_ns;
 
 	/* One reader speaks for all only if they had had time to fill their shares when it began. */

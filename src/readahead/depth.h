@@ -54,6 +54,7 @@ typedef struct DeviceModel
 
 	/* To measure the unloaded latency again, all readers make one read at a time. */
 	int rounds_until_drain;
+	int drain_pause;   /* the rounds after the next drain with several readers */
 	int drain_samples; /* still to be taken */
 	int64 drain_start_ns;
 	int64 drained_ns; /* when the reads from before the drain had all completed; 0 until then */

@@ -36,6 +36,13 @@ def test_a_capped_device_is_kept_busy_with_a_short_queue(simulate, latency, cap,
         assert wait <= 2 * without_us
 
 
+@pytest.mark.parametrize("jitter", [0, 500])
+@pytest.mark.parametrize("hiccup", [0, 3000])
+def test_readers_that_fill_the_cap_by_themselves_keep_to_one_read_each(simulate, hiccup, jitter):
+    for _, wait in simulate(readers=8, cap=3000, hiccup=hiccup, jitter=jitter):
+        assert wait < 1.3 * 8e6 / 3000
+
+
 @pytest.mark.parametrize("readers", [1, 8, 32])
 def test_a_device_with_no_cap_gets_the_servers_bound(simulate, readers):
     for rate, _ in simulate(readers=readers):
