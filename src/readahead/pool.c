@@ -21,9 +21,10 @@
 
 #include "lib/ilist.h"
 #include "miscadmin.h"
-#include "storage/aio.h"
-#include "storage/bufmgr.h"
+#include "storage/aio_internal.h"
+#include "storage/buf_internals.h"
 #include "storage/io_worker.h"
+#include "storage/proclist.h"
 #include "utils/memutils.h"
 
 typedef struct PoolRead
@@ -31,6 +32,8 @@ typedef struct PoolRead
 	dlist_node link;
 	const Readahead *owner;
 	ReadBuffersOperation operation;
+	bool in_batch;						  /* it was started since pool_enter_batch() */
+	Buffer buffers[MAX_IO_COMBINE_LIMIT]; /* not pinned by us */
 } PoolRead;
 
 static dlist_head in_flight = DLIST_STATIC_INIT(in_flight); /* oldest first */
@@ -169,6 +172,8 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 		else
 		{
 			read->owner = owner;
+			read->in_batch = true;
+			memcpy(read->buffers, buffers, sizeof(Buffer) * read->operation.nblocks);
 			dlist_delete(&read->link);
 			dlist_push_tail(&in_flight, &read->link);
 			reads_in_flight++;
@@ -190,10 +195,50 @@ pool_enter_batch(void)
 	pgaio_enter_batchmode();
 }
 
+static bool
+has_sleepers(ConditionVariable *variable)
+{
+	SpinLockAcquire(&variable->mutex);
+	bool any = !proclist_is_empty(&variable->wakeup);
+	SpinLockRelease(&variable->mutex);
+
+	return any;
+}
+
+/*
+ * A process that needs a block of a submitted read completes the read itself.
+ * One that came before the read was submitted sleeps instead, and under
+ * io_uring nothing wakes it until we wait for the read.  We might never do so:
+ * the leader of a parallel scan may be about to wait for that very process.
+ */
+static bool
+others_sleep_on(PoolRead *read)
+{
+	if (io_method == IOMETHOD_WORKER || BufferIsLocal(read->buffers[0]))
+		return false;
+	for (int i = 0; i < read->operation.nblocks; i++)
+	{
+		if (has_sleepers(BufferDescriptorGetIOCV(GetBufferDescriptor(read->buffers[i] - 1))))
+			return true;
+	}
+	return has_sleepers(&pgaio_ctl->io_handles[pgaio_wref_get_id(&read->operation.io_wref)].cv);
+}
+
 void
 pool_exit_batch(void)
 {
+	dlist_mutable_iter iter;
+
 	pgaio_exit_batchmode();
+	dlist_foreach_modify(iter, &in_flight)
+	{
+		PoolRead *read = dlist_container(PoolRead, link, iter.cur);
+		bool is_new = read->in_batch;
+
+		read->in_batch = false;
+		if (is_new && others_sleep_on(read))
+			pool_finish(read);
+	}
 }
 
 /* With "foreground" this backend makes the reads itself, instead of an I/O worker. */

@@ -511,6 +511,9 @@ readahead_forget(Readahead *ra)
 {
 	ListCell *cell;
 
+	/* The other processes of a parallel query may be waiting for them, and we soon for those. */
+	if (ra->into_pool && IsInParallelMode())
+		pool_await_all(ra);
 	foreach(cell, ra->queues)
 		((DeviceQueue *) lfirst(cell))->arrived = ((DeviceQueue *) lfirst(cell))->started;
 }

@@ -6,7 +6,7 @@ from threading import Timer
 
 import pytest
 from logs import CheckedCluster
-from tables import FORCED, OFF, cold_connection, off_and_on, plan_of
+from tables import FORCED, OFF, cold_connection, off_and_on, plan_of, run_cold
 
 from devtools.cluster import IO_MODES, configure, one
 
@@ -71,12 +71,12 @@ def test_table_is_read_ahead(cluster, mode, scan):
 
     # On a fast disk, the kernel's read-ahead is left to serve a bitmap that has most blocks.
     dense = mode == "buffered" and scan == "lossy"
-    off, on = off_and_on(cluster, query, BITMAPS | settings | (FORCED if dense else {}))
+    # The process that reads ahead for all may not get a processor until the others have finished.
+    forced = FORCED if dense or scan == "parallel" else {}
+    off, on = off_and_on(cluster, query, BITMAPS | settings | forced)
     with cluster.connect({"enable_seqscan": "off"} | BITMAPS | settings) as connection:
         assert marker in plan_of(connection, query)
-
-    # With as many readers as I/O workers, each makes its own reads, one at a time.
-    assert on.stats.used > (0 if (mode, scan) == ("direct-worker", "parallel") else 100)
+    assert on.stats.used > 100
     if scan not in ("parallel", "lossy"):
         assert on.stats.used > 0.8 * off.table_reads
     if scan != "parallel":
@@ -84,6 +84,17 @@ def test_table_is_read_ahead(cluster, mode, scan):
         miscounted = 10 if mode == "direct-worker" else 0
         assert 0 <= on.table_reads - off.table_reads <= miscounted
         assert on.stats.wasted == 0
+
+
+def test_no_worker_sleeps_on_a_read_that_the_leader_has_left(cluster, mode):
+    """The race is narrow, so this gives it many chances."""
+    if mode != "direct-io_uring":
+        pytest.skip("only io_uring leaves a read open until somebody waits for it")
+    query = "SELECT count(filler), sum(seq) FROM items WHERE id < 1500"
+    settings = BITMAPS | PARALLEL | {"statement_timeout": "30s"}
+    outcomes = [run_cold(cluster, query, settings) for _ in range(60)]
+    assert {outcome.rows[0][0] for outcome in outcomes} == {1499}
+    assert sum(outcome.stats.used for outcome in outcomes) > 1000
 
 
 def test_each_rescan_is_read_ahead(cluster, mode):
