@@ -131,7 +131,10 @@ begin_scan(Relation table, Snapshot snapshot)
 static void
 judge_own_turn(BitmapRelay *relay, int64 start_ns)
 {
-	if (clock_ns() - start_ns < SLOW_DEVICE_NS || ++relay->slow_turns < relay->patience)
+	int64 latencies = (clock_ns() - start_ns) / SLOW_DEVICE_NS;
+
+	/* One wait as long as the most that we would sit through is proof enough. */
+	if (latencies == 0 || (latencies < MAX_SLOW_TURNS && ++relay->slow_turns < relay->patience))
 		return;
 
 	/* An I/O worker can also be late for want of a processor, and then we are soon back here. */
