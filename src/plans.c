@@ -43,22 +43,32 @@ is_leaf(const PlanState *node)
 		   node->initPlan == NIL && node->subPlan == NIL;
 }
 
+static inline void
+await_first_call(PlanState *node, PlanState *root)
+{
+	/* A subplan can be reached twice. */
+	if (intercept_find(node, first_call) != NULL)
+		return;
+
+	FirstCall *call = MemoryContextAlloc(node->state->es_query_cxt, sizeof(FirstCall));
+
+	call->done = false;
+	intercept_begin(&call->intercept, root, node, first_call);
+	call->intercept.keeps_place = true;
+}
+
 static bool
 prepare_node(PlanState *node, void *root)
 {
-	bool wanted = (prefetch_enabled && prefetch_may_help(node)) ||
-				  (convoy_enabled && IsA(node, SeqScanState));
+	if ((prefetch_enabled && prefetch_may_help(node)) ||
+		(convoy_enabled && IsA(node, SeqScanState)))
+		await_first_call(node, root);
 
-	/* A subplan can be reached twice. */
-	if (wanted && intercept_find(node, first_call) == NULL)
-	{
-		FirstCall *call = MemoryContextAlloc(node->state->es_query_cxt, sizeof(FirstCall));
-
-		call->done = false;
-		intercept_begin(&call->intercept, root, node, first_call);
-	}
-	if (IsA(node, NestLoopState) && prefetch_enabled)
-		prefetch_attach_join((NestLoopState *) node, root);
+	/* If a join's probes stall, prefetch will want this place. */
+	if (IsA(node, NestLoopState) && prefetch_enabled && ((NestLoop *) node->plan)->nestParams != NIL)
+		await_first_call(outerPlanState(node), root);
+	if (unlikely(node->subPlan != NIL) && prefetch_enabled)
+		prefetch_attach_filter(node, root);
 	return !is_leaf(node) && planstate_tree_walker(node, prepare_node, root);
 }
 

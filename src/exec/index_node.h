@@ -13,14 +13,16 @@ typedef struct IndexNode
 	Relation index;
 	IndexScanDesc scan; /* it may be NULL until the node has run */
 	ScanKey keys;		/* the executor updates their arguments in place */
+	int nkeys;
 	IndexRuntimeKeyInfo *runtime_keys;
 	int nruntime_keys;
+	bool runtime_keys_ready;
 } IndexNode;
 
 #define INDEX_NODE(state, prefix)                                                                  \
 	((IndexNode){(state)->prefix##_RelationDesc, (state)->prefix##_ScanDesc,                       \
-				 (state)->prefix##_ScanKeys, (state)->prefix##_RuntimeKeys,                        \
-				 (state)->prefix##_NumRuntimeKeys})
+				 (state)->prefix##_ScanKeys, (state)->prefix##_NumScanKeys, (state)->prefix##_RuntimeKeys,                        \
+				 (state)->prefix##_NumRuntimeKeys, (state)->prefix##_RuntimeKeysReady})
 
 static inline IndexNode
 index_node(PlanState *node)

@@ -43,9 +43,9 @@ replace_function(PlanState *node, ExecProcNodeMtd from, ExecProcNodeMtd to)
 		node->ExecProcNodeReal = to;
 }
 
-/* Has "function" called for each of the node's rows.  It gets them from intercept->next. */
-void
-intercept_begin(Intercept *intercept, PlanState *root, PlanState *node, ExecProcNodeMtd function)
+static inline void
+begin_before(Intercept *intercept, PlanState *root, PlanState *node, ExecProcNodeMtd function,
+			 ExecProcNodeMtd next)
 {
 	Intercept **bucket = intercept_bucket(node);
 
@@ -53,7 +53,7 @@ intercept_begin(Intercept *intercept, PlanState *root, PlanState *node, ExecProc
 	*intercept = (Intercept){
 		.node = node,
 		.function = function,
-		.next = node->ExecProcNodeReal,
+		.next = next,
 		.root = root,
 		.chain = *bucket,
 		.unlink = {.func = unlink_intercept, .arg = intercept},
@@ -61,6 +61,41 @@ intercept_begin(Intercept *intercept, PlanState *root, PlanState *node, ExecProc
 	*bucket = intercept;
 	MemoryContextRegisterResetCallback(node->state->es_query_cxt, &intercept->unlink);
 	replace_function(node, intercept->next, function);
+}
+
+/* Has "function" called for each of the node's rows.  It gets them from intercept->next. */
+void
+intercept_begin(Intercept *intercept, PlanState *root, PlanState *node, ExecProcNodeMtd function)
+{
+	begin_before(intercept, root, node, function, node->ExecProcNodeReal);
+}
+
+/* The node's intercept that has "keeps_place" set, or NULL. */
+Intercept *
+intercept_find_place(const PlanState *node)
+{
+	Intercept *intercept = *intercept_bucket(node);
+
+	while (intercept != NULL && (intercept->node != node || !intercept->keeps_place))
+		intercept = intercept->chain;
+	return intercept;
+}
+
+/*
+ * Like intercept_begin(), for a query that is running.  If we have kept a place
+ * at the node since the start, the function goes there, and so beneath any
+ * extension that has come since.
+ */
+void
+intercept_begin_late(Intercept *intercept, PlanState *root, PlanState *node,
+					 ExecProcNodeMtd function)
+{
+	Intercept *place = intercept_find_place(node);
+
+	begin_before(intercept, root, node, function,
+				 place != NULL ? place->next : node->ExecProcNodeReal);
+	if (place != NULL)
+		place->next = function;
 }
 
 /* Takes our function out of the node's calls, unless another extension has stepped in front. */

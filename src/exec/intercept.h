@@ -17,6 +17,7 @@ typedef struct Intercept
 	ExecProcNodeMtd function; /* ours */
 	ExecProcNodeMtd next;	  /* the one that the node had before */
 	PlanState *root;		  /* of the node's plan */
+	bool keeps_place;		  /* set by the caller; see intercept_begin_late() */
 	struct Intercept *chain;
 	MemoryContextCallback unlink;
 } Intercept;
@@ -25,6 +26,9 @@ extern Intercept *intercept_buckets[INTERCEPT_BUCKETS];
 
 extern void intercept_begin(Intercept *intercept, PlanState *root, PlanState *node,
 							ExecProcNodeMtd function);
+extern void intercept_begin_late(Intercept *intercept, PlanState *root, PlanState *node,
+								 ExecProcNodeMtd function);
+extern Intercept *intercept_find_place(const PlanState *node);
 extern void intercept_step_aside(Intercept *intercept);
 extern bool intercept_is_innermost(const Intercept *intercept);
 

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "common/int.h"
 #include "exec/limit.h"
 #include "nodes/nodeFuncs.h"
 
@@ -71,4 +72,31 @@ limits_above(PlanState *root, const PlanState *node)
 	if (root != NULL)
 		search_below(root, &search);
 	return search.limits;
+}
+
+/*
+ * How many rows a sort may yet be asked for, counting any that have been taken
+ * early.  It is an error to ask a bounded sort for more than its bound, and it has
+ * given its parent no more than "limit", the nearest above it, has had.
+ */
+int64
+sort_rows_left(const SortState *sort, const LimitState *limit)
+{
+	if (!sort->bounded_Done)
+		return PG_INT64_MAX;
+	return limit != NULL ? sort->bound_Done - limit->position : 0;
+}
+
+/* How many more rows a LIMIT, which may be NULL, will take.  PG_INT64_MAX if there is no telling. */
+int64
+limit_rows_left(const LimitState *limit)
+{
+	int64 total;
+
+	if (limit == NULL || limit->noCount || !ScanDirectionIsForward(limit->ps.state->es_direction) ||
+		pg_add_s64_overflow(limit->offset, limit->count, &total))
+		return PG_INT64_MAX;
+
+	/* WITH TIES goes on beyond its count. */
+	return limit->position < total ? total - limit->position : PG_INT64_MAX;
 }

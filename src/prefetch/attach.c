@@ -10,14 +10,14 @@
 #include "utils/snapmgr.h"
 
 static pg_noinline void
-attach_bitmap_inputs(PlanState *node, Relation table)
+attach_bitmap_inputs(PlanState *node, Relation table, PlanState *root)
 {
 	if (IsA(node, BitmapIndexScanState))
-		bitmap_index_attach((BitmapIndexScanState *) node, table);
+		bitmap_index_attach((BitmapIndexScanState *) node, table, root);
 	for (int i = 0; IsA(node, BitmapAndState) && i < ((BitmapAndState *) node)->nplans; i++)
-		attach_bitmap_inputs(((BitmapAndState *) node)->bitmapplans[i], table);
+		attach_bitmap_inputs(((BitmapAndState *) node)->bitmapplans[i], table, root);
 	for (int i = 0; IsA(node, BitmapOrState) && i < ((BitmapOrState *) node)->nplans; i++)
-		attach_bitmap_inputs(((BitmapOrState *) node)->bitmapplans[i], table);
+		attach_bitmap_inputs(((BitmapOrState *) node)->bitmapplans[i], table, root);
 }
 
 /*
@@ -40,7 +40,7 @@ prefetch_attach(PlanState *node, PlanState *root)
 	if (IsA(node, BitmapHeapScanState))
 	{
 		bitmap_heap_attach((BitmapHeapScanState *) node, root);
-		attach_bitmap_inputs(outerPlanState(node), table);
+		attach_bitmap_inputs(outerPlanState(node), table, root);
 	}
 	else if (!IsA(node, SeqScanState))
 		index_scan_attach(node, root);
@@ -49,13 +49,12 @@ prefetch_attach(PlanState *node, PlanState *root)
 		toast_fetch_attach((ScanState *) node, root);
 }
 
-/* The same for a nested loop, when the executor has started.  It may be called twice. */
+/* The same for a node with subqueries, when the executor has started.  It may be called twice. */
 void
-prefetch_attach_join(NestLoopState *join, PlanState *root)
+prefetch_attach_filter(PlanState *node, PlanState *root)
 {
-	if (IsMVCCSnapshot(join->js.ps.state->es_snapshot) &&
-		!nested_loop_is_fed_by(outerPlanState(join)))
-		nested_loop_attach(join, root);
+	if (node->qual != NULL)
+		probes_attach_filter(node, root);
 }
 
 /* The same for the scan of a COPY TO, in a memory context that goes when that ends. */

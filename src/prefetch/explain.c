@@ -19,8 +19,14 @@ prefetch_explain(PlanState *node, ExplainState *es)
 	/* Whoever turns BUFFERS off wants output that does not depend on what is cached. */
 	const PrefetchCounts *counts = es->analyze && es->buffers ? counts_find(node) : NULL;
 
-	if (counts == NULL || counts->requested == 0)
+	if (counts == NULL)
 		return;
+	if (counts->requested == 0)
+	{
+		if (counts_find_reason(node) != NULL)
+			ExplainPropertyText("Prefetch Off", counts_find_reason(node), es);
+		return;
+	}
 
 	/* The node has not been ended yet, but goes no further. */
 	int64 wasted = counts->requested - counts->used;

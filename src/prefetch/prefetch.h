@@ -21,7 +21,7 @@ extern bool prefetch_forced;
 
 /* attach.c */
 extern void prefetch_attach(PlanState *node, PlanState *root);
-extern void prefetch_attach_join(NestLoopState *join, PlanState *root);
+extern void prefetch_attach_filter(PlanState *node, PlanState *root);
 extern void prefetch_attach_copy(struct HeapScanDescData *scan);
 
 /* explain.c */

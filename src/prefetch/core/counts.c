@@ -16,6 +16,7 @@ typedef struct NodeCounts
 	dlist_node link;
 	const PlanState *node;
 	PrefetchCounts counts;
+	const char *reason; /* why its probes were not read ahead, or NULL */
 	MemoryContextCallback unlink;
 } NodeCounts;
 
@@ -28,9 +29,8 @@ unlink_node(void *arg)
 	dlist_delete(&((NodeCounts *) arg)->link);
 }
 
-/* Returns NULL if the node has not prefetched. */
-const PrefetchCounts *
-counts_find(const PlanState *node)
+static NodeCounts *
+find_entry(const PlanState *node)
 {
 	dlist_iter iter;
 
@@ -39,28 +39,57 @@ counts_find(const PlanState *node)
 		NodeCounts *entry = dlist_container(NodeCounts, link, iter.cur);
 
 		if (entry->node == node)
-			return &entry->counts;
+			return entry;
 	}
 	return NULL;
+}
+
+static NodeCounts *
+entry_for(PlanState *node)
+{
+	NodeCounts *entry = find_entry(node);
+	MemoryContext context = node->state->es_query_cxt;
+
+	if (entry != NULL)
+		return entry;
+
+	entry = MemoryContextAllocZero(context, sizeof(NodeCounts));
+	entry->node = node;
+	entry->unlink = (MemoryContextCallback){.func = unlink_node, .arg = entry};
+	MemoryContextRegisterResetCallback(context, &entry->unlink);
+	dlist_push_head(&counted_nodes, &entry->link);
+	return entry;
+}
+
+/* Returns NULL if the node has not prefetched. */
+const PrefetchCounts *
+counts_find(const PlanState *node)
+{
+	const NodeCounts *entry = find_entry(node);
+
+	return entry != NULL ? &entry->counts : NULL;
 }
 
 /* Returns the node's counts, which start at zero. */
 PrefetchCounts *
 counts_for_node(PlanState *node)
 {
-	const PrefetchCounts *found = counts_find(node);
+	return &entry_for(node)->counts;
+}
 
-	if (found != NULL)
-		return unconstify(PrefetchCounts *, found);
+/* Records why a node's probes are not read ahead.  "reason" must be a constant. */
+void
+counts_give_reason(PlanState *node, const char *reason)
+{
+	entry_for(node)->reason = reason;
+}
 
-	MemoryContext context = node->state->es_query_cxt;
-	NodeCounts *entry = MemoryContextAllocZero(context, sizeof(NodeCounts));
+const char *
+counts_find_reason(const PlanState *node)
+{
+	const NodeCounts *entry = find_entry(node);
 
-	entry->node = node;
-	entry->unlink = (MemoryContextCallback){.func = unlink_node, .arg = entry};
-	MemoryContextRegisterResetCallback(context, &entry->unlink);
-	dlist_push_head(&counted_nodes, &entry->link);
-	return &entry->counts;
+	return entry != NULL ? entry->reason : NULL;
 }
 
 /* Adds "fresh" to furrow.stats, and zeroes it. */

@@ -18,6 +18,8 @@ typedef struct PrefetchCounts
 
 extern PrefetchCounts *counts_for_node(PlanState *node);
 extern const PrefetchCounts *counts_find(const PlanState *node);
+extern void counts_give_reason(PlanState *node, const char *reason);
+extern const char *counts_find_reason(const PlanState *node);
 extern void counts_publish(PrefetchCounts *fresh);
 
 static inline void

@@ -127,10 +127,34 @@ lookahead_refill(Prefetcher *prefetcher)
 	readahead_submit(queue->readahead);
 }
 
+/*
+ * Requests the blocks of a step that has begun, from "first" on, whatever the
+ * window.  The first takes no room, since we are about to read it in any case.
+ */
+static void
+request_step(Prefetcher *prefetcher, Target *first)
+{
+	TargetQueue *queue = prefetcher->queue;
+
+	for (dlist_node *node = &first->link;
+		 node != &queue->targets.head && !dlist_is_empty(&queue->unrequested); node = node->next)
+	{
+		Target *target = dlist_container(Target, link, node);
+
+		if (target->step != first->step ||
+			(target != first && !readahead_has_room(queue->readahead)))
+			break;
+		if (!target->considered)
+			targets_request(prefetcher, target);
+	}
+}
+
 /* Advances a target that the consumer needs now, with the device kept busy while we wait for it. */
 static void
 advance_now(Prefetcher *prefetcher, Target *target)
 {
+	if (prefetcher->source->long_steps)
+		request_step(prefetcher, target);
 	lookahead_refill(prefetcher);
 	if (target->advance != NULL)
 		targets_advance(prefetcher, target);

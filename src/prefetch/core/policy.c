@@ -68,18 +68,18 @@ policy_start_watching(Policy *policy)
 	policy->budget_ns = WATCH_BUDGET_NS;
 }
 
-/* The consumer has waited "ns" for a block that nobody had asked for. */
+/* In one step, the consumer has waited "ns" for each of some blocks that nobody had asked for. */
 void
-policy_stalled(Policy *policy, int64 ns)
+policy_stalled(Policy *policy, int64 ns, int64 blocks)
 {
 	ns = Min(ns, MAX_STALL_NS);
 
 	policy->stall_ns = policy->stall_ns == 0 ? ns : (3 * policy->stall_ns + ns) / 4;
 	policy->stalled_ns += ns;
 	policy->stalls = Min(policy->stalls + 1, MAX_PATIENCE);
-	policy->useful++;
+	policy->useful += blocks;
 	policy->reads_to_skip = 0;
-	policy_earn(policy, 1);
+	policy_earn(policy, blocks);
 }
 
 /*
@@ -223,18 +223,15 @@ policy_time_ahead(const Policy *policy, int depth)
 
 /*
  * How many more rows a consumer under a LIMIT is likely to take, given that it
- * is taking row number "rows_in" and the LIMIT has had "rows_out" of "limit"
- * rows.  This is exact where each row that it takes reaches the LIMIT.
+ * is taking row number "rows_in" and the LIMIT has had "rows_out" rows, with
+ * "rows_left" to go.  This is exact where each row that it takes reaches the LIMIT.
  */
 int64
-policy_rows_wanted(int64 rows_in, int64 rows_out, int64 limit)
+policy_rows_wanted(int64 rows_in, int64 rows_out, int64 rows_left)
 {
-	if (rows_out >= limit)
-		return PG_INT32_MAX; /* WITH TIES */
-
 	double per_row = Max((double) rows_in / (double) (rows_out + 1), 1.0);
 
-	return (int64) Min(per_row * (double) (limit - rows_out) - 1, PG_INT32_MAX);
+	return (int64) Min(per_row * (double) rows_left - 1, PG_INT32_MAX);
 }
 
 /* A second scan may pass "entries" once the consumer has stalled for as long as that would take. */

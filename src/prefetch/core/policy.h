@@ -41,7 +41,7 @@ typedef struct Policy
 
 extern void policy_force(Policy *policy);
 extern void policy_start_watching(Policy *policy);
-extern void policy_stalled(Policy *policy, int64 ns);
+extern void policy_stalled(Policy *policy, int64 ns, int64 blocks);
 extern void policy_quick_read(Policy *policy, int64 blocks_on);
 extern void policy_earn(Policy *policy, int64 waits_saved);
 extern void policy_count_outcome(Policy *policy, bool used);
@@ -55,7 +55,7 @@ extern int policy_window(const Policy *policy, int credit, int depth);
 extern int policy_page_limit(const Policy *policy, int depth);
 extern int policy_guide_window(const Policy *policy, int depth, int guide_reads_ahead);
 extern int64 policy_time_ahead(const Policy *policy, int depth);
-extern int64 policy_rows_wanted(int64 rows_in, int64 rows_out, int64 limit);
+extern int64 policy_rows_wanted(int64 rows_in, int64 rows_out, int64 rows_left);
 extern bool policy_buy_replay(Policy *policy, int64 entries);
 
 static inline bool

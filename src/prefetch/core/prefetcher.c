@@ -18,7 +18,6 @@
 #include "postgres.h"
 
 #include "common/compat.h"
-#include "common/int.h"
 #include "exec/limit.h"
 #include "miscadmin.h"
 #include "prefetch/core/targets.h"
@@ -57,6 +56,8 @@ prefetcher_init(Prefetcher *prefetcher, const PrefetchSource *source, Relation r
 	prefetcher->root = root;
 	prefetcher->rel = rel;
 	prefetcher->queue = NULL;
+	prefetcher->lag = 0;
+	prefetcher->rows_early = 0;
 	prefetcher->sleeps = 0;
 	prefetcher->policy = (Policy){.patience = source->patience, .min_patience = source->patience};
 	go_dormant(prefetcher, 0);
@@ -131,6 +132,7 @@ begin(Prefetcher *prefetcher)
 	dlist_init(&queue->unrequested);
 	dlist_init(&queue->waiting);
 	dlist_init(&queue->taken);
+	dlist_init(&queue->lingering);
 	dlist_init(&queue->spare);
 	dlist_init(&queue->guides);
 	queue->readahead = readahead_begin();
@@ -146,14 +148,15 @@ begin(Prefetcher *prefetcher)
 
 /* How many more rows the consumer is likely to take after its row number "rows". */
 static int64
-rows_wanted(const LimitState *limit, int64 rows)
+rows_wanted(const Prefetcher *prefetcher, int64 rows)
 {
-	int64 total;
+	const LimitState *limit = prefetcher->queue->limit;
+	int64 left = limit_rows_left(limit);
 
-	if (limit == NULL || limit->noCount || !ScanDirectionIsForward(limit->ps.state->es_direction) ||
-		pg_add_s64_overflow(limit->offset, limit->count, &total))
+	if (left == PG_INT64_MAX)
 		return PG_INT32_MAX;
-	return policy_rows_wanted(rows, limit->position, total);
+	return policy_rows_wanted(rows - prefetcher->rows_early, limit->position, left) -
+		   prefetcher->rows_early;
 }
 
 /* Leaves the dormant state, if that is where we are. */
@@ -204,7 +207,7 @@ follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 	bool lost = queue->lost;
 	dlist_iter iter;
 
-	queue->rows_wanted = rows_wanted(queue->limit, rows);
+	queue->rows_wanted = rows_wanted(prefetcher, rows);
 	queue->lost = false;
 	if (!lookahead_find_step(prefetcher, step))
 	{
@@ -218,6 +221,9 @@ follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 		policy_count_seek(&prefetcher->policy, queue->ahead);
 		targets_discard(prefetcher);
 		prefetcher->source->seek(prefetcher);
+		queue->held_back = prefetcher->source->long_steps;
+		if (prefetcher->source->long_steps)
+			lookahead_find_step(prefetcher, step);
 	}
 	else if (prefetcher->source->proof == PROOF_STEP)
 	{
@@ -310,15 +316,16 @@ judge_step(Prefetcher *prefetcher, int64 blocks_on)
 		prefetcher->queue->lost = prefetcher->queue->stray;
 
 	int64 ns = clock_ns() - prefetcher->step_start_ns;
+	int64 reads = prefetcher->source->long_steps ? pages_read() - prefetcher->step_reads : 1;
 
 	/* The kernel reads ahead of an ascending run by itself, and advice would get in its way. */
 	if (!readahead_kernel_caches())
-		policy_stalled(policy, Max(ns, MIN_STALL_NS));
+		policy_stalled(policy, Max(ns / reads, MIN_STALL_NS), reads);
 	else if (blocks_on == 1 &&
 			 !(prefetcher->source->outruns_kernel && policy_device_may_be_slow(policy)))
 		policy_spend(policy, COST_REQUEST);
 	else if (stall_was_real(ns, &prefetcher->sleeps))
-		policy_stalled(policy, ns);
+		policy_stalled(policy, ns / reads, reads);
 	else
 		policy_quick_read(policy, blocks_on);
 }

@@ -90,7 +90,11 @@ typedef struct PrefetchSource
 	/* Optional, for relations that are not kept open between steps.  May return NULL. */
 	Relation (*open_relation)(Prefetcher *prefetcher, Oid relid);
 
+	/* Optional.  Hears whether a block that was requested has been used. */
+	void (*count_outcome)(Prefetcher *prefetcher, const Target *target, bool used);
+
 	UseProof proof;
+	bool long_steps;	 /* a step may read many blocks, and seek() goes to its start */
 	int patience;		 /* stalls that it takes to start */
 	int credit;			 /* blocks that may be requested before any has proved useful */
 	bool outruns_kernel; /* on a slow device, it reads ascending blocks ahead too */
@@ -117,6 +121,10 @@ struct Prefetcher
 	PlanState *root;		   /* of the plan, if a LIMIT in it may end the consumer */
 	Relation rel;			   /* the consumer's main relation */
 	struct TargetQueue *queue; /* made at the first waking */
+
+	/* For the source to set */
+	int lag;		  /* rows by which the consumer may be late in reading a step's blocks */
+	int64 rows_early; /* of the consumer's, that have yet to reach its parent */
 
 	int64 step_reads;	 /* pages_read() when the step began */
 	int64 step_start_ns; /* 0 if it is not being timed */
@@ -147,6 +155,7 @@ extern Target *prefetcher_add_chain(Prefetcher *prefetcher, uint64 step, Relatio
 extern bool prefetcher_wants_rows(const Prefetcher *prefetcher);
 extern bool prefetcher_is_limited(const Prefetcher *prefetcher);
 extern void prefetcher_count_row(Prefetcher *prefetcher);
+extern void prefetcher_submit(Prefetcher *prefetcher);
 extern void prefetcher_note_pins(Prefetcher *prefetcher);
 extern void prefetcher_count_pins(Prefetcher *prefetcher);
 

@@ -164,7 +164,7 @@ targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
 
 	readahead_arrived(&target->ticket, waited);
 	if (waited && prefetcher->policy.stall_ns == 0)
-		policy_stalled(&prefetcher->policy, ns);
+		policy_stalled(&prefetcher->policy, ns, 1);
 }
 
 /* Has the source read the target's block, and add what follows.  This waits if need be. */
@@ -247,6 +247,8 @@ targets_count(Prefetcher *prefetcher, Target *target, bool used)
 	/* Guides earn their credit through the mileage. */
 	if (!target->guide)
 		policy_count_outcome(&prefetcher->policy, used);
+	if (prefetcher->source->count_outcome != NULL)
+		prefetcher->source->count_outcome(prefetcher, target, used);
 }
 
 /* Takes a target that is in no list.  One that has not been counted was wasted. */
@@ -289,19 +291,45 @@ prefetcher_note_pins(Prefetcher *prefetcher)
 	}
 }
 
+/* Takes a target that is in no list, and counts it unless it may yet be read. */
+static void
+count_by_pin(Prefetcher *prefetcher, Target *target)
+{
+	TargetQueue *queue = prefetcher->queue;
+	bool used = targets_was_pinned(target);
+
+	if (target->requested && !used && (int) (queue->here.rows - target->mileage.rows) < prefetcher->lag)
+	{
+		dlist_push_tail(&queue->lingering, &target->link);
+		return;
+	}
+	targets_count(prefetcher, target, used);
+	targets_free(queue, target);
+}
+
 /* Counts those blocks as used that have been pinned since prefetcher_note_pins(). */
 void
 prefetcher_count_pins(Prefetcher *prefetcher)
 {
 	TargetQueue *queue = prefetcher->queue;
+	int looks = 2;
 
-	while (queue != NULL && !dlist_is_empty(&queue->taken))
-	{
-		Target *target = dlist_container(Target, link, dlist_pop_head_node(&queue->taken));
+	if (queue == NULL)
+		return;
+	for (; !dlist_is_empty(&queue->taken); looks += 2)
+		count_by_pin(prefetcher, dlist_container(Target, link, dlist_pop_head_node(&queue->taken)));
 
-		targets_count(prefetcher, target, targets_was_pinned(target));
-		targets_free(queue, target);
-	}
+	/* Those that linger take turns, twice as fast as they come. */
+	for (; !dlist_is_empty(&queue->lingering) && looks > 0; looks--)
+		count_by_pin(prefetcher,
+					 dlist_container(Target, link, dlist_pop_head_node(&queue->lingering)));
+}
+
+/* Starts the reads that have been requested.  For a source that may be about to wait. */
+void
+prefetcher_submit(Prefetcher *prefetcher)
+{
+	readahead_submit(prefetcher->queue->readahead);
 }
 
 /* Drops every forecast.  The source must seek before it produces again. */
@@ -322,6 +350,13 @@ targets_discard(Prefetcher *prefetcher)
 		targets_take(queue, target);
 		if (targets_was_pinned(target))
 			targets_count(prefetcher, target, true);
+		targets_free(queue, target);
+	}
+	while (!dlist_is_empty(&queue->lingering))
+	{
+		Target *target = dlist_container(Target, link, dlist_pop_head_node(&queue->lingering));
+
+		targets_count(prefetcher, target, targets_was_pinned(target));
 		targets_free(queue, target);
 	}
 	Assert(queue->length == 0 && queue->ahead == 0 && queue->reserved == 0);

@@ -21,6 +21,7 @@ typedef struct TargetQueue
 	dlist_head unrequested; /* those of them that wait for room, oldest first */
 	dlist_head waiting;		/* those that wait for their block so as to advance, likewise */
 	dlist_head taken;		/* of the present step */
+	dlist_head lingering;	/* of past steps, which a consumer that lags may yet read */
 	dlist_head spare;
 	dlist_node *insert_after; /* while a target is being advanced; otherwise NULL */
 	int length;				  /* of "targets" */

@@ -76,6 +76,7 @@ extern Scout *scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey order
 
 /* trust.c */
 extern bool scout_can_trust(IndexScanDesc scan);
+extern bool scout_can_call(Oid function, Oid type);
 
 /*
  * Is this one of the index methods whose source we have read?  Another may keep

@@ -115,6 +115,15 @@ type_is_trusted(Oid type)
 	}
 }
 
+/* May a comparison or hash function be applied early to values of a type? */
+bool
+scout_can_call(Oid function, Oid type)
+{
+	/* An anonymous record's fields can change their types, and then cannot be compared. */
+	return type != RECORDOID && type != RECORDARRAYOID && function_is_trusted(function) &&
+		   type_is_trusted(type);
+}
+
 /* The type of a key column's values, which the index may store as another. */
 static Oid
 indexed_type(IndexScanDesc scan, int column)

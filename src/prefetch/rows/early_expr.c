@@ -2,13 +2,12 @@
  * early_expr.c
  *	  Computes an expression for a coming row, without anyone noticing.
  *
- * The result only guides a forecast.  The executor computes the expression
- * again if it comes to that row, and it is then that any error is raised.  So
- * an error here is caught and dropped.
+ * An error here is caught and dropped.  The executor computes the expression
+ * again if it comes to that row, and it is then that the error is raised.
  *
  * Without a subtransaction, that is safe only if the error leaves nothing
  * behind but memory.  So we take only the server's own operators and casts, and
- * a few functions, on scalar types whose values are all in memory.  These
+ * some functions, on plain types whose values are all in memory.  These
  * neither read a table nor keep a catalog entry pinned while they look at their
  * arguments, and they fail with a data exception.  Any other error, such as a
  * cancel, is passed on.
@@ -23,12 +22,15 @@
 #include "catalog/pg_type.h"
 #include "common/compat.h"
 #include "executor/executor.h"
+#include "hash/hash.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/rows/early_expr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 /* What has to be checked again for each row. */
 typedef struct ExprInputs
@@ -44,13 +46,14 @@ struct EarlyExpr
 	ExprInputs inputs;
 };
 
+/* Its values are converted to and from text without any catalog entry being pinned. */
 static bool
-is_plain_type(Oid type)
+is_scalar_type(Oid type)
 {
 	static const Oid types[] = {
-		BOOLOID,   CHAROID,		 NAMEOID,		 INT2OID,	  INT4OID,	 INT8OID,  FLOAT4OID,
-		FLOAT8OID, NUMERICOID,	 TEXTOID,		 VARCHAROID,  BPCHAROID, BYTEAOID, DATEOID,
-		TIMEOID,   TIMESTAMPOID, TIMESTAMPTZOID, INTERVALOID, UUIDOID,
+		BOOLOID, CHAROID, NAMEOID, INT2OID, INT4OID, INT8OID, OIDOID, FLOAT4OID, FLOAT8OID, NUMERICOID, 
+		TEXTOID, VARCHAROID, BPCHAROID, BYTEAOID, DATEOID, TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID,
+		INTERVALOID, UUIDOID, INETOID, CIDROID, JSONOID, JSONBOID, POINTOID, BOXOID, CIRCLEOID,
 	};
 
 	for (size_t i = 0; i < lengthof(types); i++)
@@ -61,51 +64,67 @@ is_plain_type(Oid type)
 	return false;
 }
 
-/*
- * Functions that are called by name, and whose time and memory follow from
- * their arguments' size.
- */
 static bool
-is_plain_function(Oid function)
+is_plain_type(Oid type)
 {
-	static const Oid functions[] = {
-		F_LOWER_TEXT,
-		F_UPPER_TEXT,
-		F_LENGTH_TEXT,
-		F_BTRIM_TEXT,
-		F_LEFT,
-		F_RIGHT,
-		F_MD5_TEXT,
-		F_SUBSTR_TEXT_INT4_INT4,
-		F_SUBSTRING_TEXT_INT4_INT4,
-		F_STARTS_WITH,
-		F_ABS_INT4,
-		F_ABS_INT8,
-		F_ABS_NUMERIC,
-		F_MOD_INT4_INT4,
-		F_MOD_INT8_INT8,
-		F_NOW,
-		F_DATE_TIMESTAMP,
-		F_DATE_TIMESTAMPTZ,
-		F_DATE_TRUNC_TEXT_TIMESTAMP,
-		F_DATE_TRUNC_TEXT_TIMESTAMPTZ,
+	if (is_scalar_type(type))
+		return true;
+	type = getBaseType(type);
+
+	/* Arrays of what has no order cannot be compared, and that is no data exception. */
+	if (is_scalar_type(get_element_type(type)))
+		return OidIsValid(lookup_type_cache(type, TYPECACHE_CMP_PROC)->cmp_proc);
+	return is_scalar_type(type) || type_is_enum(type) ||
+		   (type < FirstGenbkiObjectId && type_is_range(type));
+}
+
+/* Functions that are called by name, and whose time and memory follow from their arguments' size. */
+static bool
+is_plain_function(const char *name)
+{
+	static const char *const names[] = {
+		"abs", "age", "array_length", "btrim", "cardinality", "ceil", "char_length", "circle", "date", "date_bin", "date_part",
+		"date_trunc", "daterange", "extract", "floor", "int4range", "int8range", "jsonb_array_length", "jsonb_extract_path", "jsonb_extract_path_text", "jsonb_typeof",
+		"left", "length", "lower", "ltrim", "make_date", "make_interval", "md5", "mod", "now", "octet_length", "point", "position",
+		"reverse", "right", "round", "rtrim", "sha256", "sign", "split_part", "starts_with", "strpos", "substr", "substring", "timezone",
+		"trunc", "tsrange", "tstzrange", "upper",
 	};
 
-	for (size_t i = 0; i < lengthof(functions); i++)
+	for (size_t i = 0; i < lengthof(names); i++)
 	{
-		if (function == functions[i])
+		if (strcmp(name, names[i]) == 0)
 			return true;
 	}
 	return false;
 }
 
-/* Takes the function of an operator, of a cast, or of the list above. */
+/* Text without a collation cannot be compared, and that is no data exception. */
 static bool
-call_is_safe(Oid function, Oid collation)
+arguments_are_plain(const List *arguments, Oid collation)
+{
+	ListCell *cell;
+
+	foreach(cell, arguments)
+	{
+		Oid type = exprType(lfirst(cell));
+
+		if (!is_plain_type(type) || (!OidIsValid(collation) && type_is_collatable(type)))
+			return false;
+	}
+	return true;
+}
+
+/* "by_name" says that it is not that of a cast, or of one of the server's operators. */
+static bool
+call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
 {
 	/* text @@ text runs text search parsers and dictionaries, which may be anybody's. */
-	if (function >= FirstGenbkiObjectId || function == F_TS_MATCH_TT)
+	if (function == F_TS_MATCH_TT || !arguments_are_plain(arguments, collation))
 		return false;
+
+	/* Tablets are pruned by this. */
+	if (function >= FirstGenbkiObjectId)
+		return hash_is_code_function(function);
 
 	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 
@@ -114,12 +133,8 @@ call_is_safe(Oid function, Oid collation)
 
 	Form_pg_proc proc = (Form_pg_proc) GETSTRUCT(tuple);
 	bool safe = proc->prolang == INTERNALlanguageId && proc->provolatile != PROVOLATILE_VOLATILE &&
-				is_plain_type(proc->prorettype);
+				!proc->proretset && (!by_name || is_plain_function(NameStr(proc->proname)));
 
-	/* Text without a collation cannot be compared, and that is no data exception. */
-	for (int i = 0; safe && i < proc->pronargs; i++)
-		safe = is_plain_type(proc->proargtypes.values[i]) &&
-			   (OidIsValid(collation) || !type_is_collatable(proc->proargtypes.values[i]));
 	ReleaseSysCache(tuple);
 	return safe;
 }
@@ -143,6 +158,7 @@ is_unsafe(Node *node, void *context)
 		case T_CaseWhen:
 		case T_CaseTestExpr:
 		case T_CoalesceExpr:
+		case T_SQLValueFunction:
 			safe = true;
 			break;
 		case T_NullTest:
@@ -172,19 +188,42 @@ is_unsafe(Node *node, void *context)
 		case T_OpExpr:
 		case T_DistinctExpr:
 		case T_NullIfExpr:
-			safe = call_is_safe(((OpExpr *) node)->opfuncid, ((OpExpr *) node)->inputcollid);
+		{
+			OpExpr *call = (OpExpr *) node;
+
+			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid, call->opno >= FirstGenbkiObjectId);
 			break;
+		}
 		case T_ScalarArrayOpExpr:
-			safe = call_is_safe(((ScalarArrayOpExpr *) node)->opfuncid,
-								((ScalarArrayOpExpr *) node)->inputcollid);
+		{
+			ScalarArrayOpExpr *call = (ScalarArrayOpExpr *) node;
+
+			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid, call->opno >= FirstGenbkiObjectId);
+			break;
+		}
+		case T_MinMaxExpr:
+			safe = arguments_are_plain(((MinMaxExpr *) node)->args, ((MinMaxExpr *) node)->inputcollid);
+			break;
+		case T_CoerceViaIO:
+			safe = is_scalar_type(exprType(node)) &&
+				   is_scalar_type(exprType((Node *) ((CoerceViaIO *) node)->arg));
+			break;
+		case T_ArrayExpr:
+		case T_ArrayCoerceExpr:
+			safe = is_plain_type(exprType(node));
+			break;
+		case T_SubscriptingRef:
+			safe = ((SubscriptingRef *) node)->refassgnexpr == NULL &&
+				   is_plain_type(((SubscriptingRef *) node)->refcontainertype);
 			break;
 		case T_FuncExpr:
 		{
 			FuncExpr *call = (FuncExpr *) node;
 
-			safe = (call->funcformat == COERCE_EXPLICIT_CAST ||
-					call->funcformat == COERCE_IMPLICIT_CAST || is_plain_function(call->funcid)) &&
-				   call_is_safe(call->funcid, call->inputcollid);
+			safe = is_plain_type(call->funcresulttype) &&
+				   call_is_safe(call->funcid, call->args, call->inputcollid,
+								call->funcformat != COERCE_EXPLICIT_CAST &&
+									call->funcformat != COERCE_IMPLICIT_CAST);
 			break;
 		}
 		default:
@@ -209,7 +248,12 @@ early_expr_begin(Expr *expr, EState *estate)
 
 	early->inputs = inputs;
 	early->state = ExecInitExpr(expr, NULL);
-	early->context = CreateStandaloneExprContext();
+
+	/* There may be one for each of thousands of partitions, so its memory starts small. */
+	early->context = makeNode(ExprContext);
+	early->context->ecxt_per_query_memory = CurrentMemoryContext;
+	early->context->ecxt_per_tuple_memory =
+		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow expression", ALLOCSET_START_SMALL_SIZES);
 	early->context->ecxt_param_list_info = estate->es_param_list_info;
 	early->context->ecxt_param_exec_vals = estate->es_param_exec_vals;
 	return early;
@@ -264,8 +308,9 @@ early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnul
 	}
 	PG_CATCH();
 	{
-		/* The second is how a cast refuses infinity, and LIKE some collations. */
+		/* The last is how a cast refuses infinity, and LIKE some collations. */
 		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
+			ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
 			geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
 			PG_RE_THROW();
 		MemoryContextSwitchTo(caller);

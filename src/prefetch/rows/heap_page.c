@@ -1,6 +1,6 @@
 /*
  * heap_page.c
- *	  Copies rows with large values off a table page that the scan itself may never come to.
+ *	  Copies rows off a table page that the scan itself may never come to.
  *
  * The heap's own functions would prune the page, take predicate locks and
  * trust every length on it.  These do none of that, and pass over a tuple
@@ -87,35 +87,54 @@ get_tuple(Relation table, Buffer buffer, OffsetNumber offset, HeapTuple tuple)
 	return true;
 }
 
-/* Adds a copy of the tuple to "rows" if it is wanted.  Returns true if it is. */
 static bool
-consider_tuple(Relation table, Buffer buffer, Snapshot snapshot, HeapTuple tuple, List **rows)
+is_sound_and_visible(Relation table, Buffer buffer, Snapshot snapshot, HeapTuple tuple)
 {
 	bool all_visible = PageIsAllVisible(BufferGetPage(buffer)) && !snapshot->takenDuringRecovery;
 
-	if (!HeapTupleHasExternal(tuple) || !columns_are_sound(RelationGetDescr(table), tuple) ||
-		!(all_visible || HeapTupleSatisfiesVisibility(tuple, snapshot, buffer)))
-		return false;
-	*rows = lappend(*rows, heap_copytuple(tuple));
-	return true;
+	return columns_are_sound(RelationGetDescr(table), tuple) &&
+		   (all_visible || HeapTupleSatisfiesVisibility(tuple, snapshot, buffer));
 }
 
-/* Looks for the visible version in the HOT chain that an index entry points to. */
-static void
-consider_chain(Relation table, Buffer buffer, Snapshot snapshot, OffsetNumber offset, List **rows)
+/*
+ * Looks for the visible version in the HOT chain that an index entry points to.
+ * It must have all the bits of "infomask".
+ */
+static bool
+search_chain(Relation table, Buffer buffer, Snapshot snapshot, OffsetNumber offset,
+			 uint16 infomask, HeapTuple tuple)
 {
 	Page page = BufferGetPage(buffer);
-	HeapTupleData tuple;
 
 	if (offset <= PageGetMaxOffsetNumber(page) && ItemIdIsRedirected(PageGetItemId(page, offset)))
 		offset = ItemIdGetRedirect(PageGetItemId(page, offset));
 
-	for (int i = 0; i < (int) MaxHeapTuplesPerPage && get_tuple(table, buffer, offset, &tuple); i++)
+	for (int i = 0; i < (int) MaxHeapTuplesPerPage && get_tuple(table, buffer, offset, tuple); i++)
 	{
-		if (consider_tuple(table, buffer, snapshot, &tuple, rows) || !HeapTupleIsHotUpdated(&tuple))
-			return;
-		offset = ItemPointerGetOffsetNumberNoCheck(&tuple.t_data->t_ctid);
+		if ((tuple->t_data->t_infomask & infomask) == infomask &&
+			is_sound_and_visible(table, buffer, snapshot, tuple))
+			return true;
+		if (!HeapTupleIsHotUpdated(tuple))
+			break;
+		offset = ItemPointerGetOffsetNumberNoCheck(&tuple->t_data->t_ctid);
 	}
+	return false;
+}
+
+/* Returns a copy of the visible row that an index entry points to, or NULL. */
+HeapTuple
+heap_page_row(Relation table, Snapshot snapshot, const ItemPointerData *tid)
+{
+	Buffer buffer = ReadBuffer(table, ItemPointerGetBlockNumberNoCheck(tid));
+	HeapTuple copy = NULL;
+	HeapTupleData tuple;
+
+	Assert(IsMVCCSnapshot(snapshot));
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	if (search_chain(table, buffer, snapshot, ItemPointerGetOffsetNumberNoCheck(tid), 0, &tuple))
+		copy = heap_copytuple(&tuple);
+	UnlockReleaseBuffer(buffer);
+	return copy;
 }
 
 /*
@@ -137,13 +156,15 @@ heap_page_rows(Relation table, Buffer buffer, Snapshot snapshot, const ItemPoint
 		OffsetNumber offset = ItemPointerGetOffsetNumberNoCheck(&tids[i]);
 		OffsetNumber last = PageGetMaxOffsetNumber(BufferGetPage(buffer));
 
-		if (offset != InvalidOffsetNumber)
-			consider_chain(table, buffer, snapshot, offset, &rows);
+		if (offset != InvalidOffsetNumber &&
+			search_chain(table, buffer, snapshot, offset, HEAP_HASEXTERNAL, &tuple))
+			rows = lappend(rows, heap_copytuple(&tuple));
 		for (OffsetNumber each = FirstOffsetNumber; offset == InvalidOffsetNumber && each <= last;
 			 each++)
 		{
-			if (get_tuple(table, buffer, each, &tuple))
-				consider_tuple(table, buffer, snapshot, &tuple, &rows);
+			if (get_tuple(table, buffer, each, &tuple) && HeapTupleHasExternal(&tuple) &&
+				is_sound_and_visible(table, buffer, snapshot, &tuple))
+				rows = lappend(rows, heap_copytuple(&tuple));
 		}
 	}
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);

@@ -73,20 +73,6 @@ sort_present_row(SortState *node)
 	return NULL;
 }
 
-/*
- * How many more rows may be taken.  It is an error to ask a bounded sort for
- * more than its bound, and it has given no more than its LIMIT has had.
- */
-static int64
-rows_allowed(const SortedRows *rows, const SortState *sort)
-{
-	if (!sort->bounded_Done)
-		return PG_INT64_MAX;
-	if (rows->limit == NULL)
-		return 0;
-	return sort->bound_Done - rows->limit->position - held_rows_count(&rows->held) - 1;
-}
-
 static TupleTableSlot *
 next_sorted_row(PlanState *node)
 {
@@ -102,7 +88,7 @@ next_sorted_row(PlanState *node)
 		return intercept->next(node);
 	}
 
-	for (int64 n = rows_allowed(rows, sort);
+	for (int64 n = sort_rows_left(sort, rows->limit) - held_rows_count(&rows->held) - 1;
 		 n > 0 && !rows->ended && held_rows_have_room(&rows->held); n--)
 	{
 		/* An earlier run may have been in memory, so that any MergeGuard is in front of us. */

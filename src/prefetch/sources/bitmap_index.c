@@ -14,7 +14,7 @@
 
 #include "access/gin_private.h"
 #include "prefetch/index/tap.h"
-#include "prefetch/sources/sources.h"
+#include "prefetch/sources/probe_alarm.h"
 
 typedef struct BitmapTap
 {
@@ -23,6 +23,7 @@ typedef struct BitmapTap
 	Relation table;
 	IndexLeaves leaves; /* except for GIN */
 	GinPostings *postings;
+	ProbeAlarm alarm;
 } BitmapTap;
 
 static void
@@ -30,9 +31,15 @@ tap_ignore(IndexFetchTableData *fetch)
 {
 }
 
+static void
+tap_reset(IndexFetchTableData *fetch)
+{
+	probe_alarm_check(&((BitmapTap *) fetch)->alarm);
+}
+
 static const TableAmRoutine tap_am = {
 	.type = T_TableAmRoutine,
-	.index_fetch_reset = tap_ignore,
+	.index_fetch_reset = tap_reset,
 	.index_fetch_end = tap_ignore,
 };
 static RelationData tap_relation = {.rd_tableam = &tap_am};
@@ -120,12 +127,11 @@ replace_get_bitmap(Relation index)
 
 /* "table" is that of the bitmap heap scan above the node. */
 void
-bitmap_index_attach(BitmapIndexScanState *node, Relation table)
+bitmap_index_attach(BitmapIndexScanState *node, Relation table, PlanState *root)
 {
 	IndexScanDesc scan = node->biss_ScanDesc;
 
-	if (!index_method_is_known(scan->indexRelation) || scan->xs_heapfetch != NULL ||
-		!replace_get_bitmap(scan->indexRelation))
+	if (!index_method_is_known(scan->indexRelation) || scan->xs_heapfetch != NULL)
 		return;
 
 	BitmapTap *tap = MemoryContextAlloc(node->ss.ps.state->es_query_cxt, sizeof(BitmapTap));
@@ -133,9 +139,12 @@ bitmap_index_attach(BitmapIndexScanState *node, Relation table)
 	tap->base.rel = &tap_relation;
 	tap->node = &node->ss.ps;
 	tap->table = table;
+	probe_alarm_set(&tap->alarm, tap->node, table, root);
+	scan->xs_heapfetch = &tap->base;
+	if (!replace_get_bitmap(scan->indexRelation))
+		return;
 	if (scan->indexRelation->rd_rel->relam == GIN_AM_OID)
 		tap->postings = gin_postings_attach(scan, tap->node);
 	else
 		index_leaves_init(&tap->leaves, scan, tap->node, NULL);
-	scan->xs_heapfetch = &tap->base;
 }

@@ -12,7 +12,7 @@
 #include "common/compat.h"
 #include "exec/index_node.h"
 #include "prefetch/index/tap.h"
-#include "prefetch/sources/sources.h"
+#include "prefetch/sources/probe_alarm.h"
 
 /* The scan leaves out entries that have died since the scout saw them. */
 #define MAX_SKIPPED_BLOCKS 16
@@ -49,6 +49,7 @@ typedef struct ScanTap
 	IndexScanDesc scan;
 	Prefetcher prefetcher;
 	ScanAhead *ahead;
+	ProbeAlarm alarm;
 
 	int64 fetches;		 /* in this run */
 	uint32 resets;		 /* see index_scan_resets() */
@@ -285,6 +286,7 @@ fetch_as_step(ScanTap *tap, ItemPointer tid, Snapshot snapshot, TupleTableSlot *
 	if (blocks_on != 0 && (prefetcher->state != PREFETCHER_AWAKE ||
 						   is_new_block(tap->ahead, &tap->ahead->visited, block)))
 	{
+		prefetcher->rows_early = probes_rows_taken_early(prefetcher->node);
 		prefetcher_enter(prefetcher, block, tap->fetches);
 		if (tap->ahead != NULL && BufferIsValid(tap->ahead->map))
 		{
@@ -324,6 +326,7 @@ tap_reset(IndexFetchTableData *fetch)
 
 	tap->heap_am->index_fetch_reset(tap->heap_fetch);
 	tap->resets++;
+	probe_alarm_check(&tap->alarm);
 	if (unlikely(has_leaves(tap)))
 		index_leaves_end_run(&tap->leaves);
 
@@ -478,6 +481,7 @@ index_scan_attach(PlanState *node, PlanState *root)
 	tap->resets = 0;
 	tap->counts_entries = scan->xs_want_itup && !scout_is_native(scan);
 	prefetcher_init(&tap->prefetcher, &scan_source, table, node, root);
+	probe_alarm_set(&tap->alarm, node, table, root);
 	start_run(tap);
 	if (scan->xs_want_itup && !tap->counts_entries)
 		follow_leaves(tap, node, root);

@@ -122,7 +122,7 @@ static TupleTableSlot *
 present_row_of(PlanState *node)
 {
 	if (IsA(node, SortState))
-		return nested_loop_is_fed_by(node) ? NULL : sort_present_row((SortState *) node);
+		return probes_may_drive(node) ? NULL : sort_present_row((SortState *) node);
 	if (!IsA(node, SeqScanState) && !IsA(node, IndexScanState) && !IsA(node, BitmapHeapScanState))
 		return NULL;
 

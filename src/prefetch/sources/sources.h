@@ -17,7 +17,7 @@
 extern void bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root);
 
 /* bitmap_index.c */
-extern void bitmap_index_attach(BitmapIndexScanState *node, Relation table);
+extern void bitmap_index_attach(BitmapIndexScanState *node, Relation table, PlanState *root);
 
 /* gin_entries.c */
 extern int64 gin_entries_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap, PlanState *node);
@@ -52,9 +52,11 @@ extern void index_leaves_end_run(IndexLeaves *leaves);
 extern void index_scan_attach(PlanState *node, PlanState *root);
 extern const uint32 *index_scan_resets(IndexScanDesc scan);
 
-/* nested_loop.c */
-extern void nested_loop_attach(NestLoopState *join, PlanState *root);
-extern bool nested_loop_is_fed_by(const PlanState *node);
+/* probes.c */
+extern void probes_attach_filter(PlanState *node, PlanState *root);
+extern void probes_attach_drivers(PlanState *root);
+extern bool probes_may_drive(const PlanState *node);
+extern int64 probes_rows_taken_early(const PlanState *node);
 
 /* toast_fetch.c */
 extern void toast_fetch_attach(ScanState *node, PlanState *root);

@@ -1,0 +1,249 @@
+/*
+ * pipelines.c
+ *	  Finds the nodes of a plan whose rows lead to probes.
+ *
+ * A node probes if it is a nested loop that passes parameters to an index scan,
+ * or has a subquery that does.  We go down the plan, remembering the nodes that
+ * we have passed since the last one that takes in all its input.  If one of those
+ * probes, then the next node that has rows of its own is the driver of a pipeline.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "prefetch/probes/pipelines.h"
+
+typedef struct Walk
+{
+	List *cte_scans;
+	List *pipelines;
+	Bitmapset *subplans; /* that have been walked */
+} Walk;
+
+static void walk_node(Walk *walk, PlanState *node, Pipeline above);
+
+static bool
+find_probed_table(PlanState *node, void *table)
+{
+	if ((IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState) ||
+		 IsA(node, BitmapHeapScanState)) &&
+		node->plan->extParam != NULL)
+	{
+		*(Relation *) table = ((ScanState *) node)->ss_currentRelation;
+		return true;
+	}
+	return planstate_tree_walker(node, find_probed_table, table);
+}
+
+/* A table that the node's subqueries probe for each row, or NULL. */
+Relation
+subqueries_probe(const PlanState *node)
+{
+	Relation table = NULL;
+	ListCell *cell;
+
+	foreach(cell, node->subPlan)
+	{
+		const SubPlanState *subquery = lfirst(cell);
+
+		if (subquery->subplan->parParam != NIL && find_probed_table(subquery->planstate, &table))
+			break;
+	}
+	return table;
+}
+
+static bool
+collect_cte_scans(PlanState *node, void *context)
+{
+	Walk *walk = context;
+
+	if (IsA(node, CteScanState))
+		walk->cte_scans = list_append_unique_ptr(walk->cte_scans, node);
+	return planstate_tree_walker(node, collect_cte_scans, context);
+}
+
+/* If a CTE has one scan, all its rows go there as they are made. */
+static bool
+has_one_scan(const Walk *walk, const PlanState *cte)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, walk->cte_scans)
+		count += ((CteScanState *) lfirst(cell))->cteplanstate == cte;
+	return count == 1;
+}
+
+/* The pipeline with one more node at its lower end.  "table" is one that this probes, or NULL. */
+static Pipeline
+extend(Pipeline pipeline, PlanState *node, Relation table)
+{
+	if (table != NULL)
+	{
+		pipeline.prober = node;
+		pipeline.table = table;
+	}
+	if (pipeline.prober != NULL)
+		pipeline.nodes = lappend(list_copy(pipeline.nodes), node);
+	return pipeline;
+}
+
+static void
+walk_subplans(Walk *walk, List *subplans)
+{
+	ListCell *cell;
+
+	foreach(cell, subplans)
+	{
+		const SubPlanState *subplan = lfirst(cell);
+		int id = subplan->subplan->plan_id;
+
+		if (bms_is_member(id, walk->subplans) ||
+			(subplan->subplan->subLinkType == CTE_SUBLINK && has_one_scan(walk, subplan->planstate)))
+			continue;
+		walk->subplans = bms_add_member(walk->subplans, id);
+		walk_node(walk, subplan->planstate, (Pipeline){0});
+	}
+}
+
+/* For a node that passes on its input's rows, and never goes back among them. */
+static inline Pipeline
+forward_only(Pipeline pipeline, bool lags)
+{
+	pipeline.reversible = false;
+	pipeline.lags |= lags && pipeline.prober != NULL;
+	return pipeline;
+}
+
+static void
+walk_join(Walk *walk, JoinState *join, Pipeline above, Pipeline through)
+{
+	Pipeline outer = forward_only(through, IsA(join, MergeJoinState));
+	Pipeline inner = outer;
+	Relation table = NULL;
+
+	if (IsA(join, NestLoopState) && ((NestLoop *) join->ps.plan)->nestParams != NIL &&
+		find_probed_table(innerPlanState(join), &table))
+		outer = forward_only(extend(above, &join->ps, table), false);
+
+	/* A join that stops at the first match leaves no rows to look ahead to. */
+	if (IsA(join, MergeJoinState))
+		inner.reversible = !((MergeJoinState *) join)->mj_SkipMarkRestore;
+	else if (IsA(join, HashJoinState) || join->single_match || join->jointype == JOIN_ANTI)
+		inner = (Pipeline){0};
+
+	walk_node(walk, outerPlanState(join), outer);
+	walk_node(walk, innerPlanState(join), inner);
+}
+
+static void
+walk_children(Walk *walk, PlanState **children, int count, Pipeline through)
+{
+	for (int i = 0; i < count; i++)
+		walk_node(walk, children[i], through);
+}
+
+/* Returns false if the node has rows of its own, so that the pipeline ends there. */
+static bool
+walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
+{
+	PlanState *outer = outerPlanState(node);
+
+	switch (nodeTag(node))
+	{
+		case T_NestLoopState:
+		case T_HashJoinState:
+		case T_MergeJoinState:
+			walk_join(walk, (JoinState *) node, above, through);
+			return true;
+		case T_AppendState:
+			walk_children(walk, ((AppendState *) node)->appendplans,
+						  ((AppendState *) node)->as_nplans, through);
+			return true;
+		case T_MergeAppendState:
+			walk_children(walk, ((MergeAppendState *) node)->mergeplans,
+						  ((MergeAppendState *) node)->ms_nplans, forward_only(through, true));
+			return true;
+		case T_RecursiveUnionState:
+			walk_node(walk, outer, forward_only(through, false));
+			walk_node(walk, innerPlanState(node), forward_only(through, false));
+			return true;
+		case T_SubqueryScanState:
+			walk_node(walk, ((SubqueryScanState *) node)->subplan, through);
+			return true;
+		case T_CteScanState:
+			if (has_one_scan(walk, ((CteScanState *) node)->cteplanstate))
+				walk_node(walk, ((CteScanState *) node)->cteplanstate, forward_only(through, false));
+			return false;
+		case T_ResultState:
+		case T_LimitState:
+		case T_LockRowsState:
+			walk_node(walk, outer, through);
+			return true;
+		case T_MaterialState:
+		case T_MemoizeState:
+		case T_ProjectSetState:
+		case T_UniqueState:
+			walk_node(walk, outer, forward_only(through, false));
+			return true;
+		case T_GroupState:
+		case T_IncrementalSortState:
+		case T_WindowAggState:
+			walk_node(walk, outer, forward_only(through, true));
+			return true;
+		case T_AggState:
+			if (((Agg *) node->plan)->aggstrategy == AGG_SORTED)
+			{
+				walk_node(walk, outer, forward_only(through, true));
+				return true;
+			}
+
+			/* Its subqueries may be in the aggregates' arguments. */
+			walk_node(walk, outer, extend((Pipeline){0}, node, subqueries_probe(node)));
+			return false;
+		case T_CustomScanState:
+		case T_ForeignScanState:
+			/* What they do with their children's rows, we cannot know. */
+			return false;
+		case T_BitmapHeapScanState:
+			return false;
+		default:
+			walk_node(walk, outer, (Pipeline){0});
+			walk_node(walk, innerPlanState(node), (Pipeline){0});
+			return false;
+	}
+}
+
+/* "above" has the nodes that get this one's rows, from the highest that probes. */
+static void
+walk_node(Walk *walk, PlanState *node, Pipeline above)
+{
+	if (node == NULL)
+		return;
+	check_stack_depth();
+
+	Pipeline through = extend(above, node, subqueries_probe(node));
+
+	walk_subplans(walk, node->initPlan);
+	walk_subplans(walk, node->subPlan);
+	if (!walk_inputs(walk, node, above, through) && through.prober != NULL)
+	{
+		Pipeline *pipeline = palloc(sizeof(Pipeline));
+
+		*pipeline = through;
+		walk->pipelines = lappend(walk->pipelines, pipeline);
+	}
+}
+
+/* Returns a list of Pipelines, whose drivers may be of any kind. */
+List *
+pipelines_of_plan(PlanState *root)
+{
+	Walk walk = {0};
+
+	collect_cte_scans(root, &walk);
+	walk_node(&walk, root,
+			  (Pipeline){.reversible = (root->state->es_top_eflags & EXEC_FLAG_BACKWARD) != 0});
+	return walk.pipelines;
+}

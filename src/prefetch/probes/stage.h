@@ -1,0 +1,129 @@
+/*
+ * stage.h
+ *	  The parts of a forecast.  Private to src/prefetch/probes.
+ *
+ * A forecast is a list of stages, each of which calls the next for every row that
+ * it yields.  A row is nothing but the present contents of the registers.
+ */
+#ifndef FURROW_PREFETCH_STAGE_H
+#define FURROW_PREFETCH_STAGE_H
+
+#include "prefetch/probes/forecast.h"
+#include "prefetch/probes/values.h"
+
+typedef struct Stage Stage;
+
+struct Stage
+{
+	void (*run)(Stage *stage, Forecast *forecast);
+	Stage *next;
+};
+
+/* The rows that a LIMIT, a subquery or a semi join still wants from the stages below it. */
+typedef struct Quota
+{
+	int64 rows;
+} Quota;
+
+struct Forecast
+{
+	Registers *registers;
+	Stage *first;
+	Loader *driver;
+	List *relations; /* that blocks are named in */
+	List *records;	 /* a ScanRecord for each scan */
+	MemoryContext scratch;
+
+	/* The present pass */
+	ForecastPass pass;
+	int doubt;	 /* the reasons why the present row may not really exist */
+	int guesses; /* counts the times that we could not tell what the executor will do */
+	int delays;	 /* and those that we will be able to tell once a block has arrived */
+};
+
+/* Where the next stage goes, while a forecast is being made. */
+typedef struct Builder
+{
+	Forecast *forecast;
+	const Pipeline *pipeline;
+	Stage **tail;
+	List *deferred; /* conditions that matter only if another stage follows */
+	Quota *quota;	/* NULL if all rows are wanted */
+	List *bindings; /* see Scope */
+	Bitmapset *bound;
+} Builder;
+
+/* A list of stages that lies within another stage. */
+typedef struct Branch
+{
+	Builder builder;
+	Stage *first;
+	int scans_before;
+} Branch;
+
+/* forecast.c */
+extern void forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber block,
+								bool awaited);
+extern bool forecast_may_search(Forecast *forecast, int scan);
+extern void stage_continue_in_doubt(Stage *stage, Forecast *forecast);
+
+/* builder.c */
+extern void builder_add(Builder *builder, Stage *stage,
+						void (*run)(Stage *stage, Forecast *forecast));
+extern void builder_add_filter(Builder *builder, Expr *condition, Scope *scope);
+extern void builder_add_doubt(Builder *builder);
+extern int builder_add_scan(Builder *builder, Relation table);
+extern void builder_bind(Builder *builder, int paramid, Expr *value, Scope *scope);
+extern Scope *builder_scope(const Builder *builder, PlanState *node);
+extern Builder *branch_begin(Branch *branch, const Builder *parent, Quota *quota);
+extern bool branch_has_scans(const Branch *branch);
+
+/* compile.c.  Each of these adds the stages for a node, and returns its scope or NULL. */
+extern Scope *compile_node(Builder *builder, PlanState *node);
+extern void compile_conditions(Builder *builder, List *conditions, Scope *scope);
+extern void compile_for_reads(Builder *builder, PlanState *node);
+
+/* appends.c */
+extern Scope *compile_append(Builder *builder, PlanState *node);
+
+/* hash_tables.c */
+extern Scope *compile_hash_search(Builder *builder, HashJoinState *join, Scope *scope);
+
+/* joins.c */
+extern void compile_join(Builder *builder, JoinState *join, Scope *scope);
+
+/* searches.c */
+extern bool compile_search(Builder *builder, ScanState *node, Scope *scope);
+
+/* sets.c */
+extern Loader *compile_unnest(Builder *builder, Node *call, Scope *scope);
+extern void compile_limit(Builder *builder, LimitState *node, Scope *scope);
+
+/* subqueries.c */
+typedef struct Subquery Subquery;
+
+extern Subquery *subquery_begin(const Builder *builder, bool one_row, Builder **inside);
+extern Expr *subquery_end(Builder *builder, Subquery *subquery, Expr *result, Scope *scope);
+extern void compile_subqueries(Builder *builder, Node *expr, Scope *scope);
+extern void compile_aggregate_subqueries(Builder *builder, Scope *scope);
+extern void compile_initplans(Builder *builder, PlanState *node);
+
+static inline void
+stage_run(Stage *stage, Forecast *forecast)
+{
+	if (stage != NULL)
+		stage->run(stage, forecast);
+}
+
+/* One pass goes through at most this many searches and rows. */
+#define FORECAST_MAX_WORK 2048
+
+/* Should a stage yield another row? */
+static inline bool
+forecast_wants_more(const Forecast *forecast, const Quota *quota)
+{
+	return (quota == NULL || quota->rows > 0) && forecast->pass.nblocks < FORECAST_MAX_BLOCKS &&
+		   forecast->pass.searches + forecast->pass.rows < FORECAST_MAX_WORK;
+}
+
+#endif /* FURROW_PREFETCH_STAGE_H */

@@ -1,0 +1,186 @@
+/*
+ * drivers.c
+ *	  Decides whether a node's raw rows can be taken early unnoticed.
+ *
+ * That is so if, once the node has given a row, all that is left to its first
+ * half is to read rows under the query's snapshot or from its own store.  What
+ * it has finished by then, such as a sort's input or a function's result, does
+ * not matter.  Each refusal is worded for EXPLAIN.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/sysattr.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "common/compat.h"
+#include "exec/index_node.h"
+#include "exec/limit.h"
+#include "executor/nodeAgg.h"
+#include "nodes/nodeFuncs.h"
+#include "prefetch/index/scout.h"
+#include "prefetch/rows/drivers.h"
+#include "utils/fmgroids.h"
+
+/* Is it a kind of node that raw_rows.c knows? */
+bool
+node_can_drive(const PlanState *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_SeqScanState:
+		case T_IndexScanState:
+		case T_IndexOnlyScanState:
+		case T_BitmapHeapScanState:
+		case T_TidScanState:
+		case T_TidRangeScanState:
+		case T_FunctionScanState:
+		case T_TableFuncScanState:
+		case T_ValuesScanState:
+		case T_CteScanState:
+		case T_WorkTableScanState:
+		case T_NamedTuplestoreScanState:
+		case T_SortState:
+		case T_GatherState:
+		case T_GatherMergeState:
+			return true;
+		case T_AggState:
+			return ((Agg *) node->plan)->aggstrategy == AGG_HASHED &&
+				   ((Agg *) node->plan)->groupingSets == NIL;
+		default:
+			return false;
+	}
+}
+
+/* The snapshot fixes a row's ctid and tableoid, but not its other system columns. */
+static bool
+uses_row_header(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, Var))
+		return ((Var *) node)->varattno < SelfItemPointerAttributeNumber &&
+			   ((Var *) node)->varattno != TableOidAttributeNumber;
+	return expression_tree_walker(node, uses_row_header, context);
+}
+
+static bool
+computes_something(Node *node, void *context)
+{
+	if (node == NULL || IsA(node, Const))
+		return false;
+	if (IsA(node, Param))
+		return ((Param *) node)->paramkind != PARAM_EXTERN;
+	return (!IsA(node, List) && !IsA(node, RelabelType)) ||
+		   expression_tree_walker(node, computes_something, context);
+}
+
+/* A group is finished when it is fetched.  These functions only put its state into shape. */
+static bool
+final_function_is_plain(Oid function)
+{
+	switch (function)
+	{
+		case InvalidOid:
+		case F_INT8_AVG:
+		case F_FLOAT8_AVG:
+		case F_NUMERIC_SUM:
+		case F_NUMERIC_AVG:
+		case F_NUMERIC_POLY_SUM:
+		case F_NUMERIC_POLY_AVG:
+		case F_ARRAY_AGG_FINALFN:
+		case F_STRING_AGG_FINALFN:
+		case F_JSON_AGG_FINALFN:
+		case F_JSONB_AGG_FINALFN:
+			return true;
+		default:
+			return false;
+	}
+}
+
+static const char *
+aggregate_obstacle(const AggState *agg)
+{
+	if (agg->ss.ss_ScanTupleSlot->tts_tupleDescriptor->natts + agg->numaggs >
+		MaxTupleAttributeNumber)
+		return "the groups have too many columns";
+	for (int i = 0; i < agg->numaggs; i++)
+	{
+		if (DO_AGGSPLIT_SKIPFINAL(agg->aggsplit) ||
+			!final_function_is_plain(agg->peragg[i].finalfn_oid))
+			return "an aggregate's final function could fail";
+	}
+	return NULL;
+}
+
+static const char *
+index_obstacle(IndexScanDesc scan)
+{
+	Relation index = scan->indexRelation;
+
+	if (!index_method_is_known(index))
+		return "the rows come from another extension's index";
+	if (!scout_can_trust(scan))
+		return "an operator class is not written in C";
+
+	/* The server's indexes of points know exact distances.  Others have the scan compute them. */
+	if (scan->numberOfOrderBys > 0 && (IndexRelationGetNumberOfKeyAttributes(index) > 1 ||
+									   index->rd_opcintype[0] != POINTOID ||
+									   index->rd_opfamily[0] >= FirstGenbkiObjectId))
+		return "the rows are ordered by a computed distance";
+	return NULL;
+}
+
+/* Returns NULL if there is none.  The node must have given a row. */
+const char *
+driver_obstacle(const Intercept *intercept)
+{
+	PlanState *node = intercept->node;
+	Plan *plan = node->plan;
+
+	/* Early reads would take predicate locks, and could find the snapshot too old. */
+	if (IsolationIsSerializable())
+		return "the transaction is serializable";
+	if (compat_snapshots_expire())
+		return "old_snapshot_threshold is set";
+	if (!intercept_is_innermost(intercept))
+		return "another extension follows the rows";
+	if (uses_row_header((Node *) list_make2(plan->targetlist, plan->qual), NULL))
+		return "a system column is read";
+
+	switch (nodeTag(node))
+	{
+		case T_SortState:
+			return ((SortState *) node)->randomAccess ? "the rows may be read again" : NULL;
+		case T_AggState:
+			return aggregate_obstacle((AggState *) node);
+		case T_ValuesScanState:
+			return computes_something((Node *) ((ValuesScan *) plan)->values_lists, NULL)
+					   ? "VALUES has expressions"
+					   : NULL;
+		case T_GatherState:
+		case T_GatherMergeState:
+			return limits_above(intercept->root, node) != NIL ? "a LIMIT may end a parallel plan"
+															  : NULL;
+		default:
+			break;
+	}
+
+	Relation table = ((ScanState *) node)->ss_currentRelation;
+
+	if (table != NULL && table->rd_tableam != GetHeapamTableAmRoutine())
+		return "the rows come from another table access method";
+	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
+		return index_obstacle(index_node(node).scan);
+	return NULL;
+}
+
+/* The same for what can change from one run to the next. */
+const char *
+driver_obstacle_in_run(PlanState *node)
+{
+	/* Workers run ahead by themselves, so nothing says when a row's expressions are computed. */
+	if ((IsA(node, GatherState) && ((GatherState *) node)->nworkers_launched == 0) ||
+		(IsA(node, GatherMergeState) && ((GatherMergeState *) node)->nworkers_launched == 0))
+		return "a parallel plan has no workers";
+	return NULL;
+}

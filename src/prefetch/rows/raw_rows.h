@@ -1,0 +1,36 @@
+/*
+ * raw_rows.h
+ *	  Splits a node's work in two: fetching a row, and computing expressions on it.
+ */
+#ifndef FURROW_PREFETCH_RAW_ROWS_H
+#define FURROW_PREFETCH_RAW_ROWS_H
+
+#include "exec/intercept.h"
+
+/* A row as it is before any of the node's expressions has seen it. */
+typedef struct RawRow
+{
+	TupleTableSlot *slot; /* one of the node's own; NULL if there is no row */
+	bool recheck;		  /* the index is not sure that it matches */
+} RawRow;
+
+extern RawRow raw_row_fetch(const Intercept *intercept);
+extern RawRow raw_row_fetch_early(const Intercept *intercept, bool *ended);
+extern TupleTableSlot *raw_row_finish(PlanState *node, RawRow row);
+
+extern TupleTableSlot *raw_row_home(PlanState *node);
+extern TupleDesc raw_row_desc(PlanState *node, const TupleTableSlot *home);
+extern HeapTuple raw_row_copy(PlanState *node, RawRow row, TupleDesc desc);
+extern void raw_row_restore(PlanState *node, TupleTableSlot *slot, TupleTableSlot *copy);
+
+/* Ends a scan's search for a row that passes its filter, from within that filter. */
+typedef struct ScanBreak
+{
+	ExprStateEvalFunc filter; /* the real ones, while they are replaced */
+	ExprStateEvalFunc projection;
+} ScanBreak;
+
+extern void scan_break_request(ScanBreak *request, PlanState *node);
+extern bool scan_break_finish(ScanBreak *request, PlanState *node, RawRow *row);
+
+#endif /* FURROW_PREFETCH_RAW_ROWS_H */
