@@ -18,7 +18,7 @@ class Workload:
     query: str = ""  # none means pgbench -S
     protocol: str = "prepared"
     settings: Settings = field(default_factory=dict)
-    node: str = ""  # that the plan must have
+    node: str = ""  # a regular expression that the plan must match
 
 
 # Bodies of documents have 4 kB and are stored out of line. Those of notes could be, but are short.
@@ -45,6 +45,8 @@ def _bitmap_scan(name: str, transactions: int, condition: str) -> Workload:
 
 RANGE = "FROM pgbench_accounts WHERE aid BETWEEN 1000 AND"
 KEYS = "ARRAY(SELECT i * 7919 % 100000 FROM generate_series(1, 2000) i)"
+BALANCE = "(SELECT abalance FROM pgbench_accounts WHERE aid = id * 3)"
+SEQUENTIAL_SCANS: Settings = {"enable_seqscan": "on"}
 WORKLOADS = [
     Workload("pgbench -S", 2000, protocol="simple"),
     Workload("pgbench -S -M prepared", 2000),
@@ -72,6 +74,33 @@ WORKLOADS = [
         "join of 2 rows",
         1000,
         "SELECT abalance FROM unnest(ARRAY[5, 70000]) i JOIN pgbench_accounts ON aid = i",
+    ),
+    Workload(
+        "scalar subquery for 2,000 rows",
+        4,
+        f"SELECT {BALANCE} FROM generate_series(1, 2000) id",
+        node="SubPlan",
+    ),
+    Workload(
+        "scalar subquery for 2 rows",
+        1000,
+        f"SELECT {BALANCE} FROM unnest(ARRAY[5, 20000]) id",
+        node="SubPlan",
+    ),
+    Workload(
+        "sequential scan with a subquery that 300 of 30,000 rows reach",
+        4,
+        f"SELECT id FROM items WHERE id % 100 = 0 AND {BALANCE} = 0",
+        settings=SEQUENTIAL_SCANS,
+        node="Seq Scan on items.*SubPlan",
+    ),
+    Workload(
+        "join of 400 rows above a hash join",
+        4,
+        """SELECT sum(abalance) FROM items JOIN notes ON notes.id = items.id % 1500
+           JOIN pgbench_accounts ON aid = items.id * 3""",
+        settings={**SEQUENTIAL_SCANS, "random_page_cost": "1.1"},
+        node="Nested Loop.*Hash Join.*Index Scan using pgbench_accounts_pkey",
     ),
     Workload("sequential scan of 1 row", 2000, "SELECT bbalance FROM pgbench_branches"),
     Workload("sequential scan, counting", 2, "SELECT count(bid) FROM pgbench_accounts"),
@@ -138,7 +167,7 @@ def _per_transaction(cluster: Cluster, workload: Workload) -> float:
 def _check_plan(cluster: Cluster, workload: Workload) -> None:
     with cluster.connect({**INDEX_SCANS_ONLY, **workload.settings}) as connection:
         plan = connection.execute(f"EXPLAIN {workload.query}").fetchall()
-    if workload.node not in str(plan):
+    if not re.search(workload.node, str(plan)):
         raise DevError(f"{workload.name} has the wrong plan: {plan}")
 
 
