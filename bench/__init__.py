@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "cold-scans": cold.scans,
     "cold-scans-local": cold.scans_local,
     "cold-probes": cold.probes,
+    "cold-reports": cold.reports,
     "cold-writes": cold.writes,
     "prefetch-slow": prefetch.slow,
     "prefetch-cold-index": prefetch.cold_index,
@@ -50,4 +51,4 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
 }
 
 # These have no figures in docs/benchmarks.md, and run only when they are named.
-OFF_THE_PAGE = {"cold-probes", "cold-writes"}
+OFF_THE_PAGE = {"cold-probes", "cold-reports", "cold-writes"}

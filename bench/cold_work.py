@@ -41,12 +41,20 @@ class Statement:
     setup: str  # the psql script that fills the database
 
 
-def from_file(name: str) -> list[Statement]:
-    """The statements of a file that runs on schema.sql."""
-    setup = (FOLDER / "schema.sql").read_text() + WRITE_CUSTOMERS_FILE
+def _split(name: str, database: str, setup: str) -> list[Statement]:
     _, *parts = re.split(r"^-- (\S+)\n", (FOLDER / name).read_text(), flags=re.M)
     pairs = zip(parts[::2], parts[1::2], strict=True)
-    return [Statement(title, sql.strip(), "application", setup) for title, sql in pairs]
+    return [Statement(title, sql.strip(), database, setup) for title, sql in pairs]
+
+
+def from_file(name: str) -> list[Statement]:
+    """The statements of a file that runs on schema.sql."""
+    return _split(name, "application", (FOLDER / "schema.sql").read_text() + WRITE_CUSTOMERS_FILE)
+
+
+def from_reports() -> list[Statement]:
+    """The statements of reports.sql, which run on reports-schema.sql."""
+    return _split("reports.sql", "reports", (FOLDER / "reports-schema.sql").read_text())
 
 
 def from_cases(*names: str) -> list[Statement]:
