@@ -259,7 +259,7 @@ find_in_alternatives(Node *whole, List *arguments, const Place *place)
 static void
 find_in_aggregate(Aggref *aggregate, const Place *place)
 {
-	Place inside = {place->builder, place->scope};
+	Place inside = {.builder = place->builder, .scope = place->scope};
 
 	find_subqueries((Node *) aggregate->aggfilter, &inside);
 	if (aggregate->aggfilter != NULL)
@@ -309,14 +309,14 @@ void
 compile_subqueries(Builder *builder, Node *expr, Scope *scope)
 {
 	if (contain_subplans(expr))
-		find_subqueries(expr, &(Place){builder, scope});
+		find_subqueries(expr, &(Place){.builder = builder, .scope = scope});
 }
 
 /* For the subqueries that an aggregate runs for each row of its input. */
 void
 compile_aggregate_subqueries(Builder *builder, Scope *scope)
 {
-	Place place = {builder, scope, NIL, true};
+	Place place = {.builder = builder, .scope = scope, .in_aggregates = true};
 
 	find_subqueries((Node *) scope->node->plan->targetlist, &place);
 	find_subqueries((Node *) scope->node->plan->qual, &place);
@@ -338,7 +338,7 @@ compile_initplans(Builder *builder, PlanState *node)
 			continue;
 
 		Scope *scope = builder_scope(builder, node);
-		Expr *result = compile_subplan(&(Place){builder, scope}, initplan->subplan);
+		Expr *result = compile_subplan(&(Place){.builder = builder, .scope = scope}, initplan->subplan);
 
 		foreach(param, initplan->subplan->setParam)
 			builder_bind(builder, lfirst_int(param), result, scope);

@@ -406,7 +406,7 @@ value_compile(Expr *expr, Scope *scope)
 
 	Value *value = palloc(sizeof(Value));
 
-	*value = (Value){scope->registers, flattening.inputs, early};
+	*value = (Value){.registers = scope->registers, .inputs = flattening.inputs, .expr = early};
 	get_typlenbyval(exprType(flat), &value->length, &value->by_value);
 	for (int number = -1; (number = bms_next_member(value->inputs, number)) >= 0;)
 		want_register(scope->registers, number);
