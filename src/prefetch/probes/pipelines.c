@@ -173,9 +173,10 @@ walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
 			walk_node(walk, ((SubqueryScanState *) node)->subplan, through);
 			return true;
 		case T_CteScanState:
-			if (has_one_scan(walk, ((CteScanState *) node)->cteplanstate))
-				walk_node(walk, ((CteScanState *) node)->cteplanstate, forward_only(through, false));
-			return false;
+			if (!has_one_scan(walk, ((CteScanState *) node)->cteplanstate))
+				return false;
+			walk_node(walk, ((CteScanState *) node)->cteplanstate, forward_only(through, false));
+			return true;
 		case T_ResultState:
 		case T_LimitState:
 		case T_LockRowsState:

@@ -55,10 +55,10 @@ stand_in(ExprState *expr, ExprContext *context, bool *isnull)
 	return BoolGetDatum(true);
 }
 
+/* A projection has no value, and may be given no "isnull". */
 static Datum
 projection_stand_in(ExprState *expr, ExprContext *context, bool *isnull)
 {
-	*isnull = false;
 	return (Datum) 0;
 }
 
