@@ -199,6 +199,13 @@ wake_if_wanted(Prefetcher *prefetcher)
 	return prefetcher->state == PREFETCHER_AWAKE && !readahead_would_hide_damage();
 }
 
+static inline void
+close_relations(Prefetcher *prefetcher)
+{
+	if (prefetcher->source->close_relations != NULL && prefetcher->queue != NULL)
+		prefetcher->source->close_relations(prefetcher);
+}
+
 /* Looks the step up in the queue.  Runs in the queue's memory. */
 static void
 follow(Prefetcher *prefetcher, uint64 step, int64 rows)
@@ -257,6 +264,7 @@ prefetcher_enter(Prefetcher *prefetcher, uint64 step, int64 rows)
 
 	if (prefetcher->source->proof == PROOF_PIN)
 		prefetcher_note_pins(prefetcher);
+	close_relations(prefetcher);
 	start_clock(prefetcher);
 	if (prefetcher->source->proof != PROOF_LATER_PIN && !dlist_is_empty(&queue->taken))
 		readahead_await(queue->readahead, dlist_head_element(Target, link, &queue->taken)->block);
@@ -340,6 +348,7 @@ finish_step(Prefetcher *prefetcher, int64 blocks_on)
 	if (queue == NULL || !queue->foreseen)
 		judge_step(prefetcher, blocks_on);
 	settle_taken(prefetcher);
+	close_relations(prefetcher);
 	if (prefetch_forced)
 		return;
 
@@ -412,6 +421,7 @@ prefetcher_forget(Prefetcher *prefetcher)
 {
 	if (prefetcher->queue != NULL)
 		targets_discard(prefetcher);
+	close_relations(prefetcher);
 }
 
 /* Goes dormant, for "reads" more reads than the policy would. */
@@ -443,6 +453,7 @@ prefetcher_end_run(Prefetcher *prefetcher)
 	{
 		prefetcher_count_pins(prefetcher);
 		targets_discard(prefetcher);
+		close_relations(prefetcher);
 		counts_publish(&queue->unpublished);
 		run = queue->run;
 		queue->run = (PrefetchCounts){0};

@@ -90,6 +90,9 @@ typedef struct PrefetchSource
 	/* Optional, for relations that are not kept open between steps.  May return NULL. */
 	Relation (*open_relation)(Prefetcher *prefetcher, Oid relid);
 
+	/* With that and PROOF_PIN.  Called before the consumer goes on, with no request pending. */
+	void (*close_relations)(Prefetcher *prefetcher);
+
 	/* Optional.  Hears whether a block that was requested has been used. */
 	void (*count_outcome)(Prefetcher *prefetcher, const Target *target, bool used);
 

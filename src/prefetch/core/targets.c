@@ -196,24 +196,38 @@ targets_advance(Prefetcher *prefetcher, Target *target)
 	if (target->requested)
 	{
 		targets_waited(prefetcher, target, start_ns);
-		targets_note_pins(target);
+		targets_note_pins(prefetcher, target);
 	}
+}
+
+/* The relation in which to look for pins on a block that we have requested, or NULL. */
+static Relation
+pinned_relation(Prefetcher *prefetcher, const Target *target)
+{
+	if (!target->requested)
+		return NULL;
+	if (target->rel != NULL || prefetcher->source->close_relations == NULL)
+		return target->rel;
+	return prefetcher->source->open_relation(prefetcher, target->relid);
 }
 
 /* From here on, only a new pin on the target's buffer shows that the consumer has read it. */
 void
-targets_note_pins(Target *target)
+targets_note_pins(Prefetcher *prefetcher, Target *target)
 {
-	if (target->requested && target->rel != NULL)
-		target->usage = residence_usage(target->rel, target->block);
+	Relation rel = pinned_relation(prefetcher, target);
+
+	if (rel != NULL)
+		target->usage = residence_usage(rel, target->block);
 }
 
 /* Has a block that we requested been read since, other than by its source? */
 bool
-targets_was_pinned(const Target *target)
+targets_was_pinned(Prefetcher *prefetcher, const Target *target)
 {
-	return target->requested && target->rel != NULL &&
-		   residence_was_pinned(target->rel, target->block, target->usage);
+	Relation rel = pinned_relation(prefetcher, target);
+
+	return rel != NULL && residence_was_pinned(rel, target->block, target->usage);
 }
 
 /* Takes a target out of the queue.  It is then in no list, and no longer counts as ahead. */
@@ -285,9 +299,9 @@ prefetcher_note_pins(Prefetcher *prefetcher)
 
 		/* An earlier step may have needed it too.  Only the blocks of chains do we pin ourselves.
 		 */
-		if (!target->advanced && targets_was_pinned(target))
+		if (!target->advanced && targets_was_pinned(prefetcher, target))
 			targets_count(prefetcher, target, true);
-		targets_note_pins(target);
+		targets_note_pins(prefetcher, target);
 	}
 }
 
@@ -296,7 +310,7 @@ static void
 count_by_pin(Prefetcher *prefetcher, Target *target)
 {
 	TargetQueue *queue = prefetcher->queue;
-	bool used = targets_was_pinned(target);
+	bool used = targets_was_pinned(prefetcher, target);
 
 	if (target->requested && !used && (int) (queue->here.rows - target->mileage.rows) < prefetcher->lag)
 	{
@@ -348,7 +362,7 @@ targets_discard(Prefetcher *prefetcher)
 		Target *target = dlist_head_element(Target, link, &queue->targets);
 
 		targets_take(queue, target);
-		if (targets_was_pinned(target))
+		if (targets_was_pinned(prefetcher, target))
 			targets_count(prefetcher, target, true);
 		targets_free(queue, target);
 	}
@@ -356,7 +370,7 @@ targets_discard(Prefetcher *prefetcher)
 	{
 		Target *target = dlist_container(Target, link, dlist_pop_head_node(&queue->lingering));
 
-		targets_count(prefetcher, target, targets_was_pinned(target));
+		targets_count(prefetcher, target, targets_was_pinned(prefetcher, target));
 		targets_free(queue, target);
 	}
 	Assert(queue->length == 0 && queue->ahead == 0 && queue->reserved == 0);

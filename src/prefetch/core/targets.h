@@ -55,8 +55,8 @@ typedef struct TargetQueue
 extern Target *targets_new(TargetQueue *queue, Relation rel, BlockNumber block);
 extern RequestResult targets_request(Prefetcher *prefetcher, Target *target);
 extern void targets_advance(Prefetcher *prefetcher, Target *target);
-extern void targets_note_pins(Target *target);
-extern bool targets_was_pinned(const Target *target);
+extern void targets_note_pins(Prefetcher *prefetcher, Target *target);
+extern bool targets_was_pinned(Prefetcher *prefetcher, const Target *target);
 extern void targets_take(TargetQueue *queue, Target *target);
 extern void targets_count(Prefetcher *prefetcher, Target *target, bool used);
 extern void targets_free(TargetQueue *queue, Target *target);

@@ -7,12 +7,20 @@
  */
 #include "postgres.h"
 
+#include "access/heaptoast.h"
 #include "access/relation.h"
 #include "catalog/catalog.h"
 #include "index/index.h"
 #include "prefetch/index/btree_parent.h"
 #include "prefetch/index/toast_index.h"
 #include "storage/lmgr.h"
+
+/* Cuts a range of chunks down to a value of "size" bytes. */
+void
+toast_fit_to_size(ChunkRange *chunks, int32 size)
+{
+	chunks->last = Min(chunks->last, (size - 1) / (int32) TOAST_MAX_CHUNK_SIZE);
+}
 
 /* Makes a key that leads to the next chunk.  The caller frees it. */
 static BTScanInsert
@@ -125,4 +133,34 @@ toast_sole_index(Relation table)
 
 	list_free(indexes);
 	return index;
+}
+
+/* Like toast_try_open(), but keeps the relation in a list, and finds it there the next time. */
+Relation
+toast_try_open_once(Oid relid, List **opened)
+{
+	ListCell *cell;
+
+	foreach(cell, *opened)
+	{
+		if (RelationGetRelid((Relation) lfirst(cell)) == relid)
+			return lfirst(cell);
+	}
+
+	Relation rel = toast_try_open(relid);
+
+	if (rel != NULL)
+		*opened = lappend(*opened, rel);
+	return rel;
+}
+
+void
+toast_close_all(List **opened)
+{
+	ListCell *cell;
+
+	foreach(cell, *opened)
+		relation_close(lfirst(cell), AccessShareLock);
+	list_free(*opened);
+	*opened = NIL;
 }

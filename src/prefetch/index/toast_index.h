@@ -15,11 +15,14 @@ typedef struct ChunkRange
 	int32 last; /* it may lie beyond the value's end */
 } ChunkRange;
 
+extern void toast_fit_to_size(ChunkRange *chunks, int32 size);
 extern BlockNumber toast_index_next_page(Relation index, const ChunkRange *chunks,
 										 BlockNumber arrived, bool *is_leaf);
 extern int toast_index_blocks(Relation index, BlockNumber leaf, ChunkRange *chunks,
 							  BlockNumber blocks[MaxIndexTuplesPerPage]);
 extern Relation toast_try_open(Oid relid);
+extern Relation toast_try_open_once(Oid relid, List **opened);
+extern void toast_close_all(List **opened);
 extern Oid toast_sole_index(Relation table);
 
 #endif /* FURROW_PREFETCH_TOAST_INDEX_H */

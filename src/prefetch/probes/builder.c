@@ -82,15 +82,14 @@ builder_add_doubt(Builder *builder)
 	builder_add_filter(builder, NULL, NULL);
 }
 
-/* Starts a record for a scan of "table", and returns its number. */
+/* Starts a ScanRecord, and returns its number. */
 int
-builder_add_scan(Builder *builder, Relation table)
+builder_add_record(Builder *builder)
 {
 	Forecast *forecast = builder->forecast;
 	ScanRecord *record = palloc0(sizeof(ScanRecord));
 
 	record->last = record->last_page = MaxBlockNumber;
-	forecast->relations = lappend(forecast->relations, table);
 	forecast->records = lappend(forecast->records, record);
 	return list_length(forecast->records) - 1;
 }
@@ -128,13 +127,13 @@ branch_begin(Branch *branch, const Builder *parent, Quota *quota)
 	branch->builder.deferred = NIL;
 	branch->builder.quota = quota;
 	branch->first = NULL;
-	branch->scans_before = list_length(parent->forecast->records);
+	branch->searches_before = parent->forecast->nsearches;
 	return &branch->builder;
 }
 
 /* Call this straight after the branch has been compiled. */
 bool
-branch_has_scans(const Branch *branch)
+branch_has_searches(const Branch *branch)
 {
-	return list_length(branch->builder.forecast->records) > branch->scans_before;
+	return branch->builder.forecast->nsearches > branch->searches_before;
 }

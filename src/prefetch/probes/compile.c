@@ -31,7 +31,7 @@ run_detour(Stage *stage, Forecast *forecast)
 static void
 add_detour(Builder *builder, Detour *detour)
 {
-	if (branch_has_scans(&detour->branch))
+	if (branch_has_searches(&detour->branch))
 		builder_add(builder, &detour->stage, run_detour);
 }
 
@@ -58,13 +58,24 @@ compile_conditions(Builder *builder, List *conditions, Scope *scope)
 	}
 }
 
+static void
+compile_first_row(Builder *builder, PlanState *node)
+{
+	Builder *inside;
+	Subquery *subquery = subquery_begin(builder, true, &inside);
+
+	compile_node(inside, node);
+	subquery_end(builder, subquery, NULL, NULL);
+}
+
+/* All that we know of such a node is that it takes a row from each of its inputs. */
 static Scope *
 compile_opaque(Builder *builder, PlanState *node)
 {
 	if (outerPlanState(node) != NULL)
-		compile_for_reads(builder, outerPlanState(node));
+		compile_first_row(builder, outerPlanState(node));
 	if (innerPlanState(node) != NULL)
-		compile_for_reads(builder, innerPlanState(node));
+		compile_first_row(builder, innerPlanState(node));
 	builder_add_doubt(builder);
 	return NULL;
 }
@@ -79,7 +90,10 @@ compile_driver(Builder *builder, PlanState *node, Scope *scope)
 		IsA(node, GatherMergeState))
 		scope->outer = loader_scope(row);
 	else
+	{
 		scope->row = row;
+		compile_driver_values(builder, node);
+	}
 }
 
 /* For a node that takes in all its input, however few rows are wanted of it. */
@@ -264,7 +278,7 @@ forecast_begin(const Pipeline *pipeline)
 	forecast->registers = registers_begin(pipeline_driver(pipeline)->state);
 	forecast->driver = loader_begin(forecast->registers);
 	compile_node(&builder, linitial(pipeline->nodes));
-	if (forecast->records == NIL)
+	if (forecast->nsearches == 0)
 		return NULL;
 	registers_finish(forecast->registers);
 	forecast->scratch =

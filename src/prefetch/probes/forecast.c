@@ -4,11 +4,12 @@
  */
 #include "postgres.h"
 
+#include "catalog/catalog.h"
 #include "prefetch/probes/stage.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-/* A scan is left out for doubtful rows once it has wasted this many more blocks than it used. */
+/* A scan is left out once it has wasted this many more blocks than it used. */
 #define MAX_NET_WASTE 8
 
 /* It is tried again after this many searches, four times as many each time. */
@@ -30,6 +31,7 @@ forecast_row(Forecast *forecast, TupleTableSlot *row)
 	forecast->doubt = forecast->guesses = forecast->delays = 0;
 	registers_load_params(forecast->registers);
 	loader_load(forecast->driver, row);
+	forecast->driver_row = row;
 	stage_run(forecast->first, forecast);
 	MemoryContextSwitchTo(caller);
 	return &forecast->pass;
@@ -44,10 +46,10 @@ forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber bloc
 	NamedBlock *previous = pass->nblocks > 0 ? &pass->blocks[pass->nblocks - 1] : NULL;
 
 	forecast->delays += awaited;
-	if (previous != NULL && previous->rel == rel && previous->block == block)
+	if (previous != NULL && previous->relid == RelationGetRelid(rel) && previous->block == block)
 		previous->awaited |= awaited;
 	else if (pass->nblocks < FORECAST_MAX_BLOCKS)
-		pass->blocks[pass->nblocks++] = (NamedBlock){rel, block, awaited, block - *last, scan};
+		pass->blocks[pass->nblocks++] = (NamedBlock){IsToastRelation(rel) ? NULL : rel, RelationGetRelid(rel), block, awaited, block - *last, scan};
 	*last = block;
 }
 
@@ -57,7 +59,7 @@ forecast_may_search(Forecast *forecast, int scan)
 {
 	ScanRecord *record = list_nth(forecast->records, scan);
 
-	if (record->rest == 0 || forecast->doubt == 0)
+	if (record->rest == 0)
 		return true;
 	record->rest--;
 	return false;

@@ -16,7 +16,7 @@ typedef struct Forecast Forecast;
 typedef struct ScanRecord
 {
 	int net_waste;	  /* blocks wasted lately, less those used */
-	int rest;		  /* doubtful searches that are still to be left out */
+	int rest;		  /* searches that are still to be left out */
 	int next_rest;	  /* how many the next time */
 	BlockNumber last; /* the last table block, and then the last index page, that was named */
 	BlockNumber last_page;
@@ -25,7 +25,8 @@ typedef struct ScanRecord
 /* A block that is not in the pool. */
 typedef struct NamedBlock
 {
-	Relation rel;
+	Relation rel; /* NULL for a TOAST table or its index */
+	Oid relid;
 	BlockNumber block;
 	bool awaited;	 /* with it in the pool, another pass would name more */
 	uint32 distance; /* upward, from the last that was named for its scan */
@@ -46,6 +47,8 @@ extern Forecast *forecast_begin(const Pipeline *pipeline);
 /* forecast.c */
 extern const ForecastPass *forecast_row(Forecast *forecast, TupleTableSlot *row);
 extern void forecast_count_outcome(Forecast *forecast, int scan, bool used);
+extern Relation forecast_open_toast(Forecast *forecast, Oid relid);
+extern void forecast_close_toast(Forecast *forecast);
 extern List *forecast_relations(const Forecast *forecast);
 
 #endif /* FURROW_PREFETCH_FORECAST_H */

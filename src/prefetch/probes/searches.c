@@ -20,6 +20,9 @@
 /* If a key had to be left out, a search with more matches than this would mostly guess wrong. */
 #define MAX_DOUBTFUL_ROWS 2
 
+/* This bounds the share of a search's blocks that are read beyond its last row. */
+#define FAILURES_PER_SPARE_ROW 8
+
 /* What finds a scan's rows: one index, or the BitmapAnd or BitmapOr of other finders. */
 typedef struct Finder
 {
@@ -36,6 +39,7 @@ typedef struct Search
 	Finder *finder;
 	Quota *quota;
 	Loader *row;
+	ToastValues *values;
 	TupleTableSlot *slot; /* made when it is first needed */
 	BlockNumber nblocks;  /* the table has at least this many */
 } Search;
@@ -187,7 +191,8 @@ fetch_row(Search *search, Forecast *forecast, const LookupRow *row)
 	Relation table = search->node->ss_currentRelation;
 	BlockNumber block = ItemPointerGetBlockNumberNoCheck(&row->tid);
 	bool index_only = IsA(search->node, IndexOnlyScanState);
-	bool awaited = !index_only && search->row->wanted != NIL;
+	bool has_values = toast_values_are_fetched(search->values);
+	bool awaited = !index_only && (search->row->wanted != NIL || has_values);
 
 	if (block >= search->nblocks && block >= (search->nblocks = RelationGetNumberOfBlocks(table)))
 		return VALUE_UNKNOWN;
@@ -215,18 +220,21 @@ fetch_row(Search *search, Forecast *forecast, const LookupRow *row)
 		MemoryContextSwitchTo(caller);
 	}
 	loader_load(search->row, ExecStoreHeapTuple(tuple, search->slot, false));
+	if (has_values)
+		toast_values_name(search->values, forecast, search->slot);
 	return VALUE_KNOWN;
 }
 
 /*
- * A row whose block has yet to arrive is expected to fill the quota.  For each
- * that has failed to, one more is named, so that a long search takes few passes.
+ * A row whose block has yet to arrive is expected to fill the quota.  The more
+ * have failed to, the more are named, so that a long search takes few passes.
  */
 static void
 yield_rows(Search *search, Forecast *forecast, const Found *found)
 {
 	Quota *quota = search->quota;
 	int failures = 0;
+	int pending = 0;
 
 	for (int i = 0; i < found->result.nrows && forecast_wants_more(forecast, quota); i++)
 	{
@@ -238,7 +246,7 @@ yield_rows(Search *search, Forecast *forecast, const Found *found)
 			stage_run(search->stage.next, forecast);
 		if (quota != NULL && knowledge != VALUE_PENDING)
 			failures += quota->rows == wanted;
-		else if (quota != NULL && --failures < 0)
+		else if (quota != NULL && ++pending > failures / FAILURES_PER_SPARE_ROW)
 			quota->rows--;
 	}
 }
@@ -337,10 +345,12 @@ compile_search(Builder *builder, ScanState *node, Scope *scope)
 	if (search->finder == NULL)
 		return false;
 	search->node = node;
-	search->scan = builder_add_scan(builder, table);
+	search->scan = builder_add_record(builder);
+	search->values = toast_values_begin(builder, &node->ps);
 	search->quota = builder->quota;
 	search->row = scope->row = loader_begin(scope->registers);
-	builder->forecast->relations = list_concat(builder->forecast->relations, indexes);
+	builder->forecast->relations = lappend(list_concat(builder->forecast->relations, indexes), table);
+	builder->forecast->nsearches++;
 	builder_add(builder, &search->stage, run_search);
 	return true;
 }

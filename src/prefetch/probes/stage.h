@@ -30,12 +30,15 @@ struct Forecast
 	Registers *registers;
 	Stage *first;
 	Loader *driver;
+	int nsearches; /* among the stages */
 	List *relations; /* that blocks are named in */
+	List *toast;	 /* TOAST tables and their indexes, while they are open */
 	List *records;	 /* a ScanRecord for each scan */
 	MemoryContext scratch;
 
 	/* The present pass */
 	ForecastPass pass;
+	TupleTableSlot *driver_row;
 	int doubt;	 /* the reasons why the present row may not really exist */
 	int guesses; /* counts the times that we could not tell what the executor will do */
 	int delays;	 /* and those that we will be able to tell once a block has arrived */
@@ -58,7 +61,7 @@ typedef struct Branch
 {
 	Builder builder;
 	Stage *first;
-	int scans_before;
+	int searches_before;
 } Branch;
 
 /* forecast.c */
@@ -72,11 +75,11 @@ extern void builder_add(Builder *builder, Stage *stage,
 						void (*run)(Stage *stage, Forecast *forecast));
 extern void builder_add_filter(Builder *builder, Expr *condition, Scope *scope);
 extern void builder_add_doubt(Builder *builder);
-extern int builder_add_scan(Builder *builder, Relation table);
+extern int builder_add_record(Builder *builder);
 extern void builder_bind(Builder *builder, int paramid, Expr *value, Scope *scope);
 extern Scope *builder_scope(const Builder *builder, PlanState *node);
 extern Builder *branch_begin(Branch *branch, const Builder *parent, Quota *quota);
-extern bool branch_has_scans(const Branch *branch);
+extern bool branch_has_searches(const Branch *branch);
 
 /* compile.c.  Each of these adds the stages for a node, and returns its scope or NULL. */
 extern Scope *compile_node(Builder *builder, PlanState *node);
@@ -98,6 +101,14 @@ extern bool compile_search(Builder *builder, ScanState *node, Scope *scope);
 /* sets.c */
 extern Loader *compile_unnest(Builder *builder, Node *call, Scope *scope);
 extern void compile_limit(Builder *builder, LimitState *node, Scope *scope);
+
+/* toast_values.c */
+typedef struct ToastValues ToastValues;
+
+extern ToastValues *toast_values_begin(Builder *builder, PlanState *node);
+extern bool toast_values_are_fetched(ToastValues *values);
+extern void toast_values_name(ToastValues *values, Forecast *forecast, TupleTableSlot *row);
+extern void compile_driver_values(Builder *builder, PlanState *driver);
 
 /* subqueries.c */
 typedef struct Subquery Subquery;

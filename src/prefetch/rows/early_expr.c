@@ -259,6 +259,13 @@ early_expr_begin(Expr *expr, EState *estate)
 	return early;
 }
 
+/* Does it depend on a parameter that another node sets? */
+bool
+early_expr_has_params(const EarlyExpr *early)
+{
+	return early->inputs.exec_params != NULL;
+}
+
 /* A subquery runs when its value is first needed, which must not be on our account. */
 static bool
 needs_subquery(const EarlyExpr *early)

@@ -2,11 +2,8 @@
  * large_values.c
  *	  Reads the chunks of out-of-line values ahead, for the present row and the coming ones.
  *
- * Nothing in a plan says which columns get opened: a value passes from node to
- * node as a pointer, until some function or the client wants its bytes.  So we
- * learn it.  When the server fetches a value, we look for its pointer in the
- * node's present row, and from then on expect that column in the rows to come.
- * A column that the statement never opens costs nothing.
+ * When the server fetches a value, we look for its pointer in the node's present
+ * row, and from then on expect that column in the rows to come.
  *
  * The consumer's steps are its arrivals at a block of chunks.  Each coming value
  * is a chain: pages of the TOAST index, and then those blocks.
@@ -15,23 +12,15 @@
 
 #include "access/detoast.h"
 #include "access/heaptoast.h"
-#include "access/relation.h"
 #include "common/compat.h"
 #include "exec/relay.h"
-#include "optimizer/optimizer.h"
 #include "prefetch/index/btree_parent.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/rows/coming_rows.h"
-#include "prefetch/rows/early_expr.h"
+#include "prefetch/rows/opened_columns.h"
 #include "prefetch/sources/large_values.h"
 #include "prefetch/sources/sources.h"
 #include "readahead/residence.h"
-
-/* We read ahead for this many columns of a row. */
-#define MAX_COLUMNS 16
-
-/* A column is expected for as long as it has been opened in about this many rows back. */
-#define COLUMN_MEMORY 8
 
 /* Each mention of a column in a statement fetches its value again, which is not a step. */
 #define RECENT_VALUES 4
@@ -48,26 +37,13 @@ enum
 	DATA_STAGES
 };
 
-typedef struct OpenedColumn
-{
-	AttrNumber number;
-	int32 first_chunk; /* a function such as substr() fetches only some */
-	int32 last_chunk;
-	int64 opened_at; /* in ValueReader.nvalues */
-	int nconditions; /* a row must pass this many of the node's before the column is opened */
-} OpenedColumn;
-
 struct ValueReader
 {
 	Prefetcher prefetcher;
 	HeapScanDesc copy_scan;
 	TupleTableSlot *copy_slot;
 	ComingRows *coming; /* NULL if we see only the present row */
-	List *conditions;	/* an EarlyExpr for each of the node's, or NULL in its place */
-
-	OpenedColumn columns[MAX_COLUMNS]; /* in the order in which they are opened */
-	int ncolumns;
-	int64 nvalues;
+	OpenedColumns *columns;
 	Oid recent[RECENT_VALUES];
 
 	/* The present value */
@@ -88,29 +64,13 @@ step_of(Oid value, BlockNumber block)
 	return (uint64) value << 32 | block;
 }
 
-static bool
-get_pointer(TupleTableSlot *row, int column, varatt_external *pointer)
-{
-	bool isnull;
-
-	if (TupleDescAttr(row->tts_tupleDescriptor, column - 1)->attlen != -1)
-		return false;
-
-	Pointer value = DatumGetPointer(slot_getattr(row, column, &isnull));
-
-	if (isnull || !VARATT_IS_EXTERNAL_ONDISK(value))
-		return false;
-	VARATT_EXTERNAL_GET_POINTER(*pointer, value);
-	return true;
-}
-
 /* The column in which a row, which may be NULL, has the value being fetched.  0 if it has not. */
 static int
 find_value(TupleTableSlot *row, const ValueFetch *fetch, varatt_external *pointer)
 {
 	for (int column = 1; !TupIsNull(row) && column <= row->tts_tupleDescriptor->natts; column++)
 	{
-		if (get_pointer(row, column, pointer) && pointer->va_valueid == fetch->wanted.value &&
+		if (row_has_large_value(row, column, pointer) && pointer->va_valueid == fetch->wanted.value &&
 			pointer->va_toastrelid == RelationGetRelid(fetch->scan->heapRelation))
 			return column;
 	}
@@ -154,66 +114,6 @@ node_has_value(PlanState *node, const ValueFetch *fetch)
 	return find_value(present_row_of(node), fetch, &pointer) != 0;
 }
 
-/* A scan's conditions, in the order in which it applies them. */
-static List *
-conditions_of(const PlanState *node)
-{
-	if (node == NULL)
-		return NIL;
-	if (IsA(node, BitmapHeapScanState))
-		return list_concat_copy(((BitmapHeapScan *) node->plan)->bitmapqualorig, node->plan->qual);
-	return node->plan->qual;
-}
-
-/* How many of a node's conditions come before the first that may open a column. */
-static int
-conditions_before(const PlanState *node, AttrNumber column)
-{
-	ListCell *cell;
-	int count = 0;
-
-	foreach(cell, conditions_of(node))
-	{
-		Node *condition = lfirst(cell);
-		Bitmapset *columns = NULL;
-
-		if (!IsA(condition, NullTest) || !IsA(((NullTest *) condition)->arg, Var))
-			pull_varattnos(condition, ((Scan *) node->plan)->scanrelid, &columns);
-		if (bms_is_member(column - FirstLowInvalidHeapAttributeNumber, columns) ||
-			bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, columns))
-			break;
-		count++;
-	}
-	return count;
-}
-
-/* Notes that a column is being opened.  Returns its place among those known, or -1. */
-static int
-learn_column(ValueReader *reader, AttrNumber number, const ValueFetch *fetch)
-{
-	int place = 0;
-
-	while (place < reader->ncolumns && reader->columns[place].number != number)
-		place++;
-	if (place == MAX_COLUMNS)
-		return -1;
-
-	OpenedColumn *column = &reader->columns[place];
-
-	/* The queue has none of this column's values. */
-	if (place == reader->ncolumns)
-	{
-		reader->ncolumns++;
-		column->number = number;
-		column->nconditions = conditions_before(reader->prefetcher.node, number);
-		prefetcher_forget(&reader->prefetcher);
-	}
-	column->first_chunk = fetch->wanted.next;
-	column->last_chunk = fetch->wanted.last;
-	column->opened_at = reader->nvalues;
-	return place;
-}
-
 /*
  * Call this at the start of each fetch.  Returns true if the value is this
  * reader's to deal with, as every value is for one with neither a node nor a COPY.
@@ -234,9 +134,17 @@ value_reader_claim(ValueReader *reader, const ValueFetch *fetch)
 	if (reader->repeated)
 		return true;
 
-	reader->recent[reader->nvalues++ % RECENT_VALUES] =
+	reader->recent[reader->columns->nvalues++ % RECENT_VALUES] =
 		fetch->wanted.last == PG_INT32_MAX ? fetch->wanted.value : InvalidOid;
-	reader->column = column != 0 ? learn_column(reader, (AttrNumber) column, fetch) : -1;
+
+	int known = reader->columns->ncolumns;
+
+	reader->column =
+		column != 0 ? opened_columns_learn(reader->columns, (AttrNumber) column, &fetch->wanted) : -1;
+
+	/* The queue has none of a new column's values. */
+	if (reader->columns->ncolumns > known)
+		prefetcher_forget(&reader->prefetcher);
 	reader->size = column != 0 ? (int32) VARATT_EXTERNAL_GET_EXTSIZE(pointer) : 0;
 	reader->step_value = InvalidOid;
 	return true;
@@ -251,24 +159,12 @@ values_open_relation(Prefetcher *prefetcher, Oid relid)
 {
 	ValueReader *reader = (ValueReader *) prefetcher;
 	IndexScanDesc scan = reader->fetch->scan;
-	ListCell *cell;
 
 	if (relid == RelationGetRelid(scan->heapRelation))
 		return scan->heapRelation;
 	if (relid == RelationGetRelid(scan->indexRelation))
 		return scan->indexRelation;
-	foreach(cell, reader->opened)
-	{
-		if (RelationGetRelid((Relation) lfirst(cell)) == relid)
-			return lfirst(cell);
-	}
-
-	Relation rel = toast_try_open(relid);
-
-	if (rel == NULL)
-		return NULL;
-	reader->opened = lappend(reader->opened, rel);
-	return rel;
+	return toast_try_open_once(relid, &reader->opened);
 }
 
 /* The index of a TOAST table, or InvalidOid. */
@@ -358,55 +254,22 @@ advance_value(Prefetcher *prefetcher, const Target *target)
 				   blocks_of(&chunks));
 }
 
-/* Cuts a range of chunks down to a value of "size" bytes. */
-static void
-fit_to_size(ChunkRange *chunks, int32 size)
-{
-	chunks->last = Min(chunks->last, (size - 1) / (int32) TOAST_MAX_CHUNK_SIZE);
-}
-
-/* Does the row pass the conditions from "*passed" up to "count", as far as we can tell? */
-static bool
-passes_conditions(const ValueReader *reader, TupleTableSlot *row, int *passed, int count)
-{
-	for (; *passed < count; ++*passed)
-	{
-		EarlyExpr *condition = list_nth(reader->conditions, *passed);
-		Datum value;
-		bool isnull;
-
-		if (condition != NULL && early_expr_eval(condition, row, &value, &isnull) &&
-			(isnull || !DatumGetBool(value)))
-			return false;
-	}
-	return true;
-}
-
 /* Starts a chain for each value of a row that is likely to be opened, from a known column on. */
 static void
 add_values(ValueReader *reader, TupleTableSlot *row, int first_column)
 {
-	int passed = 0;
+	ExpectedValue values[MAX_OPENED_COLUMNS];
+	int count = opened_columns_expect(reader->columns, row, first_column, true, values);
 
-	for (int i = first_column; i < reader->ncolumns; i++)
+	for (const ExpectedValue *value = values; value < values + count; value++)
 	{
-		const OpenedColumn *column = &reader->columns[i];
-		varatt_external pointer;
+		Oid index = index_of(reader, value->toast_table);
 
-		if (reader->nvalues - column->opened_at > (int64) COLUMN_MEMORY * reader->ncolumns ||
-			!get_pointer(row, column->number, &pointer) ||
-			!passes_conditions(reader, row, &passed, column->nconditions))
-			continue;
-
-		ChunkRange chunks = {pointer.va_valueid, column->first_chunk, column->last_chunk};
-		Oid index = index_of(reader, pointer.va_toastrelid);
-
-		fit_to_size(&chunks, (int32) VARATT_EXTERNAL_GET_EXTSIZE(pointer));
-		if (!OidIsValid(index) || chunks.next > chunks.last)
+		if (!OidIsValid(index))
 			continue;
 		prefetcher_count_row(&reader->prefetcher);
-		add_chunks(&reader->prefetcher, index, InvalidBlockNumber, &chunks, InvalidBlockNumber,
-				   blocks_of(&chunks));
+		add_chunks(&reader->prefetcher, index, InvalidBlockNumber, &value->chunks, InvalidBlockNumber,
+				   blocks_of(&value->chunks));
 	}
 }
 
@@ -437,15 +300,11 @@ values_begin(Prefetcher *prefetcher)
 {
 	ValueReader *reader = (ValueReader *) prefetcher;
 	PlanState *node = prefetcher->node;
-	ListCell *cell;
 
 	if (node != NULL)
 		reader->coming = coming_rows_of(node, prefetcher->root);
 	else if (reader->copy_scan != NULL)
 		reader->coming = coming_rows_of_heap_scan(reader->copy_scan);
-	foreach(cell, conditions_of(node))
-		reader->conditions =
-			lappend(reader->conditions, early_expr_begin(lfirst(cell), node->state));
 	return true;
 }
 
@@ -457,7 +316,7 @@ values_seek(Prefetcher *prefetcher)
 	ChunkRange rest = {fetch->wanted.value, fetch->chunk + 1, fetch->wanted.last};
 
 	if (reader->size > 0)
-		fit_to_size(&rest, reader->size);
+		toast_fit_to_size(&rest, reader->size);
 	if (rest.next <= rest.last)
 		add_chunks(prefetcher, RelationGetRelid(fetch->scan->indexRelation), InvalidBlockNumber,
 				   &rest, reader->block, blocks_of(&rest));
@@ -474,8 +333,10 @@ values_produce(Prefetcher *prefetcher)
 	PlanState *node = prefetcher->node;
 	TupleTableSlot *row;
 
+	/* A node whose rows are being taken early has its values read ahead with its probes. */
 	if (reader->coming == NULL ||
-		(node != NULL && !ScanDirectionIsForward(node->state->es_direction)) ||
+		(node != NULL && (!ScanDirectionIsForward(node->state->es_direction) ||
+						  probes_rows_taken_early(node) > 0)) ||
 		!reader->coming->next(reader->coming, prefetcher, &row))
 		return false;
 	policy_spend(&prefetcher->policy, COST_STEP);
@@ -518,6 +379,7 @@ value_reader_begin(PlanState *node, PlanState *root, HeapScanDesc copy_scan,
 
 	prefetcher_init(&reader->prefetcher, &values_source, fetch->scan->heapRelation, node, root);
 	prefetcher_watch_now(&reader->prefetcher);
+	reader->columns = opened_columns_begin(node);
 	reader->copy_scan = copy_scan;
 	reader->block = InvalidBlockNumber;
 	if (copy_scan != NULL)
@@ -533,7 +395,6 @@ value_reader_enter(ValueReader *reader, const ValueFetch *fetch)
 {
 	Prefetcher *prefetcher = &reader->prefetcher;
 	BlockNumber block = ItemPointerGetBlockNumberNoCheck(&fetch->scan->xs_heaptid);
-	ListCell *cell;
 
 	/* A fetch that failed has not left its step. */
 	prefetcher_leave(prefetcher, reader->blocks_on);
@@ -547,13 +408,9 @@ value_reader_enter(ValueReader *reader, const ValueFetch *fetch)
 
 	reader->fetch = fetch;
 	prefetcher->rel = fetch->scan->heapRelation;
-	prefetcher_enter(prefetcher, step_of(fetch->wanted.value, block), reader->nvalues);
+	prefetcher_enter(prefetcher, step_of(fetch->wanted.value, block), reader->columns->nvalues);
 	reader->fetch = NULL;
-
-	foreach(cell, reader->opened)
-		relation_close(lfirst(cell), AccessShareLock);
-	list_free(reader->opened);
-	reader->opened = NIL;
+	toast_close_all(&reader->opened);
 }
 
 /* The server has read the chunk.  Returns true if the reader needs to hear of the next values. */

@@ -17,6 +17,7 @@
 #include "prefetch/core/counts.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/sources/probe_reader.h"
+#include "storage/bufmgr.h"
 
 /* A row that needs more passes is losing its blocks as fast as it reads them. */
 #define MAX_PASSES 32
@@ -97,6 +98,7 @@ make_pass(ProbeReader *reader, uint32 number)
 									   advance_row, row->awaited++ == 0 ? expected : 0)
 				: prefetcher_add(prefetcher, step_of(number), named->rel, named->block);
 
+		target->relid = named->relid;
 		target->data[0] = named->scan;
 	}
 	if (row->awaited == 0 && pass->searches > 0)
@@ -113,7 +115,12 @@ advance_row(Prefetcher *prefetcher, const Target *target)
 
 	if (row == NULL)
 		return;
-	ReleaseBuffer(ReadBuffer(target->rel, target->block));
+
+	Relation rel =
+		target->rel != NULL ? target->rel : forecast_open_toast(reader->forecast, target->relid);
+
+	if (rel != NULL)
+		ReleaseBuffer(ReadBuffer(rel, target->block));
 	if (--row->awaited == 0 && row->passes < MAX_PASSES)
 		make_pass(reader, number);
 }
@@ -215,6 +222,18 @@ reader_count_outcome(Prefetcher *prefetcher, const Target *target, bool used)
 	forecast_count_outcome(((ProbeReader *) prefetcher)->forecast, (int) target->data[0], used);
 }
 
+static Relation
+reader_open_relation(Prefetcher *prefetcher, Oid relid)
+{
+	return forecast_open_toast(((ProbeReader *) prefetcher)->forecast, relid);
+}
+
+static void
+reader_close_relations(Prefetcher *prefetcher)
+{
+	forecast_close_toast(((ProbeReader *) prefetcher)->forecast);
+}
+
 /* Frees the forecast.  The reader starts afresh if its driver stalls again. */
 void
 probe_reader_end(ProbeReader *reader)
@@ -269,6 +288,8 @@ static const PrefetchSource probe_source = {
 	.begin = reader_begin,
 	.seek = reader_seek,
 	.produce = reader_produce,
+	.open_relation = reader_open_relation,
+	.close_relations = reader_close_relations,
 	.count_outcome = reader_count_outcome,
 	.proof = PROOF_PIN,
 	.patience = USUAL_PATIENCE - 1,
