@@ -17,7 +17,11 @@ LONG_TESTS = {
     "crashes": ["test/operations/test_crashes.py"],
     "damage": ["test/index/test_index_mutations.py"],
     "fuzz": ["test/tool/test_tool_fuzz.py"],
-    "queries": ["test/prefetch/test_prefetch_differential.py", "test/index/test_index_stress.py"],
+    "queries": [
+        "test/prefetch/test_prefetch_differential.py",
+        "test/prefetch/test_prefetch_probes_differential.py",
+        "test/index/test_index_stress.py",
+    ],
     "compat": ["test/project/test_compat.py"],
     "upgrade": ["test/operations/test_upgrade.py"],
     "limits": ["test/operations/test_limits.py"],

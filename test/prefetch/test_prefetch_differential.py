@@ -4,17 +4,15 @@ FURROW_SEED chooses other queries.
 """
 
 import random
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import groupby
-from threading import Event
 
 import gin_queries
 import psycopg
 import pytest
 import queries
 import value_queries
-from effort import SEED, scaled, wait_until
+from differential import load, writing
+from effort import SEED, scaled
 from logs import CheckedCluster, check_log
 from queries import Order
 from tables import FORCED, OFF, all_rows, cold_connection, observe, stats
@@ -45,12 +43,6 @@ WORK = {
 }
 
 
-def load(cluster, schema):
-    with cluster.connect() as connection:
-        for statement in schema:
-            connection.execute(statement)
-
-
 @pytest.fixture(scope="module")
 def everything(server):
     with CheckedCluster(server) as cluster:
@@ -63,27 +55,6 @@ def everything(server):
 def tables(everything):
     yield everything
     check_log(everything)
-
-
-@contextmanager
-def writing(cluster, write):
-    stop = Event()
-    writes = []
-
-    def keep_writing():
-        rng = random.Random(SEED)
-        with cluster.connect({**INDEX_SCANS_ONLY, **FORCED}) as connection:
-            while not stop.is_set():
-                writes.append(connection.execute(write(rng)).statusmessage)
-
-    with ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(keep_writing)
-        try:
-            yield
-            wait_until(lambda: len(writes) > 5 or writer.done())
-        finally:
-            stop.set()
-        writer.result()
 
 
 def rows_of(connection, statement):
