@@ -48,7 +48,7 @@ class Script:
     body: list[str]
     opening: list[str] = field(default_factory=list)
     isolation: str = "REPEATABLE READ"
-    meanwhile: str | None = None  # committed by a third connection after the openings
+    meanwhile: str | None = None  # run by a third connection after the openings
     locks_in: str | None = None  # a table whose locked or changed rows are compared
     ordered: bool = True
     query: str | None = None  # the body, if that is just a query which reads
@@ -252,6 +252,10 @@ def current_of(rng):
     for _ in range(5):
         body += [f"FETCH {rng.choice([1, 2, 6])} FROM c", rng.choice(changes)]
     script = declaring(rng, "CURSOR", query(generator, table, low), body)
+    if table == "churned":
+        # PostgreSQL misses the current row of an index-only scan if that is in a pruned HOT chain
+        # on an all-visible page. The first connection's writes would clear the mark for the second.
+        script.meanwhile = f"BEGIN; DELETE FROM churned WHERE id - {low} BETWEEN 0 AND 50; ROLLBACK"
     script.locks_in = table
     return script
 

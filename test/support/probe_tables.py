@@ -122,11 +122,15 @@ VACUUM = "VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF)"
 
 
 def change(rng, table, low, count):
-    """A statement that changes some rows, and leaves each key as selective as it was."""
+    """A statement that changes some rows, and leaves each key as selective as it was.
+
+    Only "churned" gets HOT chains.
+    """
     rows = f"id BETWEEN {low} AND {low + count} AND id % 3 = {rng.randrange(3)}"
+    column = "added" if table == "churned" else "k"
     return rng.choice(
         [
-            f"UPDATE {table} SET added = (added + 1) % 10 WHERE {rows}",
+            f"UPDATE {table} SET {column} = ({column} + 1) % 8 WHERE {rows}",
             f"UPDATE {table} SET a = (a + 76) % {ROWS} + 1, k = (k + 1) % 6 WHERE {rows}",
             f"WITH gone AS (DELETE FROM {table} WHERE {rows} RETURNING *) "
             f"INSERT INTO {table} TABLE gone",
