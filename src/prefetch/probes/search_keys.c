@@ -42,7 +42,7 @@ find_source(const IndexNode *node, KeySource *source, Scope *scope)
 	ScanKey key = source->original;
 
 	source->is_array = key->sk_flags & SK_SEARCHARRAY;
-	if ((key->sk_flags & (SK_ROW_HEADER | SK_SEARCHNULL | SK_SEARCHNOTNULL)) ||
+	if ((key->sk_flags & (SK_ROW_HEADER | SK_SEARCHNULL)) ||
 		(source->is_array && key->sk_strategy != BTEqualStrategyNumber))
 		return false;
 
@@ -92,6 +92,9 @@ search_keys_begin(PlanState *plan, Relation table, Scope *scope)
 	{
 		KeySource source = {.original = key};
 
+		/* min() and max() add this, and it seldom leaves out a row. */
+		if (key->sk_flags & SK_SEARCHNOTNULL)
+			continue;
 		if (!find_source(&node, &source, scope))
 		{
 			keys->complete = false;

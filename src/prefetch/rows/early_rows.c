@@ -157,6 +157,8 @@ early_rows_release(EarlyRows *rows)
 
 	if (row == NULL)
 	{
+		/* WHERE CURRENT OF takes any scan with a row in its slot to be on that row. */
+		ExecClearTuple(rows->home);
 		InstrCountFiltered1(node, rows->dropped);
 		rows->dropped = rows->taken = 0;
 		return (RawRow){0};

@@ -133,7 +133,7 @@ next_raw_row(Feeder *feeder)
 
 	if (early_rows_count(&reader->rows) > 0)
 		return probe_reader_next(reader);
-	if (reader->rows.taken > 0)
+	if (reader->rows.taken > 0 || reader->rows.ended)
 		early_rows_release(&reader->rows);
 	prefetcher_leave(&reader->prefetcher, 0);
 	return reader->rows.ended ? (RawRow){0} : begin_step(feeder, raw_row_fetch(&feeder->intercept));
