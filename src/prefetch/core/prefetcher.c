@@ -28,6 +28,9 @@
 /* Looking ahead pins up to two buffers beside the consumer's, so a pool must have some to spare. */
 #define MIN_BUFFERS_PER_BACKEND 4
 
+/* Where steps come in any order, most of the blocks ahead are those that have been put off. */
+#define ANY_ORDER_DEPTHS 8
+
 bool prefetch_enabled = true;
 int prefetch_depth = PREFETCH_DEFAULT_DEPTH;
 bool prefetch_forced = false;
@@ -124,7 +127,8 @@ begin(Prefetcher *prefetcher)
 	List *limits = limits_above(prefetcher->root, node);
 
 	queue->context = context;
-	queue->depth = Min(prefetch_depth, readahead_max_blocks(prefetcher->rel));
+	queue->depth = Min(prefetch_depth * (prefetcher->source->any_order ? ANY_ORDER_DEPTHS : 1),
+					   readahead_max_blocks(prefetcher->rel));
 	queue->limit = limits != NIL ? linitial(limits) : NULL;
 	queue->node_counts = node != NULL ? counts_for_node(node) : NULL;
 	dlist_init(&queue->targets);
@@ -154,6 +158,13 @@ rows_wanted(const LimitState *limit, int64 rows)
 		pg_add_s64_overflow(limit->offset, limit->count, &total))
 		return PG_INT32_MAX;
 	return policy_rows_wanted(rows, limit->position, total);
+}
+
+/* The same for a source's functions, in any unit that grows with the consumer's rows. */
+int64
+prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows)
+{
+	return rows_wanted(prefetcher->queue->limit, rows);
 }
 
 /* Leaves the dormant state, if that is where we are. */
@@ -201,7 +212,7 @@ static void
 follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 {
 	TargetQueue *queue = prefetcher->queue;
-	bool lost = queue->lost;
+	bool lost = queue->lost && (!prefetcher->source->any_order || queue->ahead >= queue->depth);
 	dlist_iter iter;
 
 	queue->rows_wanted = rows_wanted(queue->limit, rows);
@@ -327,11 +338,16 @@ static void
 finish_step(Prefetcher *prefetcher, int64 blocks_on)
 {
 	TargetQueue *queue = prefetcher->queue;
+	int64 stalled_ns = prefetcher->policy.stalled_ns;
 
 	Assert(queue != NULL || prefetcher->state != PREFETCHER_AWAKE);
 	prefetcher->in_step = false;
 	if (queue == NULL || !queue->foreseen)
 		judge_step(prefetcher, blocks_on);
+
+	/* The blocks that have been put off were requested before the one just waited for. */
+	if (prefetcher->source->any_order && queue != NULL && prefetcher->policy.stalled_ns > stalled_ns)
+		readahead_forget(queue->readahead);
 	settle_taken(prefetcher);
 	if (prefetch_forced)
 		return;

@@ -94,6 +94,7 @@ typedef struct PrefetchSource
 	int patience;		 /* stalls that it takes to start */
 	int credit;			 /* blocks that may be requested before any has proved useful */
 	bool outruns_kernel; /* on a slow device, it reads ascending blocks ahead too */
+	bool any_order;		 /* steps may come in any order, so none is ever left out; needs PROOF_PIN */
 	int max_skip;		 /* steps that the consumer may leave out before we take it for lost */
 	int step_cost_ns;	 /* of following the consumer through one step */
 } PrefetchSource;
@@ -130,6 +131,7 @@ extern void prefetcher_init(Prefetcher *prefetcher, const PrefetchSource *source
 							PlanState *node, PlanState *root);
 extern void prefetcher_watch_now(Prefetcher *prefetcher);
 extern bool prefetcher_wants_help(const Prefetcher *prefetcher);
+extern int64 prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows);
 extern void prefetcher_enter(Prefetcher *prefetcher, uint64 step, int64 rows);
 extern void prefetcher_watch(Prefetcher *prefetcher);
 extern void prefetcher_leave(Prefetcher *prefetcher, int64 blocks_on);
