@@ -75,14 +75,12 @@ extern bool ignore_checksum_failure;
 	InitBufferTag(&(tag), &(rel)->rd_locator, MAIN_FORKNUM, block)
 #define compat_relation_path(rel) relpathbackend((rel)->rd_locator, (rel)->rd_backend, MAIN_FORKNUM)
 #define compat_stat_scans(info) ((info)->counts.numscans)
-#define compat_stat_entries(info) ((info)->counts.tuples_returned)
 #else
 #define compat_direct_io() false
 #define compat_init_buffer_tag(tag, rel, block)                                                    \
 	INIT_BUFFERTAG(tag, (rel)->rd_node, MAIN_FORKNUM, block)
 #define compat_relation_path(rel) relpathbackend((rel)->rd_node, (rel)->rd_backend, MAIN_FORKNUM)
 #define compat_stat_scans(info) ((info)->t_counts.t_numscans)
-#define compat_stat_entries(info) ((info)->t_counts.t_tuples_returned)
 #endif
 
 /* Can an index method raise "snapshot too old" for a page that it reads? */

@@ -72,7 +72,10 @@ extern Scout *scout_furrow_begin(IndexScanDesc scan);
 
 /* scout_replay.c */
 extern bool scout_replay_possible(IndexScanDesc scan);
-extern Scout *scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys);
+extern Scout *scout_replay_begin(IndexScanDesc scan, ScanKey keys);
+
+/* scout_tree.c */
+extern Scout *scout_tree_begin(IndexScanDesc scan);
 
 /* trust.c */
 extern bool scout_can_trust(IndexScanDesc scan);
@@ -85,6 +88,13 @@ static inline bool
 index_method_is_known(Relation index)
 {
 	return index->rd_rel->relam < FirstGenbkiObjectId || index_is_furrow(index);
+}
+
+/* GiST and SP-GiST are the "trees": a search of either keeps a queue of the pages to come. */
+static inline bool
+index_is_tree(Relation index)
+{
+	return index->rd_rel->relam == GIST_AM_OID || index->rd_rel->relam == SPGIST_AM_OID;
 }
 
 /* A native scout knows the index's pages.  It starts anywhere at no cost, and foresees leaves. */

@@ -1,6 +1,6 @@
 /*
  * scout_replay.c
- *	  A scout for hash, GiST and SP-GiST indexes: a second scan with the same keys.
+ *	  A scout for hash indexes: a second scan with the same keys.
  *
  * The interface has no way to start in the middle, so this scout reaches the
  * scan's place by passing over everything before it.  It never reports an
@@ -12,27 +12,18 @@
 #include "access/xact.h"
 #include "common/compat.h"
 #include "miscadmin.h"
-#include "prefetch/index/page_limit.h"
 #include "prefetch/index/scout.h"
 #include "utils/memutils.h"
-
-/* A tree scan can need this many pages for one ordinary match. */
-#define MIN_PAGE_LIMIT 16
-
-/* Entries between checks of the memory used. */
-#define MEMORY_CHECK_INTERVAL 32
 
 typedef struct ReplayScout
 {
 	Scout base;
 	IndexScanDesc scan;
 	ScanKey keys; /* the executor's, which it updates in place */
-	ScanKey orderbys;
 	MemoryContext context;
 	IndexScanDesc second; /* NULL when there is none to continue */
 	ScanDirection direction;
 	int64 entries; /* that the second scan has returned */
-	bool too_large;
 } ReplayScout;
 
 /* Also serves to forget the keys, since the second scan points into them. */
@@ -53,8 +44,7 @@ rescan_second(ReplayScout *scout)
 {
 	IndexScanDesc second = scout->second;
 
-	index_rescan(second, scout->keys, second->numberOfKeys, scout->orderbys,
-				 second->numberOfOrderBys);
+	index_rescan(second, scout->keys, second->numberOfKeys, NULL, 0);
 	return true;
 }
 
@@ -66,7 +56,7 @@ advance_second(ReplayScout *scout)
 
 /*
  * Calls on the index method in the scout's memory, and keeps the call out of
- * idx_scan.  Some methods count a scan at its rescan, and some at its entries.
+ * idx_scan.
  */
 static bool
 call_uncounted(ReplayScout *scout, bool (*call)(ReplayScout *scout))
@@ -102,29 +92,20 @@ replay_start(ReplayScout *scout, ScanDirection direction)
 
 	scout->second =
 		compat_index_beginscan(scan->heapRelation, scan->indexRelation, scan->xs_snapshot, NULL,
-							   scan->numberOfKeys, scan->numberOfOrderBys);
+							   scan->numberOfKeys, 0);
 	MemoryContextSwitchTo(caller);
 
 	call_uncounted(scout, rescan_second);
-	page_limit_install(scout->second);
 	scout->direction = direction;
 	scout->entries = 0;
 }
 
 /* Moves the second scan to its next entry, or ends it. */
 static bool
-replay_next(ReplayScout *scout, int64 max_pages)
+replay_next(ReplayScout *scout)
 {
-	page_limit_set(scout->second, max_pages);
-	bool found = call_uncounted(scout, advance_second);
-	bool exceeded = page_limit_clear();
-
-	/* A scan by distance queues all that it has seen and not yet returned. */
-	if (++scout->entries % MEMORY_CHECK_INTERVAL == 0 &&
-		MemoryContextMemAllocated(scout->context, true) > (Size) work_mem * 1024)
-		scout->too_large = true;
-
-	if (found && !exceeded && !scout->too_large)
+	scout->entries++;
+	if (call_uncounted(scout, advance_second))
 		return true;
 	replay_end(&scout->base);
 	return false;
@@ -155,8 +136,6 @@ replay_seek(Scout *base, const ScanPlace *place)
 	int64 give_up_at = place->entries + place->entries / 8 + 32;
 
 	base->nfound = 0;
-	if (scout->too_large)
-		return;
 	if (!can_catch_up(scout, place))
 		replay_start(scout, place->direction);
 
@@ -165,10 +144,7 @@ replay_seek(Scout *base, const ScanPlace *place)
 		CHECK_FOR_INTERRUPTS();
 		if (scout->entries >= give_up_at)
 			replay_end(base);
-
-		/* Up to the place, these are pages that the scan has passed too. */
-		if (scout->second == NULL ||
-			!replay_next(scout, scout->entries < place->entries ? PG_INT32_MAX : MIN_PAGE_LIMIT))
+		if (scout->second == NULL || !replay_next(scout))
 			return;
 	}
 	scout->entries = place->entries;
@@ -181,7 +157,7 @@ replay_step(Scout *base, int max_pages)
 	ReplayScout *scout = (ReplayScout *) base;
 
 	base->nfound = 0;
-	if (replay_next(scout, Max(max_pages, MIN_PAGE_LIMIT)))
+	if (replay_next(scout))
 		base->found[base->nfound++] = scout->second->xs_heaptid;
 }
 
@@ -193,12 +169,11 @@ replay_step(Scout *base, int max_pages)
 bool
 scout_replay_possible(IndexScanDesc scan)
 {
-	return !IsolationIsSerializable() && scan->parallel_scan == NULL &&
-		   !compat_snapshots_expire() && !page_limit_is_bypassed(scan);
+	return !IsolationIsSerializable() && scan->parallel_scan == NULL && !compat_snapshots_expire();
 }
 
 Scout *
-scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys)
+scout_replay_begin(IndexScanDesc scan, ScanKey keys)
 {
 	static const ScoutMethods methods = {
 		.seek_distance = replay_seek_distance,
@@ -213,7 +188,6 @@ scout_replay_begin(IndexScanDesc scan, ScanKey keys, ScanKey orderbys)
 		(Scout){.methods = &methods, .found = palloc(sizeof(ItemPointerData)), .done = true};
 	scout->scan = scan;
 	scout->keys = keys;
-	scout->orderbys = orderbys;
 	scout->context =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow scout scan", ALLOCSET_SMALL_MINSIZE,
 							  ALLOCSET_SMALL_INITSIZE, ALLOCSET_DEFAULT_INITSIZE * 8);

@@ -8,11 +8,14 @@
  *
  * From a B-tree or a furrow index it gets the same entries a leaf at a time.
  * GIN has no call for that, and is helped from around and within its own: see
- * gin_entries.c and gin_postings.c.
+ * gin_entries.c and gin_postings.c.  GiST and SP-GiST are helped from within
+ * alone, by tree_pages.c.
  */
 #include "postgres.h"
 
 #include "access/gin_private.h"
+#include "access/gist_private.h"
+#include "access/spgist.h"
 #include "prefetch/index/tap.h"
 #include "prefetch/sources/sources.h"
 
@@ -21,8 +24,9 @@ typedef struct BitmapTap
 	IndexFetchTableData base;
 	PlanState *node;
 	Relation table;
-	IndexLeaves leaves; /* except for GIN */
+	IndexLeaves leaves; /* for a B-tree or a furrow index */
 	GinPostings *postings;
+	TreePages *tree_pages;
 } BitmapTap;
 
 static void
@@ -100,7 +104,19 @@ get_gin_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 	return count;
 }
 
-/* Returns false if the index's method is not one of the three, or is not as the server made it. */
+static int64
+get_tree_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
+{
+	BitmapTap *tap = tap_of(scan, &tap_relation);
+	int64 count = scan->indexRelation->rd_rel->relam == GIST_AM_OID ? gistgetbitmap(scan, bitmap)
+																	: spggetbitmap(scan, bitmap);
+
+	if (tap != NULL)
+		tree_pages_end_run(tap->tree_pages);
+	return count;
+}
+
+/* Returns false if the index's method is not one of these, or is not as the server made it. */
 static bool
 replace_get_bitmap(Relation index)
 {
@@ -110,12 +126,15 @@ replace_get_bitmap(Relation index)
 		*method = get_btree_bitmap;
 	else if (*method == gingetbitmap)
 		*method = get_gin_bitmap;
+	else if (*method == gistgetbitmap || *method == spggetbitmap)
+		*method = get_tree_bitmap;
 	else if (*method != get_btree_bitmap && *method != get_furrow_bitmap && index_is_furrow(index))
 	{
 		furrow_get_bitmap = *method;
 		*method = get_furrow_bitmap;
 	}
-	return *method == get_btree_bitmap || *method == get_gin_bitmap || *method == get_furrow_bitmap;
+	return *method == get_btree_bitmap || *method == get_gin_bitmap ||
+		   *method == get_tree_bitmap || *method == get_furrow_bitmap;
 }
 
 /* "table" is that of the bitmap heap scan above the node. */
@@ -135,6 +154,8 @@ bitmap_index_attach(BitmapIndexScanState *node, Relation table)
 	tap->table = table;
 	if (scan->indexRelation->rd_rel->relam == GIN_AM_OID)
 		tap->postings = gin_postings_attach(scan, tap->node);
+	else if (index_is_tree(scan->indexRelation))
+		tap->tree_pages = tree_pages_attach(scan, tap->node, NULL, NULL);
 	else
 		index_leaves_init(&tap->leaves, scan, tap->node, NULL);
 	scan->xs_heapfetch = &tap->base;

@@ -56,9 +56,7 @@ typedef struct ScanTap
 	BlockNumber block;	 /* of the last fetch, unless dormant */
 	bool maybe_rescanned;
 
-	/* A second scan must know how far an index-only scan has come, and its fetches do not tell. */
-	bool counts_entries;
-	int64 entries_at_start;
+	TreePages *tree_pages; /* NULL except for GiST and SP-GiST */
 
 	/* Set up only for an index-only scan with a native scout.  See has_leaves(). */
 	IndexLeaves leaves;
@@ -102,13 +100,17 @@ is_new_block(const ScanAhead *ahead, RecentBlocks *recent, BlockNumber block)
 	return is_new;
 }
 
-/* The entries that this backend's scans have had from the index, if it keeps count. */
-static int64
-index_entries_returned(const ScanTap *tap)
+/* Returns NULL if the scan can have none. */
+static Scout *
+begin_scout(IndexScanDesc scan, PlanState *node)
 {
-	PgStat_TableStatus *stats = tap->scan->indexRelation->pgstat_info;
-
-	return stats != NULL ? compat_stat_entries(stats) : 0;
+	if (index_is_tree(scan->indexRelation))
+		return scout_tree_begin(scan);
+	if (!scout_can_trust(scan))
+		return NULL;
+	if (scout_is_native(scan))
+		return scout_begin_native(scan);
+	return scout_replay_possible(scan) ? scout_replay_begin(scan, index_node(node).keys) : NULL;
 }
 
 static bool
@@ -116,21 +118,17 @@ scan_begin(Prefetcher *prefetcher)
 {
 	ScanTap *tap = tap_for(prefetcher);
 	IndexScanDesc scan = tap->scan;
-	PlanState *node = prefetcher->node;
-	bool native = scout_is_native(scan);
+	Scout *scout = begin_scout(scan, prefetcher->node);
 
-	if ((!native && !scout_replay_possible(scan)) || !scout_can_trust(scan))
+	if (scout == NULL)
 		return false;
 
 	ScanAhead *ahead = tap->ahead = palloc(sizeof(ScanAhead));
-	ScanKey orderbys = IsA(node, IndexScanState) ? ((IndexScanState *) node)->iss_OrderByKeys
-												 : ((IndexOnlyScanState *) node)->ioss_OrderByKeys;
 
 	/* A block is recent only for as long as it is likely to stay in memory. */
 	int recent = Min(readahead_max_blocks(scan->heapRelation), RECENT_BLOCKS);
 
-	ahead->scout = native ? scout_begin_native(scan)
-						  : scout_replay_begin(scan, index_node(node).keys, orderbys);
+	ahead->scout = scout;
 	ahead->next_found = 0;
 	ahead->map = InvalidBuffer;
 	ahead->recent_mask = pg_prevpower2_32(recent) - 1;
@@ -146,9 +144,6 @@ scan_seek(Prefetcher *prefetcher)
 	ScanAhead *ahead = tap->ahead;
 	Scout *scout = ahead->scout;
 	ScanPlace place = {tap->tid, tap->fetches, index_node_direction(prefetcher->node)};
-
-	if (tap->counts_entries)
-		place.entries = Max(place.entries, index_entries_returned(tap) - tap->entries_at_start);
 
 	is_new_block(ahead, &ahead->visited, ItemPointerGetBlockNumber(&tap->tid));
 	ahead->foreseen = ahead->visited;
@@ -231,8 +226,6 @@ start_run(ScanTap *tap)
 	tap->fetches = 0;
 	tap->maybe_rescanned = false;
 	tap->block = InvalidBlockNumber;
-	if (unlikely(tap->counts_entries))
-		tap->entries_at_start = index_entries_returned(tap);
 }
 
 static void
@@ -326,6 +319,8 @@ tap_reset(IndexFetchTableData *fetch)
 	tap->resets++;
 	if (unlikely(has_leaves(tap)))
 		index_leaves_end_run(&tap->leaves);
+	if (unlikely(tap->tree_pages != NULL))
+		tree_pages_end_run(tap->tree_pages);
 
 	if (dormant && tap->ahead == NULL)
 		start_run(tap);
@@ -355,6 +350,8 @@ tap_end(IndexFetchTableData *fetch)
 	}
 	if (has_leaves(tap))
 		prefetcher_end(&tap->leaves.prefetcher);
+	if (tap->tree_pages != NULL)
+		tree_pages_end(tap->tree_pages);
 	tap->heap_am->index_fetch_end(tap->heap_fetch);
 }
 
@@ -476,10 +473,12 @@ index_scan_attach(PlanState *node, PlanState *root)
 	tap->scan = scan;
 	tap->ahead = NULL;
 	tap->resets = 0;
-	tap->counts_entries = scan->xs_want_itup && !scout_is_native(scan);
+	tap->tree_pages = NULL;
 	prefetcher_init(&tap->prefetcher, &scan_source, table, node, root);
 	start_run(tap);
-	if (scan->xs_want_itup && !tap->counts_entries)
+	if (index_is_tree(scan->indexRelation))
+		tap->tree_pages = tree_pages_attach(scan, node, root, &tap->fetches);
+	else if (scan->xs_want_itup && scout_is_native(scan))
 		follow_leaves(tap, node, root);
 	scan->xs_heapfetch = &tap->base;
 }

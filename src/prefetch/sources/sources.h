@@ -60,4 +60,12 @@ extern bool nested_loop_is_fed_by(const PlanState *node);
 extern void toast_fetch_attach(ScanState *node, PlanState *root);
 extern void toast_fetch_attach_copy(HeapScanDesc scan);
 
+/* tree_pages.c */
+typedef struct TreePages TreePages;
+
+extern TreePages *tree_pages_attach(IndexScanDesc scan, PlanState *node, PlanState *root,
+									const int64 *fetches);
+extern void tree_pages_end_run(TreePages *pages);
+extern void tree_pages_end(TreePages *pages);
+
 #endif /* FURROW_PREFETCH_SOURCES_H */
