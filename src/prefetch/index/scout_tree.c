@@ -31,6 +31,9 @@
 /* To test this many leaves takes about as long as the read that one more match would save. */
 #define MAX_BARREN_LEAVES 32
 
+/* After so many waits in a row we are ahead of tree_pages.c, and leave the leaves to it. */
+#define MAX_WAITS 2
+
 typedef struct TreeScout
 {
 	Scout base;
@@ -44,6 +47,7 @@ typedef struct TreeScout
 	MemoryContext keys_context;
 	MemoryContext leaf_context; /* for what the tests leave behind */
 	int64 sleeps;				/* for stall_was_real() */
+	int waits;					/* leaves in a row that had to be waited for */
 	int barren;					/* leaves in a row without a match */
 	int next_coming;
 	int ncoming;
@@ -111,7 +115,7 @@ tree_seek(Scout *base, const ScanPlace *place)
 {
 	TreeScout *scout = (TreeScout *) base;
 
-	base->nfound = scout->next_coming = scout->ncoming = scout->barren = 0;
+	base->nfound = scout->next_coming = scout->ncoming = scout->barren = scout->waits = 0;
 	find_on_own_leaf(scout);
 	if (scout->scan->numberOfOrderBys > 0)
 		find_in_queue(scout);
@@ -197,10 +201,9 @@ tree_step(Scout *base, int max_pages)
 	int64 start_ns = clock_ns();
 	Buffer buffer = index_file_lock_page(&scout->file, scout->coming[scout->next_coming++],
 										 sizeof(GISTPageOpaqueData));
-
-	/* We are ahead of tree_pages.c, and would go on to wait for the leaves one by one. */
 	bool waited = pages_read() != reads && stall_was_real(clock_ns() - start_ns, &scout->sleeps);
 
+	scout->waits = waited ? scout->waits + 1 : 0;
 	base->nfound = 0;
 	base->done = true;
 	if (!BufferIsValid(buffer))
@@ -214,7 +217,7 @@ tree_step(Scout *base, int max_pages)
 			test_leaf(scout, page);
 		scout->barren = base->nfound > 0 ? 0 : scout->barren + 1;
 		base->done =
-			waited || scout->next_coming == scout->ncoming || scout->barren == MAX_BARREN_LEAVES;
+			scout->waits == MAX_WAITS || scout->next_coming == scout->ncoming || scout->barren == MAX_BARREN_LEAVES;
 	}
 	UnlockReleaseBuffer(buffer);
 }

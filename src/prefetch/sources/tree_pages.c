@@ -26,17 +26,17 @@
 #define SEEN_PAGES 4096
 
 /* A search by distance can have queued any number of rows in front of its next page. */
-#define MAX_ROWS_PASSED 1024
+#define MAX_ROWS_PASSED 8192
 
-/* Looking through the queue again must wait for one step for each so many pages of the last look. */
-#define PAGES_PER_STEP 4
+/* After a look through the queue, the next waits until the search has had this part of its pages. */
+#define LOOK_FRACTION 4
 
 /* What is needed only once the search has stalled. */
 typedef struct PagesAhead
 {
 	TreeQueue queue;
 	int64 look_step;	  /* the step in which we last began to look through the queue */
-	int64 next_look_step; /* the first in which we may again, unless the search has to wait */
+	int64 next_look_step; /* the first in which we may again, unless it is urgent */
 	int pages_passed;	  /* in that look */
 	int rows_passed;
 	BlockNumber seen[SEEN_PAGES];
@@ -48,7 +48,6 @@ struct TreePages
 	TreeWatch watch;
 	const int64 *fetches; /* the scan's of table rows in this run; NULL for a bitmap */
 	int64 steps;		  /* that we have heard of in this run */
-	int64 stalled_ns;	  /* the policy's, when we last produced */
 	BlockNumber next;	  /* the first page in the queue at the last step, if awake */
 	PagesAhead *ahead;
 };
@@ -103,7 +102,14 @@ next_page(PagesAhead *ahead, int64 max_rows)
 	return InvalidBlockNumber;
 }
 
-/* Adds a target for the first page in the queue that is new to us and not in the pool. */
+static bool
+needs_request(const TreePages *pages, BlockNumber block)
+{
+	return pages->ahead->seen[block % SEEN_PAGES] != block &&
+		   residence_of(pages->prefetcher.rel, block) != BLOCK_PRESENT;
+}
+
+/* Adds a target for the first page in the queue that needs one. */
 static bool
 pages_produce(Prefetcher *prefetcher)
 {
@@ -112,10 +118,8 @@ pages_produce(Prefetcher *prefetcher)
 
 	if (ahead->look_step != pages->steps)
 	{
-		if (pages->steps < ahead->next_look_step &&
-			pages->stalled_ns == prefetcher->policy.stalled_ns)
+		if (pages->steps < ahead->next_look_step)
 			return false;
-		pages->stalled_ns = prefetcher->policy.stalled_ns;
 		ahead->look_step = pages->steps;
 		start_look(ahead);
 	}
@@ -129,17 +133,16 @@ pages_produce(Prefetcher *prefetcher)
 	while (ahead->pages_passed < max_pages &&
 		   BlockNumberIsValid(block = next_page(ahead, max_rows)))
 	{
-		BlockNumber *slot = &ahead->seen[block % SEEN_PAGES];
+		bool wanted = needs_request(pages, block);
 
-		if (*slot == block)
-			continue;
-		*slot = block;
-		if (residence_of(prefetcher->rel, block) == BLOCK_PRESENT)
-			continue;
-		prefetcher_add(prefetcher, block, prefetcher->rel, block);
-		return true;
+		ahead->seen[block % SEEN_PAGES] = block;
+		if (wanted)
+		{
+			prefetcher_add(prefetcher, block, prefetcher->rel, block);
+			return true;
+		}
 	}
-	ahead->next_look_step = pages->steps + ahead->pages_passed / PAGES_PER_STEP;
+	ahead->next_look_step = pages->steps + ahead->pages_passed / LOOK_FRACTION;
 	return false;
 }
 
@@ -174,14 +177,19 @@ static void
 report_page(Prefetcher *prefetcher)
 {
 	TreePages *pages = (TreePages *) prefetcher;
+	BlockNumber step = pages->next;
 
-	prefetcher_arrive(prefetcher, pages->next, ++pages->steps, 0);
 	pages->next = InvalidBlockNumber;
 	if (prefetcher->state == PREFETCHER_AWAKE)
 	{
 		start_look(pages->ahead);
 		pages->next = next_page(pages->ahead, MAX_ROWS_PASSED);
+
+		/* The search is about to wait, and the pages behind that one should come meanwhile. */
+		if (BlockNumberIsValid(pages->next) && needs_request(pages, pages->next))
+			pages->ahead->next_look_step = 0;
 	}
+	prefetcher_arrive(prefetcher, step, ++pages->steps, 0);
 }
 
 /* Takes a scan of a GiST or SP-GiST index.  "root" and "fetches" are NULL for a bitmap. */
@@ -195,7 +203,7 @@ tree_pages_attach(IndexScanDesc scan, PlanState *node, PlanState *root, const in
 					scan->indexRelation, node, root);
 	tree_watch_begin(&pages->watch, scan, &pages->prefetcher, report_page);
 	pages->fetches = fetches;
-	pages->steps = pages->stalled_ns = 0;
+	pages->steps = 0;
 	pages->next = InvalidBlockNumber;
 	pages->ahead = NULL;
 	return pages;
