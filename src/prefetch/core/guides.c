@@ -90,8 +90,8 @@ prefetcher_begin_guide(Prefetcher *prefetcher)
 	if ((int) (queue->front.guide_pages - queue->here.guide_pages) >= page_limit)
 		return 0;
 
-	/* Waiting is no loss if the consumer has nothing else to do first. */
-	if (next != NULL && !target_is_due(next) && queue->length > 0)
+	/* Waiting is no loss if the consumer has nothing but guides to read first. */
+	if (next != NULL && !target_is_due(next) && queue->length > queue->requested_guides)
 		return 0;
 
 	/* The page may not be there, and what is requested should not wait behind it. */

@@ -17,10 +17,15 @@
 /* Targets to queue for each read allowed, so that hits among the misses do not thin the reads. */
 #define TARGETS_PER_READ 16
 
+/* Guides bring their own credit.  Otherwise, where they are many, they would leave none to the rest. */
 static inline int
 window_of(const Prefetcher *prefetcher)
 {
-	return policy_window(&prefetcher->policy, prefetcher->source->credit, prefetcher->queue->depth);
+	const TargetQueue *queue = prefetcher->queue;
+	int guides = queue->nguides + (int) (queue->front.guide_reads - queue->here.guide_reads);
+	int credit = prefetcher->source->credit + (int) Min(guides, prefetcher->policy.guide_reads);
+
+	return policy_window(&prefetcher->policy, credit, queue->depth);
 }
 
 /* The blocks that will have been read for nothing if the consumer stops now. */

@@ -345,8 +345,12 @@ finish_step(Prefetcher *prefetcher, int64 blocks_on)
 	if (queue == NULL || !queue->foreseen)
 		judge_step(prefetcher, blocks_on);
 
-	/* The blocks that have been put off were requested before the one just waited for. */
-	if (prefetcher->source->any_order && queue != NULL && prefetcher->policy.stalled_ns > stalled_ns)
+	/*
+	 * Guides, and blocks that have been put off, can fill our share long after they
+	 * have arrived.  They were requested before the block just waited for.
+	 */
+	if (queue != NULL && (prefetcher->source->any_order || queue->nguides > 0) &&
+		prefetcher->policy.stalled_ns > stalled_ns)
 		readahead_forget(queue->readahead);
 	settle_taken(prefetcher);
 	if (prefetch_forced)
