@@ -31,6 +31,9 @@
 /* After a look through the queue, the next waits until the search has had this part of its pages. */
 #define LOOK_FRACTION 4
 
+/* Under a LIMIT, a look goes only this part of the depth. */
+#define LIMITED_FRACTION 4
+
 /* What is needed only once the search has stalled. */
 typedef struct PagesAhead
 {
@@ -109,6 +112,19 @@ needs_request(const TreePages *pages, BlockNumber block)
 		   residence_of(pages->prefetcher.rel, block) != BLOCK_PRESENT;
 }
 
+/*
+ * How far to look into the queue.  Under a LIMIT we go by the pages that each
+ * row has taken so far, and keep nearer, since what is put off may never be read.
+ */
+static int64
+pages_to_pass(const TreePages *pages)
+{
+	if (!prefetcher_is_limited(&pages->prefetcher))
+		return prefetch_depth;
+	return Min(prefetcher_rows_wanted(&pages->prefetcher, pages->steps),
+			   Max(prefetch_depth / LIMITED_FRACTION, 1));
+}
+
 /* Adds a target for the first page in the queue that needs one. */
 static bool
 pages_produce(Prefetcher *prefetcher)
@@ -124,10 +140,10 @@ pages_produce(Prefetcher *prefetcher)
 		start_look(ahead);
 	}
 
-	/* Under a LIMIT we go by the pages that each row has taken, and by the rows that are queued. */
+	/* A page is of no use behind more rows than a LIMIT will take. */
 	int64 entries = pages->fetches != NULL ? *pages->fetches : 0;
-	int64 max_pages = Min(prefetcher_rows_wanted(prefetcher, pages->steps), prefetch_depth);
 	int64 max_rows = Min(prefetcher_rows_wanted(prefetcher, entries + 1) + 1, MAX_ROWS_PASSED);
+	int64 max_pages = pages_to_pass(pages);
 	BlockNumber block;
 
 	while (ahead->pages_passed < max_pages &&
