@@ -197,25 +197,6 @@ pass_over(Prefetcher *prefetcher, Target *first)
 	}
 }
 
-/* Takes those targets of a step that the consumer has really read, and leaves all others. */
-static bool
-take_in_any_order(TargetQueue *queue, uint64 step)
-{
-	dlist_mutable_iter iter;
-
-	dlist_foreach_modify(iter, &queue->targets)
-	{
-		Target *target = dlist_container(Target, link, iter.cur);
-
-		if (target->step != step || (target->requested && !targets_was_pinned(target)))
-			continue;
-		queue->foreseen |= target->considered;
-		targets_take(queue, target);
-		dlist_push_tail(&queue->taken, &target->link);
-	}
-	return !dlist_is_empty(&queue->taken);
-}
-
 /*
  * Moves the targets of the consumer's step to the list of those taken, having
  * dealt with any before them.  Returns false if the step was not foreseen.
@@ -226,7 +207,7 @@ lookahead_find_step(Prefetcher *prefetcher, uint64 step)
 	TargetQueue *queue = prefetcher->queue;
 
 	if (prefetcher->source->any_order)
-		return take_in_any_order(queue, step);
+		return any_order_take(queue, step);
 
 	Target *target = search(prefetcher, step);
 

@@ -28,9 +28,6 @@
 /* Looking ahead pins up to two buffers beside the consumer's, so a pool must have some to spare. */
 #define MIN_BUFFERS_PER_BACKEND 4
 
-/* Where steps come in any order, most of the blocks ahead are those that have been put off. */
-#define ANY_ORDER_DEPTHS 8
-
 bool prefetch_enabled = true;
 int prefetch_depth = PREFETCH_DEFAULT_DEPTH;
 bool prefetch_forced = false;
@@ -127,8 +124,7 @@ begin(Prefetcher *prefetcher)
 	List *limits = limits_above(prefetcher->root, node);
 
 	queue->context = context;
-	queue->depth = Min(prefetch_depth * (prefetcher->source->any_order ? ANY_ORDER_DEPTHS : 1),
-					   readahead_max_blocks(prefetcher->rel));
+	queue->depth = Min(prefetch_depth, readahead_max_blocks(prefetcher->rel));
 	queue->limit = limits != NIL ? linitial(limits) : NULL;
 	queue->node_counts = node != NULL ? counts_for_node(node) : NULL;
 	dlist_init(&queue->targets);
@@ -137,6 +133,8 @@ begin(Prefetcher *prefetcher)
 	dlist_init(&queue->taken);
 	dlist_init(&queue->spare);
 	dlist_init(&queue->guides);
+	if (prefetcher->source->any_order)
+		any_order_begin(prefetcher, queue);
 	queue->readahead = readahead_begin();
 	if (prefetch_forced)
 		readahead_use_max_depth(queue->readahead);
@@ -212,7 +210,7 @@ static void
 follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 {
 	TargetQueue *queue = prefetcher->queue;
-	bool lost = queue->lost && (!prefetcher->source->any_order || queue->ahead >= queue->depth);
+	bool lost = queue->lost && (!prefetcher->source->any_order || any_order_is_full(queue));
 	dlist_iter iter;
 
 	queue->rows_wanted = rows_wanted(queue->limit, rows);

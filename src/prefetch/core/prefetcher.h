@@ -94,7 +94,7 @@ typedef struct PrefetchSource
 	int patience;		 /* stalls that it takes to start */
 	int credit;			 /* blocks that may be requested before any has proved useful */
 	bool outruns_kernel; /* on a slow device, it reads ascending blocks ahead too */
-	bool any_order;		 /* steps may come in any order, so none is ever left out; needs PROOF_PIN */
+	bool any_order;		 /* see any_order.c */
 	int max_skip;		 /* steps that the consumer may leave out before we take it for lost */
 	int step_cost_ns;	 /* of following the consumer through one step */
 } PrefetchSource;
@@ -151,6 +151,9 @@ extern bool prefetcher_is_limited(const Prefetcher *prefetcher);
 extern void prefetcher_count_row(Prefetcher *prefetcher);
 extern void prefetcher_note_pins(Prefetcher *prefetcher);
 extern void prefetcher_count_pins(Prefetcher *prefetcher);
+
+/* any_order.c: for a source whose steps come in any order */
+extern bool prefetcher_has_target(const Prefetcher *prefetcher, uint64 step);
 
 /* guides.c: for a source that has to read pages in order to produce targets */
 extern int prefetcher_begin_guide(Prefetcher *prefetcher);

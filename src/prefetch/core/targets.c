@@ -147,7 +147,9 @@ targets_request(Prefetcher *prefetcher, Target *target)
 		dlist_push_head(&queue->waiting, &target->stage_link);
 	else if (target->advance != NULL)
 		dlist_push_tail(&queue->waiting, &target->stage_link);
-	target->staged = target->advance != NULL;
+	else if (queue->buckets != NULL)
+		any_order_file(queue, target);
+	target->staged = target->advance != NULL || queue->buckets != NULL;
 	return result;
 }
 

@@ -22,6 +22,7 @@ typedef struct TargetQueue
 	dlist_head waiting;		/* those that wait for their block so as to advance, likewise */
 	dlist_head taken;		/* of the present step */
 	dlist_head spare;
+	dlist_head *buckets;	  /* by step, if steps come in any order; otherwise NULL */
 	dlist_node *insert_after; /* while a target is being advanced; otherwise NULL */
 	int length;				  /* of "targets" */
 	int ahead;				  /* requested blocks in "targets" and "guides" */
@@ -63,6 +64,12 @@ extern void targets_move_here(Prefetcher *prefetcher, Mileage to);
 extern void targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns);
 extern void targets_discard(Prefetcher *prefetcher);
 extern void targets_write_off(TargetQueue *queue);
+
+/* any_order.c */
+extern void any_order_begin(const Prefetcher *prefetcher, TargetQueue *queue);
+extern void any_order_file(TargetQueue *queue, Target *target);
+extern bool any_order_take(TargetQueue *queue, uint64 step);
+extern bool any_order_is_full(const TargetQueue *queue);
 
 /* guides.c */
 extern bool guides_foresee(Prefetcher *prefetcher);

@@ -22,9 +22,6 @@
 /* Finding the head of the queue, and timing the step */
 #define COST_WATCHED_PAGE 400
 
-/* Size of the direct-mapped table of pages that have been considered. */
-#define SEEN_PAGES 4096
-
 /* A search by distance can have queued any number of rows in front of its next page. */
 #define MAX_ROWS_PASSED 8192
 
@@ -42,7 +39,6 @@ typedef struct PagesAhead
 	int64 next_look_step; /* the first in which we may again, unless it is urgent */
 	int pages_passed;	  /* in that look */
 	int rows_passed;
-	BlockNumber seen[SEEN_PAGES];
 } PagesAhead;
 
 struct TreePages
@@ -55,14 +51,6 @@ struct TreePages
 	PagesAhead *ahead;
 };
 
-static void
-start_afresh(PagesAhead *ahead)
-{
-	ahead->look_step = ahead->next_look_step = -1;
-	for (int i = 0; i < SEEN_PAGES; i++)
-		ahead->seen[i] = InvalidBlockNumber;
-}
-
 static bool
 pages_begin(Prefetcher *prefetcher)
 {
@@ -70,7 +58,7 @@ pages_begin(Prefetcher *prefetcher)
 
 	pages->ahead = palloc(sizeof(PagesAhead));
 	tree_queue_init(&pages->ahead->queue, pages->watch.scan);
-	start_afresh(pages->ahead);
+	pages->ahead->look_step = pages->ahead->next_look_step = -1;
 	return true;
 }
 
@@ -108,7 +96,7 @@ next_page(PagesAhead *ahead, int64 max_rows)
 static bool
 needs_request(const TreePages *pages, BlockNumber block)
 {
-	return pages->ahead->seen[block % SEEN_PAGES] != block &&
+	return !prefetcher_has_target(&pages->prefetcher, block) &&
 		   residence_of(pages->prefetcher.rel, block) != BLOCK_PRESENT;
 }
 
@@ -149,10 +137,7 @@ pages_produce(Prefetcher *prefetcher)
 	while (ahead->pages_passed < max_pages &&
 		   BlockNumberIsValid(block = next_page(ahead, max_rows)))
 	{
-		bool wanted = needs_request(pages, block);
-
-		ahead->seen[block % SEEN_PAGES] = block;
-		if (wanted)
+		if (needs_request(pages, block))
 		{
 			prefetcher_add(prefetcher, block, prefetcher->rel, block);
 			return true;
@@ -234,7 +219,7 @@ tree_pages_end_run(TreePages *pages)
 		return;
 	prefetcher_end_run(&pages->prefetcher);
 	if (pages->ahead != NULL)
-		start_afresh(pages->ahead);
+		pages->ahead->look_step = pages->ahead->next_look_step = -1;
 	pages->steps = 0;
 	pages->next = InvalidBlockNumber;
 }
