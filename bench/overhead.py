@@ -33,6 +33,10 @@ TABLES = """
         (SELECT string_agg(md5(i || '/' || k), '') FROM generate_series(1, 128) k) AS body
         FROM generate_series(1, 400) i;
     CREATE INDEX ON documents (id);
+    CREATE TABLE places AS SELECT i AS id, p AS gist, p AS spgist FROM (
+        SELECT i, point(random() * 1000, random() * 1000) AS p FROM generate_series(1, 30000) i) s;
+    CREATE INDEX ON places USING gist (gist);
+    CREATE INDEX ON places USING spgist (spgist);
     CREATE TABLE notes AS SELECT i AS id, md5(i::text) AS body FROM generate_series(1, 20) i"""
 PREWARM = "SELECT pg_prewarm(oid) FROM pg_class WHERE relkind IN ('r', 'i', 't') AND oid >= 16384"
 
@@ -41,6 +45,25 @@ def _bitmap_scan(name: str, transactions: int, condition: str) -> Workload:
     settings = {"enable_bitmapscan": "on", "enable_indexscan": "off"}
     query = f"SELECT sum(id) FROM items WHERE {condition}"
     return Workload(name, transactions, query, settings=settings, node="Bitmap Heap Scan")
+
+
+def _tree_searches(method: str) -> list[Workload]:
+    column = method.lower().replace("-", "")
+    within = f"FROM places WHERE {column} <@ box"
+    nearest = f"SELECT id FROM places ORDER BY {column} <-> point '500,500' LIMIT 100"
+    bitmaps = {"enable_bitmapscan": "on", "enable_indexscan": "off"}
+    return [
+        Workload(f"{method} search for 3 rows", 500, f"SELECT id {within} '0,0,10,10'"),
+        Workload(f"{method} nearest 100 rows", 100, nearest),
+        Workload(f"{method} index-only, 7,500 rows", 10, f"SELECT count(*) {within} '0,0,500,500'"),
+        Workload(
+            f"{method} bitmap of 75 rows",
+            200,
+            f"SELECT sum(id) {within} '0,0,50,50'",
+            settings=bitmaps,
+            node="Bitmap Heap Scan",
+        ),
+    ]
 
 
 RANGE = "FROM pgbench_accounts WHERE aid BETWEEN 1000 AND"
@@ -86,6 +109,8 @@ WORKLOADS = [
     _bitmap_scan("bitmap scan of 100 rows", 200, "shop < 10"),
     _bitmap_scan("bitmap scan of 10,000 rows", 10, "shop < 1000"),
     _bitmap_scan("GIN search for 100 rows", 200, "tags @> ARRAY[7]"),
+    *_tree_searches("GiST"),
+    *_tree_searches("SP-GiST"),
     Workload(
         "100 large values from a scan",
         20,
@@ -151,7 +176,7 @@ def run(server: Server, rounds: int, only: str) -> Results:
         cluster.create().client("pgbench", "--initialize")
         with cluster.connect() as connection:
             connection.execute(TABLES)
-            connection.execute("VACUUM (FREEZE, ANALYZE) items, documents, notes")
+            connection.execute("VACUUM (FREEZE, ANALYZE) items, documents, places, notes")
         for workload in (workload for workload in workloads if workload.node):
             _check_plan(cluster, workload)
         cluster.wrapper = ["valgrind", "--quiet", "--tool=callgrind"]

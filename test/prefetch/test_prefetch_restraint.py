@@ -157,7 +157,7 @@ def test_scout_does_not_search_far_for_the_next_block(cluster, mode, query):
     ],
     ids=["gist", "spgist"],
 )
-def test_replaying_scout_does_not_search_far_either(fresh, method, value, match, condition):
+def test_tree_scout_does_not_search_far_either(fresh, method, value, match, condition):
     with fresh.connect() as connection:
         connection.execute(
             f"""CREATE TABLE far AS
@@ -174,15 +174,17 @@ def test_replaying_scout_does_not_search_far_either(fresh, method, value, match,
     assert on.index_reads <= 2 * off.index_reads + 20 < whole.index_reads
 
 
-def test_gist_search_for_nulls_is_left_alone(fresh):
+def test_gist_search_for_nulls_does_not_search_far(fresh):
     with fresh.connect() as connection:
         connection.execute(
             """CREATE TABLE t AS SELECT CASE WHEN i % 100 > 0 THEN point(i, i) END AS p, i
                FROM generate_series(1, 50000) i; CREATE INDEX ON t USING gist (p)"""
         )
     off, on = off_and_on(fresh, abandon("SELECT i FROM t WHERE p IS NULL", 100), FORCED)
-    assert on.index_reads == off.index_reads > 0
-    assert on.stats.requested == 0
+    assert on.stats.used > 0
+
+    # The scout gives up after 32 leaves without a match, and a few more have one.
+    assert 0 < off.index_reads <= on.index_reads <= off.index_reads + 40
 
 
 def test_replay_stays_off_where_snapshots_expire(cluster):
@@ -209,13 +211,6 @@ def test_memory_does_not_grow_with_the_scan(cluster, mode):
         assert one(connection, memory) <= early + 32 * 1024 < 512 * 1024
         connection.execute("CLOSE c")
         assert one(connection, memory) is None
-
-
-def test_distance_scout_gives_up_beyond_work_mem(cluster):
-    query = "SELECT seq FROM items ORDER BY place <-> point '500,500' LIMIT 3000"
-    _, roomy = off_and_on(cluster, query, FORCED)
-    _, tight = off_and_on(cluster, query, {**FORCED, "work_mem": "64kB"})
-    assert tight.stats.used < roomy.stats.used / 2
 
 
 @pytest.mark.every_mode

@@ -206,7 +206,7 @@ def test_predicate_locks_are_unchanged(cluster, scan):
     settings = {"default_transaction_isolation": "serializable", **FORCED}
     off, on = off_and_on(cluster, script, settings)
     assert len(off.rows) > 20
-    assert (on.stats.used > 0) == (scan == "forward")
+    assert (on.stats.used > 0) == (scan != "hash")
 
 
 def test_dead_entries_are_still_marked(fresh):

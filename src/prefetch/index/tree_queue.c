@@ -85,8 +85,8 @@ describe(const TreeQueue *queue, const pairingheap_node *node)
 }
 
 /* The search's own queue.  Each rescan makes a new one. */
-pairingheap *
-tree_queue_of(IndexScanDesc scan)
+static pairingheap *
+queue_of(IndexScanDesc scan)
 {
 	return scan->indexRelation->rd_rel->relam == GIST_AM_OID
 			   ? ((GISTScanOpaque) scan->opaque)->queue
@@ -108,7 +108,7 @@ void
 tree_queue_start(TreeQueue *queue)
 {
 	MemoryContextReset(queue->context);
-	queue->original = tree_queue_of(queue->scan);
+	queue->original = queue_of(queue->scan);
 	queue->copy.ph_root =
 		pairingheap_is_empty(queue->original) ? NULL : copy_node(queue, queue->original->ph_root);
 }

@@ -23,7 +23,6 @@ typedef struct TreeQueue
 	MemoryContext context; /* of the copy's nodes */
 } TreeQueue;
 
-extern pairingheap *tree_queue_of(IndexScanDesc scan);
 extern void tree_queue_init(TreeQueue *queue, IndexScanDesc scan);
 extern void tree_queue_start(TreeQueue *queue);
 extern bool tree_queue_next(TreeQueue *queue, TreeItem *item);
