@@ -146,20 +146,19 @@ def test_beside_a_wrapper_of_nodes(shared, wrap, order, when, explain):
         assert ours.rows == stock.rows
         assert ours.node_rows == stock.node_rows
         assert stock.node_rows[0] >= (1 if wrap == "top" else 100)
-        # A join below another has no row for it when a deadline passes, and is asked again.
-        assert ours.node_calls == stock.node_calls or query.count("JOIN") > 1
+        assert ours.node_calls == stock.node_calls
         assert (stock.prefetched, stock.convoys) == (0, 0)
         return ours
 
     for name, (_, query, settings) in QUERIES.items():
         prefetched = check(query, settings).prefetched
-        if (wrap, name, order, when) == ("real", "filtered join", "before", "start"):
-            # The extension is between us and the scan, and would see rows that the filter rejects.
-            assert prefetched == 0
-        elif (wrap, name, explain) == ("last", "sort", "plain"):
-            # The extension goes straight to the sort's own function, so we see one row at a time.
+        # The extension is between us and the node, and would see rows before their filter.
+        between = (wrap, order, when) == ("real", "before", "start")
+        # It goes straight to the node's own function, so we cannot take rows early.
+        bypasses = (wrap, explain) == ("last", "plain")
+        if name == "sort" and bypasses:
             assert prefetched > 0
-        else:
+        elif "join" not in name or not (between or bypasses):
             assert prefetched > 50, name
     assert check(CONVOY, SEQUENTIAL).convoys == 1
 

@@ -251,7 +251,7 @@ def pairs(loaded):
         ("p.a = w.a + 1 AND p.b = w.b", True),
         ("p.a = w.a AND p.b > w.b + 9", True),
         ("p.a = w.a AND p.b = ascii(chr(w.b))", False),
-        ("p.a = w.a AND p.b = ANY (ARRAY[w.b, 99])", False),
+        ("p.a = w.a AND p.b = ANY (ARRAY[w.b, 99])", True),
     ],
 )
 def test_computed_key_does_not_lead_to_the_wrong_blocks(cluster, mode, condition, foreseen):

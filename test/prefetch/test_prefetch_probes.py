@@ -11,7 +11,7 @@ SCHEMA = [
     """CREATE TABLE wanted AS
        SELECT n, n * 7919 % 6000 AS id, 'Key' || n * 7919 % 6000 AS key, n % 10 AS kind,
               date '2026-01-01' + n AS day, ARRAY[n * 7919 % 6000, n * 6007 % 6000] AS ids,
-              jsonb_build_object('id', n * 7919 % 6000) AS data, point(n, n) AS place
+              jsonb_build_object('id', n * 7919 % 6000) AS data, point(n + 0.3, n * 131 % 300 + 0.1) AS place
        FROM generate_series(1, 300) n""",
     "CREATE INDEX ON wanted (n) INCLUDE (id)",
     "CREATE INDEX ON wanted (id)",
@@ -27,6 +27,7 @@ SCHEMA = [
     """CREATE TABLE a WITH (fillfactor = 10) AS
        SELECT id, 'key' || id AS key, id * 4001 % 6000 AS link, id AS hashed, id AS furrowed,
               id / 4 AS family, id / 3 AS parent, int4range(id * 10, id * 10 + 9) AS span,
+              point(id % 77 * 4, id / 77 * 4) AS place,
               repeat('x', 400) AS filler
        FROM generate_series(0, 5999) id ORDER BY hashint4(id)""",
     "CREATE UNIQUE INDEX ON a (id)",
@@ -36,6 +37,7 @@ SCHEMA = [
     "CREATE INDEX ON a USING hash (hashed)",
     "CREATE INDEX ON a USING furrow (furrowed)",
     "CREATE INDEX ON a USING gist (span)",
+    "CREATE INDEX ON a USING gist (place)",
     "CREATE TABLE b WITH (fillfactor = 10) AS SELECT * FROM a ORDER BY hashint4(-id)",
     "CREATE UNIQUE INDEX ON b (id)",
     "CREATE TABLE parts (LIKE a) PARTITION BY RANGE (id)",
@@ -150,6 +152,7 @@ INNER_SIDES = {
     "hash index": ("a_hashed_idx", joined("t.hashed = w.id"), {}),
     "furrow index": ("a_furrowed_idx", joined("t.furrowed = w.id"), {}),
     "GiST": ("a_span_idx", joined("t.span @> w.id * 10"), {}),
+    "nearest rows": ("Order By", lateral("SELECT key FROM a ORDER BY place <-> w.place LIMIT 3"), {}),
     "BitmapOr": ("BitmapOr", joined("t.id = w.id OR t.hashed = w.n"), BITMAPS),
     "Append": ("Append", joined("t.family = w.id / 4", "parts"), {}),
     "pruning": ("Append", joined("t.id = w.id", "parts"), {}),

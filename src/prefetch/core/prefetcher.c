@@ -135,6 +135,8 @@ begin(Prefetcher *prefetcher)
 	dlist_init(&queue->lingering);
 	dlist_init(&queue->spare);
 	dlist_init(&queue->guides);
+	if (prefetcher->source->any_order)
+		any_order_begin(prefetcher, queue);
 	queue->readahead = readahead_begin();
 	if (prefetch_forced)
 		readahead_use_max_depth(queue->readahead);
@@ -157,6 +159,13 @@ rows_wanted(const Prefetcher *prefetcher, int64 rows)
 		return PG_INT32_MAX;
 	return policy_rows_wanted(rows - prefetcher->rows_early, limit->position, left) -
 		   prefetcher->rows_early;
+}
+
+/* The same for a source's functions, in any unit that grows with the consumer's rows. */
+int64
+prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows)
+{
+	return rows_wanted(prefetcher, rows);
 }
 
 /* Leaves the dormant state, if that is where we are. */
@@ -211,7 +220,7 @@ static void
 follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 {
 	TargetQueue *queue = prefetcher->queue;
-	bool lost = queue->lost;
+	bool lost = queue->lost && (!prefetcher->source->any_order || any_order_is_full(queue));
 	dlist_iter iter;
 
 	queue->rows_wanted = rows_wanted(prefetcher, rows);
@@ -342,11 +351,20 @@ static void
 finish_step(Prefetcher *prefetcher, int64 blocks_on)
 {
 	TargetQueue *queue = prefetcher->queue;
+	int64 stalled_ns = prefetcher->policy.stalled_ns;
 
 	Assert(queue != NULL || prefetcher->state != PREFETCHER_AWAKE);
 	prefetcher->in_step = false;
 	if (queue == NULL || !queue->foreseen)
 		judge_step(prefetcher, blocks_on);
+
+	/*
+	 * Guides, and blocks that have been put off, can fill our share long after they
+	 * have arrived.  They were requested before the block just waited for.
+	 */
+	if (queue != NULL && (prefetcher->source->any_order || queue->nguides > 0) &&
+		prefetcher->policy.stalled_ns > stalled_ns)
+		readahead_forget(queue->readahead);
 	settle_taken(prefetcher);
 	close_relations(prefetcher);
 	if (prefetch_forced)

@@ -101,6 +101,7 @@ typedef struct PrefetchSource
 	int patience;		 /* stalls that it takes to start */
 	int credit;			 /* blocks that may be requested before any has proved useful */
 	bool outruns_kernel; /* on a slow device, it reads ascending blocks ahead too */
+	bool any_order;		 /* see any_order.c */
 	int max_skip;		 /* steps that the consumer may leave out before we take it for lost */
 	int step_cost_ns;	 /* of following the consumer through one step */
 } PrefetchSource;
@@ -141,6 +142,7 @@ extern void prefetcher_init(Prefetcher *prefetcher, const PrefetchSource *source
 							PlanState *node, PlanState *root);
 extern void prefetcher_watch_now(Prefetcher *prefetcher);
 extern bool prefetcher_wants_help(const Prefetcher *prefetcher);
+extern int64 prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows);
 extern void prefetcher_enter(Prefetcher *prefetcher, uint64 step, int64 rows);
 extern void prefetcher_watch(Prefetcher *prefetcher);
 extern void prefetcher_leave(Prefetcher *prefetcher, int64 blocks_on);
@@ -161,6 +163,9 @@ extern void prefetcher_count_row(Prefetcher *prefetcher);
 extern void prefetcher_submit(Prefetcher *prefetcher);
 extern void prefetcher_note_pins(Prefetcher *prefetcher);
 extern void prefetcher_count_pins(Prefetcher *prefetcher);
+
+/* any_order.c: for a source whose steps come in any order */
+extern bool prefetcher_has_target(const Prefetcher *prefetcher, uint64 step);
 
 /* guides.c: for a source that has to read pages in order to produce targets */
 extern int prefetcher_begin_guide(Prefetcher *prefetcher);

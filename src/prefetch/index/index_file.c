@@ -20,14 +20,10 @@ index_file_has_block(IndexFile *file, BlockNumber block)
 	return block != 0 && block < file->nblocks;
 }
 
-/* Returns a page share-locked, or InvalidBuffer unless it has special space of the given size. */
-Buffer
-index_file_lock_page(IndexFile *file, BlockNumber block, Size special_size)
+static Buffer
+lock_page(Relation index, BlockNumber block, Size special_size)
 {
-	if (!index_file_has_block(file, block))
-		return InvalidBuffer;
-
-	Buffer buffer = ReadBuffer(file->index, block);
+	Buffer buffer = ReadBuffer(index, block);
 	Page page = BufferGetPage(buffer);
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
@@ -38,4 +34,19 @@ index_file_lock_page(IndexFile *file, BlockNumber block, Size special_size)
 		return buffer;
 	UnlockReleaseBuffer(buffer);
 	return InvalidBuffer;
+}
+
+/* Returns a page share-locked, or InvalidBuffer unless it has special space of the given size. */
+Buffer
+index_file_lock_page(IndexFile *file, BlockNumber block, Size special_size)
+{
+	return index_file_has_block(file, block) ? lock_page(file->index, block, special_size)
+											 : InvalidBuffer;
+}
+
+/* The same for block 0, to which no link leads. */
+Buffer
+index_file_lock_first_page(Relation index, Size special_size)
+{
+	return lock_page(index, 0, special_size);
 }

@@ -8,7 +8,7 @@
 #include "access/itup.h"
 #include "storage/bufmgr.h"
 
-/* A B-tree or GIN index.  Block 0 of either is its metapage. */
+/* Block 0 of an index is its metapage, or in GiST its root. */
 typedef struct IndexFile
 {
 	Relation index;
@@ -17,6 +17,7 @@ typedef struct IndexFile
 
 extern bool index_file_has_block(IndexFile *file, BlockNumber block);
 extern Buffer index_file_lock_page(IndexFile *file, BlockNumber block, Size special_size);
+extern Buffer index_file_lock_first_page(Relation index, Size special_size);
 
 /* The tuple at an offset, or NULL if it does not lie within the page. */
 static inline IndexTuple

@@ -46,13 +46,14 @@ struct IndexLookup
 };
 
 /*
- * "scan" is only a description: its relations, its keys and whether it wants
+ * "scan" is only a description: its relations, its keys and orderings, and whether it wants
  * entries.  The keys are plain comparisons with values that are not null, and
  * the caller may change those between searches.  These return NULL unless the
  * keys lead to one place in the index.
  */
 extern IndexLookup *lookup_begin(IndexScanDesc scan, ScanDirection direction);
 extern IndexLookup *lookup_begin_btree(IndexScanDesc scan, ScanDirection direction);
+extern IndexLookup *lookup_begin_gist(IndexScanDesc scan);
 extern IndexLookup *lookup_begin_hash(IndexScanDesc scan);
 extern IndexLookup *lookup_begin_furrow(IndexScanDesc scan);
 

@@ -63,6 +63,32 @@ find_source(const IndexNode *node, KeySource *source, Scope *scope)
 	return true;
 }
 
+/* Returns false if the key has to be left out. */
+static bool
+add_key(SearchKeys *keys, const IndexNode *node, ScanKey key, Scope *scope)
+{
+	KeySource source = {.original = key};
+
+	if (!find_source(node, &source, scope))
+		return false;
+	keys->scan.keyData[keys->nsources] = *key;
+	keys->scan.keyData[keys->nsources].sk_flags = 0;
+	keys->sources[keys->nsources++] = source;
+	return true;
+}
+
+/* The first of a scan's orderings by distance, or NULL. */
+static ScanKey
+first_ordering(const PlanState *plan)
+{
+	const IndexScanState *plain = (const IndexScanState *) plan;
+	const IndexOnlyScanState *only = (const IndexOnlyScanState *) plan;
+
+	if (IsA(plan, IndexScanState))
+		return plain->iss_NumOrderByKeys > 0 ? plain->iss_OrderByKeys : NULL;
+	return IsA(plan, IndexOnlyScanState) && only->ioss_NumOrderByKeys > 0 ? only->ioss_OrderByKeys : NULL;
+}
+
 /*
  * Takes an index, index-only or bitmap index scan, and the scope in which its
  * keys are computed.  Returns NULL if its searches cannot be foreseen.
@@ -81,28 +107,24 @@ search_keys_begin(PlanState *plan, Relation table, Scope *scope)
 
 	keys->complete = true;
 	keys->node = plan;
-	keys->sources = palloc(sizeof(KeySource) * node.nkeys);
+	keys->sources = palloc(sizeof(KeySource) * (node.nkeys + 1));
 	scan->heapRelation = table;
 	scan->indexRelation = node.index;
-	scan->keyData = palloc(sizeof(ScanKeyData) * node.nkeys);
+	scan->keyData = palloc(sizeof(ScanKeyData) * (node.nkeys + 1));
 	scan->xs_want_itup = IsA(plan, IndexOnlyScanState);
 	scan->ignore_killed_tuples = !TransactionStartedDuringRecovery();
 
+	/* min() and max() add IS NOT NULL, which seldom leaves out a row. */
 	for (ScanKey key = node.keys; key < node.keys + node.nkeys; key++)
-	{
-		KeySource source = {.original = key};
+		keys->complete &= (key->sk_flags & SK_SEARCHNOTNULL) || add_key(keys, &node, key, scope);
+	scan->numberOfKeys = keys->nsources;
 
-		/* min() and max() add this, and it seldom leaves out a row. */
-		if (key->sk_flags & SK_SEARCHNOTNULL)
-			continue;
-		if (!find_source(&node, &source, scope))
-		{
-			keys->complete = false;
-			continue;
-		}
-		scan->keyData[scan->numberOfKeys] = *key;
-		scan->keyData[scan->numberOfKeys].sk_flags = 0;
-		keys->sources[scan->numberOfKeys++] = source;
+	if (first_ordering(plan) != NULL)
+	{
+		if (!add_key(keys, &node, first_ordering(plan), scope))
+			return NULL;
+		scan->orderByData = &scan->keyData[scan->numberOfKeys];
+		scan->numberOfOrderBys = 1;
 	}
 	keys->lookup = lookup_begin(scan, bitmap ? ForwardScanDirection : index_node_direction(plan));
 	return keys->lookup != NULL ? keys : NULL;
@@ -124,7 +146,7 @@ compute_argument(const SearchKeys *keys, KeySource *source)
 static void
 search_from(SearchKeys *keys, int first, LookupResult *result, int *searches)
 {
-	if (first == keys->scan.numberOfKeys)
+	if (first == keys->nsources)
 	{
 		++*searches;
 		keys->lookup->search(keys->lookup, result);
@@ -162,7 +184,7 @@ search_keys_find(SearchKeys *keys, LookupResult *result, int *searches)
 {
 	int made = 0;
 
-	for (int i = 0; i < keys->scan.numberOfKeys; i++)
+	for (int i = 0; i < keys->nsources; i++)
 	{
 		Knowledge knowledge = compute_argument(keys, &keys->sources[i]);
 

@@ -16,7 +16,8 @@ typedef struct SearchKeys
 	/* Private to search_keys.c */
 	PlanState *node;
 	IndexScanDescData scan;
-	struct KeySource *sources;
+	struct KeySource *sources; /* for its keys, and then its ordering */
+	int nsources;
 } SearchKeys;
 
 extern SearchKeys *search_keys_begin(PlanState *node, Relation table, Scope *scope);

@@ -292,6 +292,19 @@ needs_toast(const EarlyExpr *early, TupleTableSlot *row)
 	return false;
 }
 
+/* Call this in PG_CATCH().  It throws the error again unless that is about a row's values. */
+void
+early_error_drop(MemoryContext caller)
+{
+	/* The last is how a cast refuses infinity, and LIKE some collations. */
+	if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
+		ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
+		geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
+		PG_RE_THROW();
+	MemoryContextSwitchTo(caller);
+	FlushErrorState();
+}
+
 /*
  * Returns false if the expression fails for this row, or would have to run a
  * subquery or fetch a large value.  The result lasts until the next call.  The caller must hold no
@@ -315,13 +328,7 @@ early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnul
 	}
 	PG_CATCH();
 	{
-		/* The last is how a cast refuses infinity, and LIKE some collations. */
-		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
-			ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
-			geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
-			PG_RE_THROW();
-		MemoryContextSwitchTo(caller);
-		FlushErrorState();
+		early_error_drop(caller);
 		computed = false;
 	}
 	PG_END_TRY();
