@@ -11,6 +11,7 @@
 #include "prefetch/index/gist_page.h"
 #include "prefetch/index/index_file.h"
 #include "utils/float.h"
+#include "utils/rel.h"
 
 void
 gist_keys_load(GistKeys *keys, IndexScanDesc scan, GISTSTATE *state, MemoryContext context)
