@@ -201,9 +201,18 @@ def test_rows_are_not_locked_early(cluster):
             assert one(other, free) == before - 30
 
 
-def test_serializable_join_is_left_alone(cluster):
+@pytest.mark.parametrize(
+    ("outer", "helped"), [(KEYS, True), ("(SELECT id AS x FROM part_0) o", False)]
+)
+def test_serializable_join_takes_the_same_predicate_locks(cluster, outer, helped):
+    """Only a table's rows cannot be taken early."""
+    script = f"""DECLARE c CURSOR FOR SELECT seq FROM {outer} JOIN items ON id = x; FETCH 25 c;
+                 SELECT locktype, relation, page, tuple FROM pg_locks
+                 WHERE mode = 'SIReadLock' AND relation >= 16384 ORDER BY 1, 2, 3, 4"""
     settings = {**PLAIN, **FORCED, "default_transaction_isolation": "serializable"}
-    assert run_cold(cluster, JOIN, settings).stats.requested == 0
+    _, on = off_and_on(cluster, script, {**settings, "enable_seqscan": "on"})
+    assert len(on.rows) > 40
+    assert (on.stats.requested > 0) == helped
 
 
 def test_rescan_drops_the_rows_taken_early(cluster, mode):

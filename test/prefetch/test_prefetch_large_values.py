@@ -137,7 +137,6 @@ def test_spilled_sort_is_read_ahead(docs):
 
 
 def test_sort_below_two_joins_keeps_its_rows(docs):
-    """When the upper join's deadline passes, the lower one gets no row for the moment."""
     query = """SELECT s.id, s.title, md5(s.body), a.folder, b.folder
                FROM (SELECT id, title, body FROM docs ORDER BY title OFFSET 0) s
                JOIN docs a ON a.id = s.id JOIN docs b ON b.id = 3001 - a.id"""

@@ -137,11 +137,6 @@ driver_obstacle(const Intercept *intercept)
 	PlanState *node = intercept->node;
 	Plan *plan = node->plan;
 
-	/* Early reads would take predicate locks, and could find the snapshot too old. */
-	if (IsolationIsSerializable())
-		return "the transaction is serializable";
-	if (compat_snapshots_expire())
-		return "old_snapshot_threshold is set";
 	if (!intercept_is_innermost(intercept))
 		return "another extension follows the rows";
 	if (uses_row_header((Node *) list_make2(plan->targetlist, plan->qual), NULL))
@@ -167,7 +162,15 @@ driver_obstacle(const Intercept *intercept)
 
 	Relation table = ((ScanState *) node)->ss_currentRelation;
 
-	if (table != NULL && table->rd_tableam != GetHeapamTableAmRoutine())
+	if (table == NULL)
+		return NULL;
+
+	/* Early reads would take predicate locks, and could find the snapshot too old. */
+	if (IsolationIsSerializable())
+		return "the transaction is serializable";
+	if (compat_snapshots_expire())
+		return "old_snapshot_threshold is set";
+	if (table->rd_tableam != GetHeapamTableAmRoutine())
 		return "the rows come from another table access method";
 	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
 		return index_obstacle(index_node(node).scan);
