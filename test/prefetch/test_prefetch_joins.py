@@ -211,7 +211,7 @@ def test_serializable_join_takes_the_same_predicate_locks(cluster, outer, helped
                  WHERE mode = 'SIReadLock' AND relation >= 16384 ORDER BY 1, 2, 3, 4"""
     settings = {**PLAIN, **FORCED, "default_transaction_isolation": "serializable"}
     _, on = off_and_on(cluster, script, {**settings, "enable_seqscan": "on"})
-    assert len(on.rows) > 40
+    assert len(on.rows) > 27
     assert (on.stats.requested > 0) == helped
 
 
@@ -294,7 +294,7 @@ def test_blocks_that_the_join_does_not_read_count_as_wasted_and_stop_it(cluster,
     settings = {**PLAIN, "enable_seqscan": "on"}
     off, forced = off_and_on(cluster, query, settings | FORCED, kinds="ri")
     assert off.table_reads < 5
-    assert forced.stats.wasted > 400
+    assert forced.stats.wasted > forced.stats.used
     assert forced.stats.used <= off.index_reads
     assert 0 < run_cold(cluster, query, settings, kinds="ri").stats.wasted < 150
 

@@ -197,15 +197,21 @@ def test_replay_stays_off_where_snapshots_expire(cluster):
     assert run_cold(cluster, f"{SCAN} LIMIT 500", FORCED).stats.scans == 1
 
 
-def test_memory_does_not_grow_with_the_scan(cluster, mode):
+@pytest.mark.parametrize(
+    ("key", "depth"), [("to_number(i::text, '9999')::int", DEPTH), ("i", 4)], ids=["scan", "probes"]
+)
+def test_memory_does_not_grow_with_the_scan(cluster, mode, key, depth):
+    """Probes fill their queue only where most are cached, and a short one soon enough."""
     # The list of TOAST tables is a cache that lasts as long as the backend.
     memory = """SELECT sum(total_bytes) FROM pg_backend_memory_contexts
                 WHERE name LIKE 'pg_furrow%' AND name <> 'pg_furrow TOAST tables'"""
-    with cold_connection(cluster, FORCED) as connection, connection.transaction():
+    settings = {**FORCED, "furrow.prefetch_depth": depth}
+    with cold_connection(cluster, settings) as connection, connection.transaction():
         connection.execute(
-            """DECLARE c CURSOR FOR SELECT s.* FROM generate_series(0, 2000) i, LATERAL (
-               SELECT seq FROM items WHERE id BETWEEN i * 25 AND i * 25 + 400 OFFSET 0) s,
-               LATERAL (SELECT sum(seq) FROM items WHERE s.seq % 500 = 0 AND kind = i % 100) h;
+            f"""DECLARE c CURSOR FOR SELECT s.* FROM generate_series(0, 2000) i, LATERAL (
+                SELECT seq FROM items WHERE id BETWEEN {key} * 25 AND i * 25 + 400 OFFSET 0) s,
+                LATERAL (SELECT sum(seq) FROM items
+                         WHERE s.seq % 500 = 0 AND kind = {key} % 100) h;
                MOVE 5000 IN c"""
         )
         early = one(connection, memory)

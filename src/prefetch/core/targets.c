@@ -366,6 +366,8 @@ targets_discard(Prefetcher *prefetcher)
 		targets_take(queue, target);
 		if (targets_was_pinned(prefetcher, target))
 			targets_count(prefetcher, target, true);
+		else if (target->requested && prefetcher->source->count_outcome != NULL)
+			prefetcher->source->count_outcome(prefetcher, target, false);
 		targets_free(queue, target);
 	}
 	while (!dlist_is_empty(&queue->lingering))
