@@ -96,8 +96,13 @@ typedef struct PrefetchSource
 	/* Optional.  Hears whether a block that was requested has been used. */
 	void (*count_outcome)(Prefetcher *prefetcher, const Target *target, bool used);
 
+	/*
+	 * A step may read many blocks.  seek() then goes to the start of the present
+	 * one, and a chain's block is read into the pool before it is advanced.
+	 */
+	bool long_steps;
+
 	UseProof proof;
-	bool long_steps;	 /* a step may read many blocks, and seek() goes to its start */
 	int patience;		 /* stalls that it takes to start */
 	int credit;			 /* blocks that may be requested before any has proved useful */
 	bool outruns_kernel; /* on a slow device, it reads ascending blocks ahead too */

@@ -14,6 +14,7 @@
 
 #include "prefetch/core/targets.h"
 #include "readahead/residence.h"
+#include "storage/bufmgr.h"
 
 /* Makes a target that is in no list. */
 Target *
@@ -169,6 +170,16 @@ targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
 		policy_stalled(&prefetcher->policy, ns, 1);
 }
 
+static void
+read_into_pool(Prefetcher *prefetcher, const Target *target)
+{
+	Relation rel = target->rel != NULL ? target->rel
+									   : prefetcher->source->open_relation(prefetcher, target->relid);
+
+	if (rel != NULL)
+		ReleaseBuffer(ReadBuffer(rel, target->block));
+}
+
 /* Has the source read the target's block, and add what follows.  This waits if need be. */
 void
 targets_advance(Prefetcher *prefetcher, Target *target)
@@ -191,15 +202,19 @@ targets_advance(Prefetcher *prefetcher, Target *target)
 		readahead_await(queue->readahead, target->block);
 	}
 
+	/* What such a source does next may take long, and must not be taken for the device's time. */
+	if (prefetcher->source->long_steps)
+		read_into_pool(prefetcher, target);
+	if (target->requested && prefetcher->source->long_steps)
+		targets_waited(prefetcher, target, start_ns);
+
 	queue->insert_after = &target->link;
 	advance(prefetcher, target);
 	queue->insert_after = NULL;
 
-	if (target->requested)
-	{
+	if (target->requested && !prefetcher->source->long_steps)
 		targets_waited(prefetcher, target, start_ns);
-		targets_note_pins(prefetcher, target);
-	}
+	targets_note_pins(prefetcher, target);
 }
 
 /* The relation in which to look for pins on a block that we have requested, or NULL. */

@@ -4,7 +4,7 @@
  *
  * Each row that is taken early gets a pass of the forecast, which names the
  * blocks that it needs and does not find in the pool.  When those that it awaits
- * have arrived, we read them into the pool and make another pass.  So all the
+ * have arrived and are in the pool, we make another pass.  So all the
  * rows held go down their chains side by side, each at its own pace.
  *
  * A step lasts from one row that probes to the next.
@@ -17,7 +17,6 @@
 #include "prefetch/core/counts.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/sources/probe_reader.h"
-#include "storage/bufmgr.h"
 
 /* A row that needs more passes is losing its blocks as fast as it reads them. */
 #define MAX_PASSES 32
@@ -113,15 +112,7 @@ advance_row(Prefetcher *prefetcher, const Target *target)
 	uint32 number = (uint32) (target->step >> 1);
 	EarlyRow *row = early_rows_find(&reader->rows, number);
 
-	if (row == NULL)
-		return;
-
-	Relation rel =
-		target->rel != NULL ? target->rel : forecast_open_toast(reader->forecast, target->relid);
-
-	if (rel != NULL)
-		ReleaseBuffer(ReadBuffer(rel, target->block));
-	if (--row->awaited == 0 && row->passes < MAX_PASSES)
+	if (row != NULL && --row->awaited == 0 && row->passes < MAX_PASSES)
 		make_pass(reader, number);
 }
 
