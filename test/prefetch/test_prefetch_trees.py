@@ -281,7 +281,9 @@ DAMAGE = {
     "rows nowhere": rows_in(NO_BLOCK),
     "rows past the end": rows_in(1 << 20),
 }
-STOPPED = "DECLARE c NO SCROLL CURSOR FOR SELECT i FROM d WHERE r && int4range(1, 9000); FETCH 300 c"
+STOPPED = (
+    "DECLARE c NO SCROLL CURSOR FOR SELECT i FROM d WHERE r && int4range(1, 9000); FETCH 300 c"
+)
 
 
 @pytest.fixture(scope="module", params=["gist", "spgist"])

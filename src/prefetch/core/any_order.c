@@ -71,7 +71,7 @@ prefetcher_has_target(const Prefetcher *prefetcher, uint64 step)
 	return find(prefetcher->queue, step) != NULL;
 }
 
-/* Takes the step's target, unless there is none or the consumer has not read its block after all. */
+/* Takes the step's target, if it has one and the consumer has really read its block. */
 bool
 any_order_take(TargetQueue *queue, uint64 step)
 {

@@ -17,7 +17,7 @@
 /* Targets to queue for each read allowed, so that hits among the misses do not thin the reads. */
 #define TARGETS_PER_READ 16
 
-/* Guides bring their own credit.  Otherwise, where they are many, they would leave none to the rest. */
+/* Guides bring their own credit.  Where they are many, they would otherwise take all of it. */
 static inline int
 window_of(const Prefetcher *prefetcher)
 {

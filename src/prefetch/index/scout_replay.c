@@ -90,9 +90,8 @@ replay_start(ReplayScout *scout, ScanDirection direction)
 
 	MemoryContext caller = MemoryContextSwitchTo(scout->context);
 
-	scout->second =
-		compat_index_beginscan(scan->heapRelation, scan->indexRelation, scan->xs_snapshot, NULL,
-							   scan->numberOfKeys, 0);
+	scout->second = compat_index_beginscan(scan->heapRelation, scan->indexRelation,
+										   scan->xs_snapshot, NULL, scan->numberOfKeys, 0);
 	MemoryContextSwitchTo(caller);
 
 	call_uncounted(scout, rescan_second);

@@ -216,8 +216,8 @@ tree_step(Scout *base, int max_pages)
 		if (!GistPageIsDeleted(page))
 			test_leaf(scout, page);
 		scout->barren = base->nfound > 0 ? 0 : scout->barren + 1;
-		base->done =
-			scout->waits == MAX_WAITS || scout->next_coming == scout->ncoming || scout->barren == MAX_BARREN_LEAVES;
+		base->done = scout->waits == MAX_WAITS || scout->next_coming == scout->ncoming ||
+					 scout->barren == MAX_BARREN_LEAVES;
 	}
 	UnlockReleaseBuffer(buffer);
 }

@@ -133,8 +133,8 @@ replace_get_bitmap(Relation index)
 		furrow_get_bitmap = *method;
 		*method = get_furrow_bitmap;
 	}
-	return *method == get_btree_bitmap || *method == get_gin_bitmap ||
-		   *method == get_tree_bitmap || *method == get_furrow_bitmap;
+	return *method == get_btree_bitmap || *method == get_gin_bitmap || *method == get_tree_bitmap ||
+		   *method == get_furrow_bitmap;
 }
 
 /* "table" is that of the bitmap heap scan above the node. */

@@ -25,7 +25,7 @@
 /* A search by distance can have queued any number of rows in front of its next page. */
 #define MAX_ROWS_PASSED 8192
 
-/* After a look through the queue, the next waits until the search has had this part of its pages. */
+/* We look through the queue again when the search has had this part of the pages last seen. */
 #define LOOK_FRACTION 4
 
 /* Under a LIMIT, a look goes only this part of the depth. */
