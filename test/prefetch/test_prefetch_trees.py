@@ -84,7 +84,8 @@ def shared(server):
 
 @pytest.fixture
 def trees(shared, mode):
-    shared.settings = IO_MODES[mode]
+    """Under direct I/O, this pool lets a search put off every page of an index."""
+    shared.settings = {**IO_MODES[mode], "shared_buffers": "512MB"}
     return shared
 
 
@@ -171,7 +172,7 @@ def test_pages_are_in_the_pool_before_the_search_comes_to_them(trees, mode):
 def test_search_is_still_helped_when_it_has_put_off_more_than_the_pool_allows(trees, mode):
     if mode == "buffered":
         pytest.skip("the kernel's cache sets no such bound")
-    trees.settings = {**trees.settings, "max_connections": 200}
+    trees.settings = {**trees.settings, "shared_buffers": "64MB"}
     off, on = cold_index(trees, RARE)
     assert on.stats.wasted > 0
     assert on.stats.requested > 0.9 * off.index_reads
