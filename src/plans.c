@@ -65,7 +65,8 @@ prepare_node(PlanState *node, void *root)
 		await_first_call(node, root);
 
 	/* If a join's probes stall, prefetch will want this place. */
-	if (IsA(node, NestLoopState) && prefetch_enabled && ((NestLoop *) node->plan)->nestParams != NIL)
+	if (IsA(node, NestLoopState) && prefetch_enabled &&
+		((NestLoop *) node->plan)->nestParams != NIL)
 		await_first_call(outerPlanState(node), root);
 	if (unlikely(node->subPlan != NIL) && prefetch_enabled)
 		prefetch_attach_filter(node, root);

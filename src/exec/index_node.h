@@ -21,8 +21,9 @@ typedef struct IndexNode
 
 #define INDEX_NODE(state, prefix)                                                                  \
 	((IndexNode){(state)->prefix##_RelationDesc, (state)->prefix##_ScanDesc,                       \
-				 (state)->prefix##_ScanKeys, (state)->prefix##_NumScanKeys, (state)->prefix##_RuntimeKeys,                        \
-				 (state)->prefix##_NumRuntimeKeys, (state)->prefix##_RuntimeKeysReady})
+				 (state)->prefix##_ScanKeys, (state)->prefix##_NumScanKeys,                        \
+				 (state)->prefix##_RuntimeKeys, (state)->prefix##_NumRuntimeKeys,                  \
+				 (state)->prefix##_RuntimeKeysReady})
 
 static inline IndexNode
 index_node(PlanState *node)

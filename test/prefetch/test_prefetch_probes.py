@@ -134,11 +134,23 @@ OUTER_SIDES = {
         probing("(SELECT id, count(*) FROM wanted GROUP BY id HAVING count(*) > 0)"),
         {"enable_hashagg": "off"},
     ),
-    "window": ("WindowAgg", probing("(SELECT id, rank() OVER (ORDER BY n) FROM wanted)") + " WHERE rank > 0", {}),
+    "window": (
+        "WindowAgg",
+        probing("(SELECT id, rank() OVER (ORDER BY n) FROM wanted)") + " WHERE rank > 0",
+        {},
+    ),
     "partitions": ("Append", probing("wanted_parts"), {}),
     "top rows": ("Limit", probing("(SELECT id FROM wanted ORDER BY -n LIMIT 140)"), {}),
-    "index-only": ("Index Only", probing("(SELECT id FROM wanted WHERE n > 99 ORDER BY n)"), NO_SORTS),
-    "bitmap": ("Bitmap", probing("(SELECT id FROM wanted WHERE n > 99)"), {**BITMAPS, "enable_seqscan": "off", "enable_indexonlyscan": "off"}),
+    "index-only": (
+        "Index Only",
+        probing("(SELECT id FROM wanted WHERE n > 99 ORDER BY n)"),
+        NO_SORTS,
+    ),
+    "bitmap": (
+        "Bitmap",
+        probing("(SELECT id FROM wanted WHERE n > 99)"),
+        {**BITMAPS, "enable_seqscan": "off", "enable_indexonlyscan": "off"},
+    ),
     "nearest": ("Order By", probing("(SELECT id FROM wanted ORDER BY place <-> '9,9')"), NO_SORTS),
     "VALUES": ("Values Scan", probing(f"(SELECT column1 AS id FROM (VALUES {VALUES}) v)"), {}),
     "set function": ("ProjectSet", probing("(SELECT unnest(ids) AS id FROM wanted)"), {}),
@@ -152,7 +164,11 @@ INNER_SIDES = {
     "hash index": ("a_hashed_idx", joined("t.hashed = w.id"), {}),
     "furrow index": ("a_furrowed_idx", joined("t.furrowed = w.id"), {}),
     "GiST": ("a_span_idx", joined("t.span @> w.id * 10"), {}),
-    "nearest rows": ("Order By", lateral("SELECT key FROM a ORDER BY place <-> w.place LIMIT 3"), {}),
+    "nearest rows": (
+        "Order By",
+        lateral("SELECT key FROM a ORDER BY place <-> w.place LIMIT 3"),
+        {},
+    ),
     "BitmapOr": ("BitmapOr", joined("t.id = w.id OR t.hashed = w.n"), BITMAPS),
     "Append": ("Append", joined("t.family = w.id / 4", "parts"), {}),
     "pruning": ("Append", joined("t.id = w.id", "parts"), {}),
@@ -205,7 +221,11 @@ SUBQUERIES = {
         {},
     ),
     "as a key": ("SubPlan", f"SELECT (SELECT key FROM b WHERE id = {LINK}) FROM wanted w", {}),
-    "CASE": ("SubPlan", f"SELECT CASE kind % 3 WHEN 0 THEN 0 WHEN 1 THEN {LINK} END FROM wanted w", {}),
+    "CASE": (
+        "SubPlan",
+        f"SELECT CASE kind % 3 WHEN 0 THEN 0 WHEN 1 THEN {LINK} END FROM wanted w",
+        {},
+    ),
     "OR": (
         "SubPlan",
         "SELECT n FROM wanted w WHERE kind < 5 OR EXISTS (SELECT FROM a WHERE id = w.id AND link > w.n)",
@@ -216,7 +236,11 @@ SUBQUERIES = {
         f"SELECT coalesce(nullif({LINK} % 2, 0), (SELECT link FROM b WHERE id = w.id)) FROM wanted w",
         {},
     ),
-    "aggregate's argument": ("SubPlan", f"SELECT sum({LINK}) FILTER (WHERE kind < 5) FROM wanted w", {}),
+    "aggregate's argument": (
+        "SubPlan",
+        f"SELECT sum({LINK}) FILTER (WHERE kind < 5) FROM wanted w",
+        {},
+    ),
     "HAVING": ("SubPlan", f"SELECT id FROM wanted w GROUP BY id HAVING {LINK} < count(*)", {}),
     "max": (
         "InitPlan",
@@ -268,7 +292,9 @@ def test_probes_are_foreseen(tables, kind):
     assert on.stats.wasted <= 0.03 * on.stats.used
 
 
-@pytest.mark.parametrize("kind", ["hash join", "partitions", "target list", "filter that rejects all"])
+@pytest.mark.parametrize(
+    "kind", ["hash join", "partitions", "target list", "filter that rejects all"]
+)
 def test_stalls_alone_start_it(tables, mode, kind):
     _, query, settings = KINDS[kind]
     off, on = off_and_on(tables, query, {**PLANNER, **settings}, kinds="ri")
@@ -343,7 +369,11 @@ def test_scan_that_is_foreseen_wrongly_does_not_stop_the_others(tables):
         ("serializable", joined("t.id = w.id"), {"default_transaction_isolation": "serializable"}),
         ("system column", f"SELECT xmin, {LINK} FROM wanted w", {}),
         ("keys", joined("t.id = opaque(w.id)"), {}),
-        ("final function", probing(GROUPS.replace("sum", "var_pop").replace("> 3", "= 0")), BITMAPS),
+        (
+            "final function",
+            probing(GROUPS.replace("sum", "var_pop").replace("> 3", "= 0")),
+            BITMAPS,
+        ),
         ("from their node", probing("(SELECT id FROM wanted TABLESAMPLE system (100))"), {}),
     ],
 )

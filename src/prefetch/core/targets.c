@@ -173,8 +173,9 @@ targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
 static void
 read_into_pool(Prefetcher *prefetcher, const Target *target)
 {
-	Relation rel = target->rel != NULL ? target->rel
-									   : prefetcher->source->open_relation(prefetcher, target->relid);
+	Relation rel = target->rel != NULL
+					   ? target->rel
+					   : prefetcher->source->open_relation(prefetcher, target->relid);
 
 	if (rel != NULL)
 		ReleaseBuffer(ReadBuffer(rel, target->block));
@@ -329,7 +330,8 @@ count_by_pin(Prefetcher *prefetcher, Target *target)
 	TargetQueue *queue = prefetcher->queue;
 	bool used = targets_was_pinned(prefetcher, target);
 
-	if (target->requested && !used && (int) (queue->here.rows - target->mileage.rows) < prefetcher->lag)
+	if (target->requested && !used &&
+		(int) (queue->here.rows - target->mileage.rows) < prefetcher->lag)
 	{
 		dlist_push_tail(&queue->lingering, &target->link);
 		return;

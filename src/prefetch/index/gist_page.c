@@ -23,7 +23,8 @@ gist_keys_load(GistKeys *keys, IndexScanDesc scan, GISTSTATE *state, MemoryConte
 		fmgr_info_copy(&keys->consistent[i], &state->consistentFn[scan->keyData[i].sk_attno - 1],
 					   context);
 	if (scan->numberOfOrderBys > 0)
-		fmgr_info_copy(&keys->distance, &state->distanceFn[scan->orderByData->sk_attno - 1], context);
+		fmgr_info_copy(&keys->distance, &state->distanceFn[scan->orderByData->sk_attno - 1],
+					   context);
 }
 
 /* Calls a consistent or a distance function, unless the entry's column is null. */
@@ -38,8 +39,8 @@ apply_key(const GistKeys *keys, FmgrInfo *function, ScanKey key, Page page, Offs
 
 	if (result.isnull || (key->sk_flags & SK_ISNULL))
 		return result;
-	gistdentryinit(keys->state, key->sk_attno - 1, &argument, value, keys->scan->indexRelation, page,
-				   offset, false, false);
+	gistdentryinit(keys->state, key->sk_attno - 1, &argument, value, keys->scan->indexRelation,
+				   page, offset, false, false);
 	result.value = FunctionCall5Coll(function, key->sk_collation, PointerGetDatum(&argument),
 									 key->sk_argument, UInt16GetDatum(key->sk_strategy),
 									 ObjectIdGetDatum(key->sk_subtype), PointerGetDatum(&recheck));
@@ -54,7 +55,8 @@ gist_matching_entry(const GistKeys *keys, Page page, OffsetNumber offset)
 	Relation index = scan->indexRelation;
 	IndexTuple entry = index_file_item(page, offset);
 
-	if (entry == NULL || (ItemIdIsDead(PageGetItemId(page, offset)) && scan->ignore_killed_tuples) ||
+	if (entry == NULL ||
+		(ItemIdIsDead(PageGetItemId(page, offset)) && scan->ignore_killed_tuples) ||
 		index_columns_end(index, entry, IndexRelationGetNumberOfKeyAttributes(index)) == 0)
 		return NULL;
 

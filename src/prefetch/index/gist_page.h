@@ -16,7 +16,8 @@ typedef struct GistKeys
 	FmgrInfo distance;	  /* for the first ordering, if there is one */
 } GistKeys;
 
-extern void gist_keys_load(GistKeys *keys, IndexScanDesc scan, GISTSTATE *state, MemoryContext context);
+extern void gist_keys_load(GistKeys *keys, IndexScanDesc scan, GISTSTATE *state,
+						   MemoryContext context);
 extern IndexTuple gist_matching_entry(const GistKeys *keys, Page page, OffsetNumber offset);
 extern double gist_entry_distance(GistKeys *keys, Page page, OffsetNumber offset);
 

@@ -103,8 +103,8 @@ add_rows(const BtreeLookup *lookup, IndexTuple entry, LookupResult *result)
 
 	for (int i = 0; i < count; i++)
 	{
-		if (!lookup_add_row(result,
-							BTreeTupleGetPostingN(entry, lookup->forward ? i : count - 1 - i), copy))
+		if (!lookup_add_row(
+				result, BTreeTupleGetPostingN(entry, lookup->forward ? i : count - 1 - i), copy))
 			return false;
 	}
 	return true;

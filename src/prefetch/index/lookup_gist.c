@@ -47,9 +47,10 @@ static void
 queue_matches(GistLookup *lookup, BlockNumber block, pairingheap *queue)
 {
 	Relation index = lookup->base.file.index;
-	Buffer buffer = block == GIST_ROOT_BLKNO
-						? index_file_lock_first_page(index, sizeof(GISTPageOpaqueData))
-						: index_file_lock_page(&lookup->base.file, block, sizeof(GISTPageOpaqueData));
+	Buffer buffer =
+		block == GIST_ROOT_BLKNO
+			? index_file_lock_first_page(index, sizeof(GISTPageOpaqueData))
+			: index_file_lock_page(&lookup->base.file, block, sizeof(GISTPageOpaqueData));
 	PGAlignedBlock copy;
 	Page page = copy.data;
 
@@ -58,8 +59,8 @@ queue_matches(GistLookup *lookup, BlockNumber block, pairingheap *queue)
 	memcpy(page, BufferGetPage(buffer), BLCKSZ);
 	UnlockReleaseBuffer(buffer);
 
-	for (int offset = FirstOffsetNumber; !GistPageIsDeleted(page) && offset <= gist_last_offset(page);
-		 offset++)
+	for (int offset = FirstOffsetNumber;
+		 !GistPageIsDeleted(page) && offset <= gist_last_offset(page); offset++)
 	{
 		IndexTuple entry = gist_matching_entry(&lookup->keys, page, offset);
 

@@ -46,8 +46,8 @@ bucket_page(Relation index, uint32 hash)
 {
 	Buffer meta_buffer = InvalidBuffer;
 	HashMetaPage meta = _hash_getcachedmetap(index, &meta_buffer, false);
-	Bucket bucket =
-		_hash_hashkey2bucket(hash, meta->hashm_maxbucket, meta->hashm_highmask, meta->hashm_lowmask);
+	Bucket bucket = _hash_hashkey2bucket(hash, meta->hashm_maxbucket, meta->hashm_highmask,
+										 meta->hashm_lowmask);
 
 	if (BufferIsValid(meta_buffer))
 		_hash_dropbuf(index, meta_buffer);

@@ -90,7 +90,8 @@ want_column(Loader *loader, LoadedColumn *column)
 	Expr *source = (Expr *) outer_column(column->column, (Expr *) column->like);
 
 	for (int i = 0; i < append->nchildren; i++)
-		column->sources = lappend(column->sources, value_compile(source, append->children[i].scope));
+		column->sources =
+			lappend(column->sources, value_compile(source, append->children[i].scope));
 }
 
 /* Returns the scope of its children's rows. */
@@ -117,8 +118,9 @@ compile_append(Builder *builder, PlanState *node)
 	for (int i = 0; i < nplans; i++)
 	{
 		Child *child = &append->children[i];
-		Builder *inside = branch_begin(&child->branch, builder,
-									   merges && append->quota != NULL ? &append->share : append->quota);
+		Builder *inside =
+			branch_begin(&child->branch, builder,
+						 merges && append->quota != NULL ? &append->share : append->quota);
 
 		child->append = append;
 		child->number = i;

@@ -173,8 +173,8 @@ compile_input(Builder *builder, PlanState *node, Scope *scope)
 			List *calls = ((FunctionScan *) node->plan)->functions;
 
 			if (list_length(calls) == 1 && ((FunctionScanState *) node)->simple)
-				scope->row =
-					compile_unnest(builder, linitial_node(RangeTblFunction, calls)->funcexpr, scope);
+				scope->row = compile_unnest(
+					builder, linitial_node(RangeTblFunction, calls)->funcexpr, scope);
 			return scope->row != NULL;
 		}
 		case T_MergeJoinState:
@@ -188,7 +188,8 @@ compile_input(Builder *builder, PlanState *node, Scope *scope)
 			return true;
 		case T_AppendState:
 		case T_MergeAppendState:
-			scope->outer = below != NULL ? compile_node(builder, below) : compile_append(builder, node);
+			scope->outer =
+				below != NULL ? compile_node(builder, below) : compile_append(builder, node);
 			return true;
 		case T_RecursiveUnionState:
 			scope->outer = compile_node(builder, below != NULL ? below : outerPlanState(node));

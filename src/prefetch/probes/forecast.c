@@ -49,7 +49,12 @@ forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber bloc
 	if (previous != NULL && previous->relid == RelationGetRelid(rel) && previous->block == block)
 		previous->awaited |= awaited;
 	else if (pass->nblocks < FORECAST_MAX_BLOCKS)
-		pass->blocks[pass->nblocks++] = (NamedBlock){IsToastRelation(rel) ? NULL : rel, RelationGetRelid(rel), block, awaited, block - *last, scan};
+		pass->blocks[pass->nblocks++] = (NamedBlock){IsToastRelation(rel) ? NULL : rel,
+													 RelationGetRelid(rel),
+													 block,
+													 awaited,
+													 block - *last,
+													 scan};
 	*last = block;
 }
 

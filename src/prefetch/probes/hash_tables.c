@@ -64,7 +64,8 @@ static HashJoinTuple
 first_entry(HashJoinTable table, uint32 hash, int bucket)
 {
 	if (table->area != NULL)
-		return dsa_get_address(table->area, dsa_pointer_atomic_read(&table->buckets.shared[bucket]));
+		return dsa_get_address(table->area,
+							   dsa_pointer_atomic_read(&table->buckets.shared[bucket]));
 
 	int skew = ExecHashGetSkewBucket(table, hash);
 
@@ -111,7 +112,8 @@ run_hash_search(Stage *stage, Forecast *forecast)
 		if (entry->hashvalue != hash)
 			continue;
 		forecast->pass.rows++;
-		loader_load(search->row, ExecStoreMinimalTuple(HJTUPLE_MINTUPLE(entry), search->slot, false));
+		loader_load(search->row,
+					ExecStoreMinimalTuple(HJTUPLE_MINTUPLE(entry), search->slot, false));
 		stage_run(stage->next, forecast);
 	}
 }

@@ -99,8 +99,8 @@ walk_subplans(Walk *walk, List *subplans)
 		const SubPlanState *subplan = lfirst(cell);
 		int id = subplan->subplan->plan_id;
 
-		if (bms_is_member(id, walk->subplans) ||
-			(subplan->subplan->subLinkType == CTE_SUBLINK && has_one_scan(walk, subplan->planstate)))
+		if (bms_is_member(id, walk->subplans) || (subplan->subplan->subLinkType == CTE_SUBLINK &&
+												  has_one_scan(walk, subplan->planstate)))
 			continue;
 		walk->subplans = bms_add_member(walk->subplans, id);
 		walk_node(walk, subplan->planstate, (Pipeline){0});

@@ -86,7 +86,8 @@ first_ordering(const PlanState *plan)
 
 	if (IsA(plan, IndexScanState))
 		return plain->iss_NumOrderByKeys > 0 ? plain->iss_OrderByKeys : NULL;
-	return IsA(plan, IndexOnlyScanState) && only->ioss_NumOrderByKeys > 0 ? only->ioss_OrderByKeys : NULL;
+	return IsA(plan, IndexOnlyScanState) && only->ioss_NumOrderByKeys > 0 ? only->ioss_OrderByKeys
+																		  : NULL;
 }
 
 /*

@@ -196,7 +196,8 @@ fetch_row(Search *search, Forecast *forecast, const LookupRow *row)
 
 	if (block >= search->nblocks && block >= (search->nblocks = RelationGetNumberOfBlocks(table)))
 		return VALUE_UNKNOWN;
-	if (!(index_only && is_all_visible(table, block)) && residence_of(table, block) != BLOCK_PRESENT)
+	if (!(index_only && is_all_visible(table, block)) &&
+		residence_of(table, block) != BLOCK_PRESENT)
 	{
 		forecast_name_block(forecast, search->scan, table, block, awaited);
 		if (awaited)
@@ -279,7 +280,8 @@ run_search(Stage *stage, Forecast *forecast)
 	if (!bitmap && forecast_wants_more(forecast, search->quota))
 		name_missing_pages(search, forecast, search->finder->keys, found);
 	if (found->missing && search->quota != NULL)
-		search->quota->rows -= (int64) Min(Max(search->node->ps.plan->plan_rows, 1), LOOKUP_MAX_ROWS);
+		search->quota->rows -=
+			(int64) Min(Max(search->node->ps.plan->plan_rows, 1), LOOKUP_MAX_ROWS);
 	forecast->delays += found->knowledge == VALUE_PENDING;
 	forecast->guesses +=
 		found->knowledge == VALUE_UNKNOWN || found->result.cut_short || !found->exact;
@@ -349,7 +351,8 @@ compile_search(Builder *builder, ScanState *node, Scope *scope)
 	search->values = toast_values_begin(builder, &node->ps);
 	search->quota = builder->quota;
 	search->row = scope->row = loader_begin(scope->registers);
-	builder->forecast->relations = lappend(list_concat(builder->forecast->relations, indexes), table);
+	builder->forecast->relations =
+		lappend(list_concat(builder->forecast->relations, indexes), table);
 	builder->forecast->nsearches++;
 	builder_add(builder, &search->stage, run_search);
 	return true;

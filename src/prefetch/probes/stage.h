@@ -30,7 +30,7 @@ struct Forecast
 	Registers *registers;
 	Stage *first;
 	Loader *driver;
-	int nsearches; /* among the stages */
+	int nsearches;	 /* among the stages */
 	List *relations; /* that blocks are named in */
 	List *toast;	 /* TOAST tables and their indexes, while they are open */
 	List *records;	 /* a ScanRecord for each scan */

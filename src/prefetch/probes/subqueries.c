@@ -338,7 +338,8 @@ compile_initplans(Builder *builder, PlanState *node)
 			continue;
 
 		Scope *scope = builder_scope(builder, node);
-		Expr *result = compile_subplan(&(Place){.builder = builder, .scope = scope}, initplan->subplan);
+		Expr *result =
+			compile_subplan(&(Place){.builder = builder, .scope = scope}, initplan->subplan);
 
 		foreach(param, initplan->subplan->setParam)
 			builder_bind(builder, lfirst_int(param), result, scope);

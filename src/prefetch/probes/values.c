@@ -160,7 +160,8 @@ outer_column(AttrNumber column, const Expr *like)
 	return var_like(OUTER_VAR, column, like);
 }
 
-/* Refers to the register for a column, which has the type of "like".  NULL if there are too many. */
+/* Refers to the register for a column, which has the type of "like".  NULL if there are too many.
+ */
 Var *
 loader_var(Loader *loader, AttrNumber number, const Expr *like)
 {
@@ -348,8 +349,8 @@ flatten_aggregate(Flattening *flattening, Aggref *aggregate)
 
 	int ninputs = ((ScanState *) scope->node)->ss_ScanTupleSlot->tts_tupleDescriptor->natts;
 
-	return use_register(flattening, scope->outer->row, (AttrNumber) (ninputs + aggregate->aggno + 1),
-						(Node *) aggregate);
+	return use_register(flattening, scope->outer->row,
+						(AttrNumber) (ninputs + aggregate->aggno + 1), (Node *) aggregate);
 }
 
 static Node *
@@ -401,7 +402,8 @@ value_compile(Expr *expr, Scope *scope)
 		return NULL;
 	while (IsA(flat, RelabelType))
 		flat = (Node *) ((RelabelType *) flat)->arg;
-	if (!IsA(flat, Var) && (early = early_expr_begin((Expr *) flat, scope->registers->estate)) == NULL)
+	if (!IsA(flat, Var) &&
+		(early = early_expr_begin((Expr *) flat, scope->registers->estate)) == NULL)
 		return NULL;
 
 	Value *value = palloc(sizeof(Value));

@@ -123,9 +123,9 @@ index_obstacle(IndexScanDesc scan)
 		return "an operator class is not written in C";
 
 	/* The server's indexes of points know exact distances.  Others have the scan compute them. */
-	if (scan->numberOfOrderBys > 0 && (IndexRelationGetNumberOfKeyAttributes(index) > 1 ||
-									   index->rd_opcintype[0] != POINTOID ||
-									   index->rd_opfamily[0] >= FirstGenbkiObjectId))
+	if (scan->numberOfOrderBys > 0 &&
+		(IndexRelationGetNumberOfKeyAttributes(index) > 1 || index->rd_opcintype[0] != POINTOID ||
+		 index->rd_opfamily[0] >= FirstGenbkiObjectId))
 		return "the rows are ordered by a computed distance";
 	return NULL;
 }

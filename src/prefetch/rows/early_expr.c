@@ -51,9 +51,10 @@ static bool
 is_scalar_type(Oid type)
 {
 	static const Oid types[] = {
-		BOOLOID, CHAROID, NAMEOID, INT2OID, INT4OID, INT8OID, OIDOID, FLOAT4OID, FLOAT8OID, NUMERICOID, 
-		TEXTOID, VARCHAROID, BPCHAROID, BYTEAOID, DATEOID, TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID,
-		INTERVALOID, UUIDOID, INETOID, CIDROID, JSONOID, JSONBOID, POINTOID, BOXOID, CIRCLEOID,
+		BOOLOID,   CHAROID,	  NAMEOID,	  INT2OID,		INT4OID,		INT8OID,	 OIDOID,
+		FLOAT4OID, FLOAT8OID, NUMERICOID, TEXTOID,		VARCHAROID,		BPCHAROID,	 BYTEAOID,
+		DATEOID,   TIMEOID,	  TIMETZOID,  TIMESTAMPOID, TIMESTAMPTZOID, INTERVALOID, UUIDOID,
+		INETOID,   CIDROID,	  JSONOID,	  JSONBOID,		POINTOID,		BOXOID,		 CIRCLEOID,
 	};
 
 	for (size_t i = 0; i < lengthof(types); i++)
@@ -78,16 +79,61 @@ is_plain_type(Oid type)
 		   (type < FirstGenbkiObjectId && type_is_range(type));
 }
 
-/* Functions that are called by name, and whose time and memory follow from their arguments' size. */
+/* Functions that are called by name, and whose time and memory follow from their arguments' size.
+ */
 static bool
 is_plain_function(const char *name)
 {
 	static const char *const names[] = {
-		"abs", "age", "array_length", "btrim", "cardinality", "ceil", "char_length", "circle", "date", "date_bin", "date_part",
-		"date_trunc", "daterange", "extract", "floor", "int4range", "int8range", "jsonb_array_length", "jsonb_extract_path", "jsonb_extract_path_text", "jsonb_typeof",
-		"left", "length", "lower", "ltrim", "make_date", "make_interval", "md5", "mod", "now", "octet_length", "point", "position",
-		"reverse", "right", "round", "rtrim", "sha256", "sign", "split_part", "starts_with", "strpos", "substr", "substring", "timezone",
-		"trunc", "tsrange", "tstzrange", "upper",
+		"abs",
+		"age",
+		"array_length",
+		"btrim",
+		"cardinality",
+		"ceil",
+		"char_length",
+		"circle",
+		"date",
+		"date_bin",
+		"date_part",
+		"date_trunc",
+		"daterange",
+		"extract",
+		"floor",
+		"int4range",
+		"int8range",
+		"jsonb_array_length",
+		"jsonb_extract_path",
+		"jsonb_extract_path_text",
+		"jsonb_typeof",
+		"left",
+		"length",
+		"lower",
+		"ltrim",
+		"make_date",
+		"make_interval",
+		"md5",
+		"mod",
+		"now",
+		"octet_length",
+		"point",
+		"position",
+		"reverse",
+		"right",
+		"round",
+		"rtrim",
+		"sha256",
+		"sign",
+		"split_part",
+		"starts_with",
+		"strpos",
+		"substr",
+		"substring",
+		"timezone",
+		"trunc",
+		"tsrange",
+		"tstzrange",
+		"upper",
 	};
 
 	for (size_t i = 0; i < lengthof(names); i++)
@@ -191,18 +237,21 @@ is_unsafe(Node *node, void *context)
 		{
 			OpExpr *call = (OpExpr *) node;
 
-			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid, call->opno >= FirstGenbkiObjectId);
+			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid,
+								call->opno >= FirstGenbkiObjectId);
 			break;
 		}
 		case T_ScalarArrayOpExpr:
 		{
 			ScalarArrayOpExpr *call = (ScalarArrayOpExpr *) node;
 
-			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid, call->opno >= FirstGenbkiObjectId);
+			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid,
+								call->opno >= FirstGenbkiObjectId);
 			break;
 		}
 		case T_MinMaxExpr:
-			safe = arguments_are_plain(((MinMaxExpr *) node)->args, ((MinMaxExpr *) node)->inputcollid);
+			safe = arguments_are_plain(((MinMaxExpr *) node)->args,
+									   ((MinMaxExpr *) node)->inputcollid);
 			break;
 		case T_CoerceViaIO:
 			safe = is_scalar_type(exprType(node)) &&
@@ -252,8 +301,8 @@ early_expr_begin(Expr *expr, EState *estate)
 	/* There may be one for each of thousands of partitions, so its memory starts small. */
 	early->context = makeNode(ExprContext);
 	early->context->ecxt_per_query_memory = CurrentMemoryContext;
-	early->context->ecxt_per_tuple_memory =
-		AllocSetContextCreate(CurrentMemoryContext, "pg_furrow expression", ALLOCSET_START_SMALL_SIZES);
+	early->context->ecxt_per_tuple_memory = AllocSetContextCreate(
+		CurrentMemoryContext, "pg_furrow expression", ALLOCSET_START_SMALL_SIZES);
 	early->context->ecxt_param_list_info = estate->es_param_list_info;
 	early->context->ecxt_param_exec_vals = estate->es_param_exec_vals;
 	return early;

@@ -101,8 +101,8 @@ is_sound_and_visible(Relation table, Buffer buffer, Snapshot snapshot, HeapTuple
  * It must have all the bits of "infomask".
  */
 static bool
-search_chain(Relation table, Buffer buffer, Snapshot snapshot, OffsetNumber offset,
-			 uint16 infomask, HeapTuple tuple)
+search_chain(Relation table, Buffer buffer, Snapshot snapshot, OffsetNumber offset, uint16 infomask,
+			 HeapTuple tuple)
 {
 	Page page = BufferGetPage(buffer);
 

@@ -103,7 +103,8 @@ conditions_before(const PlanState *node, AttrNumber column)
 	return count;
 }
 
-/* Notes that some chunks of a column are being fetched.  Returns its place among those known, or -1. */
+/* Notes that some chunks of a column are being fetched.  Returns its place among those known, or
+ * -1. */
 int
 opened_columns_learn(OpenedColumns *opened, AttrNumber number, const ChunkRange *chunks)
 {
@@ -143,7 +144,8 @@ compile_conditions(OpenedColumns *opened)
 
 /* Does the row pass the conditions from "*passed" up to "count", as far as we can tell? */
 static bool
-passes_conditions(OpenedColumns *opened, TupleTableSlot *row, bool present_run, int *passed, int count)
+passes_conditions(OpenedColumns *opened, TupleTableSlot *row, bool present_run, int *passed,
+				  int count)
 {
 	if (!opened->compiled)
 		compile_conditions(opened);

@@ -70,7 +70,8 @@ find_value(TupleTableSlot *row, const ValueFetch *fetch, varatt_external *pointe
 {
 	for (int column = 1; !TupIsNull(row) && column <= row->tts_tupleDescriptor->natts; column++)
 	{
-		if (row_has_large_value(row, column, pointer) && pointer->va_valueid == fetch->wanted.value &&
+		if (row_has_large_value(row, column, pointer) &&
+			pointer->va_valueid == fetch->wanted.value &&
 			pointer->va_toastrelid == RelationGetRelid(fetch->scan->heapRelation))
 			return column;
 	}
@@ -140,7 +141,8 @@ value_reader_claim(ValueReader *reader, const ValueFetch *fetch)
 	int known = reader->columns->ncolumns;
 
 	reader->column =
-		column != 0 ? opened_columns_learn(reader->columns, (AttrNumber) column, &fetch->wanted) : -1;
+		column != 0 ? opened_columns_learn(reader->columns, (AttrNumber) column, &fetch->wanted)
+					: -1;
 
 	/* The queue has none of a new column's values. */
 	if (reader->columns->ncolumns > known)
@@ -268,8 +270,8 @@ add_values(ValueReader *reader, TupleTableSlot *row, int first_column)
 		if (!OidIsValid(index))
 			continue;
 		prefetcher_count_row(&reader->prefetcher);
-		add_chunks(&reader->prefetcher, index, InvalidBlockNumber, &value->chunks, InvalidBlockNumber,
-				   blocks_of(&value->chunks));
+		add_chunks(&reader->prefetcher, index, InvalidBlockNumber, &value->chunks,
+				   InvalidBlockNumber, blocks_of(&value->chunks));
 	}
 }
 

@@ -78,7 +78,8 @@ static bool
 make_pass(ProbeReader *reader, uint32 number)
 {
 	Prefetcher *prefetcher = &reader->prefetcher;
-	const ForecastPass *pass = forecast_row(reader->forecast, early_rows_peek(&reader->rows, number));
+	const ForecastPass *pass =
+		forecast_row(reader->forecast, early_rows_peek(&reader->rows, number));
 	EarlyRow *row = early_rows_find(&reader->rows, number);
 
 	policy_spend(&prefetcher->policy, COST_DESCENT * pass->searches + COST_ROW * (1 + pass->rows));

@@ -112,8 +112,9 @@ begin_step(Feeder *feeder, RawRow row)
 		return row;
 	}
 
-	const char *obstacle =
-		feeder->obstacle != NULL ? feeder->obstacle : driver_obstacle_in_run(feeder->intercept.node);
+	const char *obstacle = feeder->obstacle != NULL
+							   ? feeder->obstacle
+							   : driver_obstacle_in_run(feeder->intercept.node);
 
 	if (obstacle != NULL)
 	{
