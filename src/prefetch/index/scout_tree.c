@@ -14,9 +14,9 @@
  */
 #include "postgres.h"
 
-#include "access/gist_private.h"
 #include "access/spgist_private.h"
 #include "prefetch/core/stalls.h"
+#include "prefetch/index/gist_page.h"
 #include "prefetch/index/index_file.h"
 #include "prefetch/index/scout.h"
 #include "prefetch/index/tree_queue.h"
@@ -43,7 +43,7 @@ typedef struct TreeScout
 	/* For testing GiST leaves */
 	bool tests_leaves;
 	IndexFile file;
-	FmgrInfo *consistent; /* our own for each key, loaded when first needed */
+	GistKeys keys; /* loaded when first needed */
 	MemoryContext keys_context;
 	MemoryContext leaf_context; /* for what the tests leave behind */
 	int64 sleeps;				/* for stall_was_real() */
@@ -124,69 +124,20 @@ tree_seek(Scout *base, const ScanPlace *place)
 	base->done = scout->ncoming == 0;
 }
 
-/* The functions keep what they have made of the query in fn_extra, so we need our own. */
-static void
-load_keys(TreeScout *scout)
-{
-	IndexScanDesc scan = scout->scan;
-	GISTSTATE *state = ((GISTScanOpaque) scan->opaque)->giststate;
-
-	scout->consistent =
-		MemoryContextAlloc(scout->keys_context, sizeof(FmgrInfo) * scan->numberOfKeys);
-	for (int i = 0; i < scan->numberOfKeys; i++)
-		fmgr_info_copy(&scout->consistent[i], &state->consistentFn[scan->keyData[i].sk_attno - 1],
-					   scout->keys_context);
-}
-
-static bool
-entry_matches(TreeScout *scout, Page page, OffsetNumber offset, IndexTuple entry)
-{
-	IndexScanDesc scan = scout->scan;
-	GISTSTATE *state = ((GISTScanOpaque) scan->opaque)->giststate;
-	bool matches = true;
-
-	for (int i = 0; matches && i < scan->numberOfKeys; i++)
-	{
-		ScanKey key = &scan->keyData[i];
-		bool isnull;
-		Datum value = index_getattr(entry, key->sk_attno, state->leafTupdesc, &isnull);
-		GISTENTRY argument;
-		bool recheck = true;
-
-		if (isnull || (key->sk_flags & SK_ISNULL))
-		{
-			matches = isnull == ((key->sk_flags & SK_SEARCHNULL) != 0);
-			continue;
-		}
-		gistdentryinit(state, key->sk_attno - 1, &argument, value, scan->indexRelation, page,
-					   offset, false, false);
-		matches = DatumGetBool(
-			FunctionCall5Coll(&scout->consistent[i], key->sk_collation, PointerGetDatum(&argument),
-							  key->sk_argument, UInt16GetDatum(key->sk_strategy),
-							  ObjectIdGetDatum(key->sk_subtype), PointerGetDatum(&recheck)));
-	}
-	return matches;
-}
-
 /* Collects the matches on a locked leaf. */
 static void
 test_leaf(TreeScout *scout, Page page)
 {
-	Relation index = scout->scan->indexRelation;
 	MemoryContext caller = MemoryContextSwitchTo(scout->leaf_context);
-	int last = Min((int) PageGetMaxOffsetNumber(page), (int) MaxIndexTuplesPerPage);
+	GISTScanOpaque search = scout->scan->opaque;
 
-	if (scout->consistent == NULL)
-		load_keys(scout);
-	for (int offset = FirstOffsetNumber; offset <= last; offset++)
+	if (scout->keys.scan == NULL)
+		gist_keys_load(&scout->keys, scout->scan, search->giststate, scout->keys_context);
+	for (int offset = FirstOffsetNumber; offset <= gist_last_offset(page); offset++)
 	{
-		IndexTuple entry = index_file_item(page, offset);
+		IndexTuple entry = gist_matching_entry(&scout->keys, page, offset);
 
-		if (entry == NULL ||
-			(ItemIdIsDead(PageGetItemId(page, offset)) && scout->scan->ignore_killed_tuples))
-			continue;
-		if (index_columns_end(index, entry, IndexRelationGetNumberOfKeyAttributes(index)) > 0 &&
-			entry_matches(scout, page, offset, entry))
+		if (entry != NULL)
 			add_found(scout, &entry->t_tid);
 	}
 	MemoryContextSwitchTo(caller);
@@ -228,7 +179,7 @@ tree_forget_keys(Scout *base)
 	TreeScout *scout = (TreeScout *) base;
 
 	base->done = true;
-	scout->consistent = NULL;
+	scout->keys.scan = NULL;
 	MemoryContextReset(scout->keys_context);
 }
 

@@ -205,9 +205,9 @@ walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
 			return false;
 		case T_CustomScanState:
 		case T_ForeignScanState:
-			/* What they do with their children's rows, we cannot know. */
-			return false;
 		case T_BitmapHeapScanState:
+			/* The last has no rows beneath it, and we cannot know what the others do with theirs.
+			 */
 			return false;
 		default:
 			walk_node(walk, outer, (Pipeline){0});

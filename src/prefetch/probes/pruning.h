@@ -10,7 +10,7 @@
 
 typedef struct Pruning Pruning;
 
-extern bool pruning_begin(PartitionPruneState *state, Scope *scope, Pruning **pruning);
+extern bool pruning_begin(PartitionPruneState *state, Scope *scope, Pruning **result);
 extern Knowledge pruning_run(const Pruning *pruning, Bitmapset **subplans);
 
 #endif /* FURROW_PREFETCH_PRUNING_H */

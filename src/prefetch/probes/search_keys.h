@@ -20,7 +20,7 @@ typedef struct SearchKeys
 	int nsources;
 } SearchKeys;
 
-extern SearchKeys *search_keys_begin(PlanState *node, Relation table, Scope *scope);
+extern SearchKeys *search_keys_begin(PlanState *plan, Relation table, Scope *scope);
 extern Knowledge search_keys_find(SearchKeys *keys, LookupResult *result, int *searches);
 
 #endif /* FURROW_PREFETCH_SEARCH_KEYS_H */
