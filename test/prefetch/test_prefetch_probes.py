@@ -11,7 +11,8 @@ SCHEMA = [
     """CREATE TABLE wanted AS
        SELECT n, n * 7919 % 6000 AS id, 'Key' || n * 7919 % 6000 AS key, n % 10 AS kind,
               date '2026-01-01' + n AS day, ARRAY[n * 7919 % 6000, n * 6007 % 6000] AS ids,
-              jsonb_build_object('id', n * 7919 % 6000) AS data, point(n + 0.3, n * 131 % 300 + 0.1) AS place
+              jsonb_build_object('id', n * 7919 % 6000) AS data,
+              point(n + 0.3, n * 131 % 300 + 0.1) AS place
        FROM generate_series(1, 300) n""",
     "CREATE INDEX ON wanted (n) INCLUDE (id)",
     "CREATE INDEX ON wanted (id)",
@@ -228,12 +229,14 @@ SUBQUERIES = {
     ),
     "OR": (
         "SubPlan",
-        "SELECT n FROM wanted w WHERE kind < 5 OR EXISTS (SELECT FROM a WHERE id = w.id AND link > w.n)",
+        """SELECT n FROM wanted w
+           WHERE kind < 5 OR EXISTS (SELECT FROM a WHERE id = w.id AND link > w.n)""",
         {},
     ),
     "COALESCE": (
         "SubPlan 2",
-        f"SELECT coalesce(nullif({LINK} % 2, 0), (SELECT link FROM b WHERE id = w.id)) FROM wanted w",
+        f"""SELECT coalesce(nullif({LINK} % 2, 0), (SELECT link FROM b WHERE id = w.id))
+            FROM wanted w""",
         {},
     ),
     "aggregate's argument": (

@@ -280,7 +280,7 @@ find_subqueries(Node *node, void *context)
 			find_in_aggregate((Aggref *) node, place);
 	}
 	else if (place->in_aggregates)
-		expression_tree_walker(node, find_subqueries, context);
+		return expression_tree_walker(node, find_subqueries, context);
 	else if (IsA(node, SubPlan))
 	{
 		SubPlan *subplan = (SubPlan *) node;

@@ -71,7 +71,7 @@ extern void registers_blank(Registers *registers, int first_loader, int end_load
 
 extern Loader *loader_begin(Registers *registers);
 extern Scope *loader_scope(Loader *loader);
-extern Var *loader_var(Loader *loader, AttrNumber column, const Expr *like);
+extern Var *loader_var(Loader *loader, AttrNumber number, const Expr *like);
 extern void loader_load(const Loader *loader, TupleTableSlot *row);
 extern void loader_blank(const Loader *loader, Knowledge knowledge);
 extern void loader_set(const LoadedColumn *column, Knowledge knowledge, NullableDatum value);
