@@ -2,14 +2,16 @@
  * gist_page.c
  *	  Applies a scan's keys to GiST pages that the scan itself may never come to.
  *
- * What the operator class leaves behind is in the current memory context.
+ * An operator class may refuse a key, such as a bad regular expression, or fail
+ * on one entry, as when a distance overflows.  That error is the scan's to raise,
+ * so callers drop it.  They work on copies of the pages, and have nothing to
+ * release but what the operator class leaves in the current memory context.
  */
 #include "postgres.h"
 
 #include "access/relscan.h"
 #include "index/index.h"
 #include "prefetch/index/gist_page.h"
-#include "prefetch/index/index_file.h"
 #include "utils/float.h"
 #include "utils/rel.h"
 
@@ -25,6 +27,21 @@ gist_keys_load(GistKeys *keys, IndexScanDesc scan, GISTSTATE *state, MemoryConte
 	if (scan->numberOfOrderBys > 0)
 		fmgr_info_copy(&keys->distance, &state->distanceFn[scan->orderByData->sk_attno - 1],
 					   context);
+}
+
+/* Returns false if the block is not a page of the index. */
+bool
+gist_copy_page(IndexFile *file, BlockNumber block, PGAlignedBlock *copy)
+{
+	Buffer buffer = block == GIST_ROOT_BLKNO
+						? index_file_lock_first_page(file->index, sizeof(GISTPageOpaqueData))
+						: index_file_lock_page(file, block, sizeof(GISTPageOpaqueData));
+
+	if (!BufferIsValid(buffer))
+		return false;
+	memcpy(copy->data, BufferGetPage(buffer), BLCKSZ);
+	UnlockReleaseBuffer(buffer);
+	return true;
 }
 
 /* Calls a consistent or a distance function, unless the entry's column is null. */

@@ -6,6 +6,7 @@
 #define FURROW_PREFETCH_GIST_PAGE_H
 
 #include "access/gist_private.h"
+#include "prefetch/index/index_file.h"
 
 /* The operator class keeps what it has made of a key in fn_extra, so we need our own functions. */
 typedef struct GistKeys
@@ -18,6 +19,7 @@ typedef struct GistKeys
 
 extern void gist_keys_load(GistKeys *keys, IndexScanDesc scan, GISTSTATE *state,
 						   MemoryContext context);
+extern bool gist_copy_page(IndexFile *file, BlockNumber block, PGAlignedBlock *copy);
 extern IndexTuple gist_matching_entry(const GistKeys *keys, Page page, OffsetNumber offset);
 extern double gist_entry_distance(GistKeys *keys, Page page, OffsetNumber offset);
 

@@ -1,10 +1,6 @@
 /*
  * lookup_gist.c
  *	  A lookup in a GiST index, in no order or by distance.
- *
- * An operator class may refuse a key, such as a bad regular expression, and
- * that error is the real scan's to raise.  So we work on copies of the pages,
- * and have nothing to release but memory.
  */
 #include "postgres.h"
 
@@ -46,19 +42,11 @@ compare_items(const pairingheap_node *a, const pairingheap_node *b, void *arg)
 static void
 queue_matches(GistLookup *lookup, BlockNumber block, pairingheap *queue)
 {
-	Relation index = lookup->base.file.index;
-	Buffer buffer =
-		block == GIST_ROOT_BLKNO
-			? index_file_lock_first_page(index, sizeof(GISTPageOpaqueData))
-			: index_file_lock_page(&lookup->base.file, block, sizeof(GISTPageOpaqueData));
 	PGAlignedBlock copy;
 	Page page = copy.data;
 
-	if (!BufferIsValid(buffer))
+	if (!gist_copy_page(&lookup->base.file, block, &copy))
 		return;
-	memcpy(page, BufferGetPage(buffer), BLCKSZ);
-	UnlockReleaseBuffer(buffer);
-
 	for (int offset = FirstOffsetNumber;
 		 !GistPageIsDeleted(page) && offset <= gist_last_offset(page); offset++)
 	{

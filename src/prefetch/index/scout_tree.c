@@ -17,9 +17,9 @@
 #include "access/spgist_private.h"
 #include "prefetch/core/stalls.h"
 #include "prefetch/index/gist_page.h"
-#include "prefetch/index/index_file.h"
 #include "prefetch/index/scout.h"
 #include "prefetch/index/tree_queue.h"
+#include "prefetch/rows/early_expr.h"
 #include "utils/memutils.h"
 
 /* As many as a leaf can hold, in either method's array of matches */
@@ -124,15 +124,9 @@ tree_seek(Scout *base, const ScanPlace *place)
 	base->done = scout->ncoming == 0;
 }
 
-/* Collects the matches on a locked leaf. */
 static void
-test_leaf(TreeScout *scout, Page page)
+find_on_leaf(TreeScout *scout, Page page)
 {
-	MemoryContext caller = MemoryContextSwitchTo(scout->leaf_context);
-	GISTScanOpaque search = scout->scan->opaque;
-
-	if (scout->keys.scan == NULL)
-		gist_keys_load(&scout->keys, scout->scan, search->giststate, scout->keys_context);
 	for (int offset = FirstOffsetNumber; offset <= gist_last_offset(page); offset++)
 	{
 		IndexTuple entry = gist_matching_entry(&scout->keys, page, offset);
@@ -140,37 +134,53 @@ test_leaf(TreeScout *scout, Page page)
 		if (entry != NULL)
 			add_found(scout, &entry->t_tid);
 	}
+}
+
+/* Collects the matches on a copy of a leaf.  Returns false if the search is going to fail there. */
+static bool
+test_leaf(TreeScout *scout, Page page)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scout->leaf_context);
+	GISTScanOpaque search = scout->scan->opaque;
+	volatile bool tested = true;
+
+	if (scout->keys.scan == NULL)
+		gist_keys_load(&scout->keys, scout->scan, search->giststate, scout->keys_context);
+	PG_TRY();
+	{
+		find_on_leaf(scout, page);
+	}
+	PG_CATCH();
+	{
+		early_error_drop(caller);
+		scout->base.nfound = 0;
+		tested = false;
+	}
+	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(scout->leaf_context);
+	return tested;
 }
 
 static void
 tree_step(Scout *base, int max_pages)
 {
 	TreeScout *scout = (TreeScout *) base;
+	PGAlignedBlock copy;
+	Page page = copy.data;
 	int64 reads = pages_read();
 	int64 start_ns = clock_ns();
-	Buffer buffer = index_file_lock_page(&scout->file, scout->coming[scout->next_coming++],
-										 sizeof(GISTPageOpaqueData));
+	bool copied = gist_copy_page(&scout->file, scout->coming[scout->next_coming++], &copy);
 	bool waited = pages_read() != reads && stall_was_real(clock_ns() - start_ns, &scout->sleeps);
 
 	scout->waits = waited ? scout->waits + 1 : 0;
 	base->nfound = 0;
 	base->done = true;
-	if (!BufferIsValid(buffer))
+	if (!copied || !GistPageIsLeaf(page) || (!GistPageIsDeleted(page) && !test_leaf(scout, page)))
 		return;
-
-	Page page = BufferGetPage(buffer);
-
-	if (GistPageIsLeaf(page))
-	{
-		if (!GistPageIsDeleted(page))
-			test_leaf(scout, page);
-		scout->barren = base->nfound > 0 ? 0 : scout->barren + 1;
-		base->done = scout->waits == MAX_WAITS || scout->next_coming == scout->ncoming ||
-					 scout->barren == MAX_BARREN_LEAVES;
-	}
-	UnlockReleaseBuffer(buffer);
+	scout->barren = base->nfound > 0 ? 0 : scout->barren + 1;
+	base->done = scout->waits == MAX_WAITS || scout->next_coming == scout->ncoming ||
+				 scout->barren == MAX_BARREN_LEAVES;
 }
 
 static void
