@@ -4,7 +4,8 @@
  *
  * A scout applies the operator class to entries that the query may never
  * reach.  A function in SQL or a procedural language could notice, by raising
- * an error, taking a lock or counting its calls.
+ * an error, taking a lock or counting its calls.  So could the comparison of
+ * records, which fails only for some of them if their fields' types are amiss.
  */
 #include "postgres.h"
 
@@ -70,6 +71,18 @@ part_is_trusted(Oid type)
 }
 
 static bool
+has_order(Oid type)
+{
+	TypeCacheEntry *entry = lookup_type_cache(type, TYPECACHE_CMP_PROC);
+
+	return OidIsValid(entry->cmp_proc);
+}
+
+/*
+ * A field that has no order raises an error only if all before it agree.  So an
+ * index can hold such records, and we must not compare an entry with itself.
+ */
+static bool
 fields_are_trusted(Oid type)
 {
 	TupleDesc desc = lookup_rowtype_tupdesc(type, -1);
@@ -79,7 +92,8 @@ fields_are_trusted(Oid type)
 	{
 		Form_pg_attribute field = TupleDescAttr(desc, i);
 
-		trusted = field->attisdropped || part_is_trusted(field->atttypid);
+		trusted =
+			field->attisdropped || (has_order(field->atttypid) && part_is_trusted(field->atttypid));
 	}
 	ReleaseTupleDesc(desc);
 	return trusted;
@@ -140,6 +154,24 @@ indexed_type(IndexScanDesc scan, int column)
 	return exprType(list_nth(RelationGetIndexExpressions(index), expression));
 }
 
+/*
+ * A key for a column of records may be a record of any type.  If it is of
+ * another, the comparison fails only for entries that agree in their first fields.
+ */
+static bool
+has_key_for_records(IndexScanDesc scan, int column)
+{
+	if (scan->indexRelation->rd_opcintype[column] != RECORDOID)
+		return false;
+	for (ScanKey key = scan->keyData; key < scan->keyData + scan->numberOfKeys; key++)
+	{
+		if ((key->sk_flags & SK_ROW_HEADER) ||
+			(key->sk_attno == column + 1 && !(key->sk_flags & (SK_SEARCHNULL | SK_SEARCHNOTNULL))))
+			return true;
+	}
+	return false;
+}
+
 bool
 scout_can_trust(IndexScanDesc scan)
 {
@@ -149,7 +181,7 @@ scout_can_trust(IndexScanDesc scan)
 	{
 		Oid accepts = index->rd_opcintype[i];
 
-		if (!family_is_trusted(index->rd_opfamily[i]))
+		if (!family_is_trusted(index->rd_opfamily[i]) || has_key_for_records(scan, i))
 			return false;
 		if ((IsPolymorphicType(accepts) || accepts == RECORDOID) &&
 			!type_is_trusted(indexed_type(scan, i)))
