@@ -53,17 +53,24 @@ compute_hash(HashSearch *search, uint32 *hash, bool *isnull)
 	return VALUE_KNOWN;
 }
 
+/* A private table in a parallel plan has the plan's shared area too, but nothing in it. */
+static inline bool
+is_shared(const HashJoinTableData *table)
+{
+	return table->parallel_state != NULL;
+}
+
 /* Is the table built, and are the outer rows being joined to it rather than put into batches? */
 static bool
 is_being_searched(const HashJoinTableData *table)
 {
-	return table != NULL && table->curbatch == 0 && (table->area == NULL || table->nbatch == 1);
+	return table != NULL && table->curbatch == 0 && (!is_shared(table) || table->nbatch == 1);
 }
 
 static HashJoinTuple
 first_entry(HashJoinTable table, uint32 hash, int bucket)
 {
-	if (table->area != NULL)
+	if (is_shared(table))
 		return dsa_get_address(table->area,
 							   dsa_pointer_atomic_read(&table->buckets.shared[bucket]));
 
@@ -76,8 +83,8 @@ first_entry(HashJoinTable table, uint32 hash, int bucket)
 static inline HashJoinTuple
 next_entry(HashJoinTable table, HashJoinTuple entry)
 {
-	return table->area != NULL ? dsa_get_address(table->area, entry->next.shared)
-							   : entry->next.unshared;
+	return is_shared(table) ? dsa_get_address(table->area, entry->next.shared)
+							: entry->next.unshared;
 }
 
 static void
