@@ -295,11 +295,17 @@ raw_row_restore(PlanState *node, TupleTableSlot *slot, TupleTableSlot *copy)
 		((IndexOnlyScanState *) node)->ioss_ScanDesc->xs_heaptid = tuple->t_self;
 }
 
+/*
+ * The real projection of a scan that is on its way out of a break.  It cannot be saved
+ * with the request, since a work table scan has none until it is first called.
+ */
+static ExprStateEvalFunc broken_projection;
+
 static Datum
 breaking_filter(ExprState *filter, ExprContext *context, bool *isnull)
 {
 	filter->evalfunc = stand_in;
-	replace_function(projection_of(filter->parent), projection_stand_in);
+	broken_projection = replace_function(projection_of(filter->parent), projection_stand_in);
 	return stand_in(filter, context, isnull);
 }
 
@@ -310,11 +316,8 @@ breaking_filter(ExprState *filter, ExprContext *context, bool *isnull)
 void
 scan_break_request(ScanBreak *request, PlanState *node)
 {
-	ExprState *projection = projection_of(node);
-
 	Assert(request->filter == NULL && node->qual->parent == node);
 	request->filter = replace_function(node->qual, breaking_filter);
-	request->projection = projection != NULL ? projection->evalfunc : NULL;
 }
 
 /*
@@ -332,7 +335,7 @@ scan_break_finish(ScanBreak *request, PlanState *node, RawRow *row)
 	request->filter = NULL;
 	if (broken)
 	{
-		replace_function(projection_of(node), request->projection);
+		replace_function(projection_of(node), broken_projection);
 		*row = (RawRow){slot_beneath(node, row->slot), false};
 	}
 	return broken;

@@ -26,8 +26,7 @@ extern void raw_row_restore(PlanState *node, TupleTableSlot *slot, TupleTableSlo
 /* Ends a scan's search for a row that passes its filter, from within that filter. */
 typedef struct ScanBreak
 {
-	ExprStateEvalFunc filter; /* the real ones, while they are replaced */
-	ExprStateEvalFunc projection;
+	ExprStateEvalFunc filter; /* the real one, while it is replaced */
 } ScanBreak;
 
 extern void scan_break_request(ScanBreak *request, PlanState *node);
