@@ -341,14 +341,21 @@ needs_toast(const EarlyExpr *early, TupleTableSlot *row)
 	return false;
 }
 
+/* An error would let interrupts through again, and with exit_on_error it ends the session. */
+bool
+early_error_can_be_dropped(void)
+{
+	return InterruptHoldoffCount == 0 && !ExitOnAnyError;
+}
+
 /* Call this in PG_CATCH().  It throws the error again unless that is about a row's values. */
 void
 early_error_drop(MemoryContext caller)
 {
-	/* The last is how a cast refuses infinity, and LIKE some collations. */
+	/* The last two are for a range's bounds, and for a cast of infinity or LIKE's collation. */
 	if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
 		ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
-		geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
+		geterrcode() != ERRCODE_SYNTAX_ERROR && geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
 		PG_RE_THROW();
 	MemoryContextSwitchTo(caller);
 	FlushErrorState();
@@ -356,8 +363,7 @@ early_error_drop(MemoryContext caller)
 
 /*
  * Returns false if the expression fails for this row, or would have to run a
- * subquery or fetch a large value.  The result lasts until the next call.  The caller must hold no
- * lightweight lock, since an error lets interrupts through again.
+ * subquery or fetch a large value.  The result lasts until the next call.
  */
 bool
 early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnull)
@@ -366,7 +372,7 @@ early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnul
 	ExprContext *context = early->context;
 	volatile bool computed = true;
 
-	if (InterruptHoldoffCount > 0 || needs_subquery(early) || needs_toast(early, row))
+	if (!early_error_can_be_dropped() || needs_subquery(early) || needs_toast(early, row))
 		return false;
 
 	ResetExprContext(context);

@@ -12,6 +12,7 @@ typedef struct EarlyExpr EarlyExpr;
 extern EarlyExpr *early_expr_begin(Expr *expr, EState *estate);
 extern bool early_expr_has_params(const EarlyExpr *early);
 extern bool early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnull);
+extern bool early_error_can_be_dropped(void);
 extern void early_error_drop(MemoryContext caller);
 
 #endif /* FURROW_PREFETCH_EARLY_EXPR_H */
