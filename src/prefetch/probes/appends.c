@@ -38,6 +38,8 @@ run_row(Stage *stage, Forecast *forecast)
 	AppendStage *append = child->append;
 	ListCell *cell;
 
+	/* A child that we cannot follow yields a row without any work that has been counted. */
+	forecast->pass.rows++;
 	foreach(cell, append->columns->wanted)
 	{
 		const LoadedColumn *column = lfirst(cell);

@@ -14,6 +14,9 @@
 #include "prefetch/probes/stage.h"
 #include "utils/memutils.h"
 
+/* A CTE or a subquery is compiled again for each use, so that nested ones multiply. */
+#define MAX_NODES 16384
+
 /* Runs a branch for the blocks that it names, and then goes on once. */
 typedef struct Detour
 {
@@ -232,21 +235,30 @@ compile_input(Builder *builder, PlanState *node, Scope *scope)
 	}
 }
 
+/* Takes a node that is not on the pipeline. */
+static bool
+is_worth_following(const Builder *builder, const PlanState *node)
+{
+	if (builder->forecast->nnodes >= MAX_NODES)
+		return false;
+
+	/* Any other gives the same rows whatever the driver's is, and has read them by now. */
+	return bms_overlap(node->plan->allParam, builder->bound) ||
+		   (IsA(node, ResultState) && outerPlanState(node) == NULL);
+}
+
 Scope *
 compile_node(Builder *builder, PlanState *node)
 {
-	bool on_pipeline = pipeline_has(builder->pipeline, node);
-
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
 
-	/* It gives the same rows whatever the driver's is, and has read them by now. */
-	if (!on_pipeline && !bms_overlap(node->plan->allParam, builder->bound) &&
-		!(IsA(node, ResultState) && outerPlanState(node) == NULL))
+	if (!pipeline_has(builder->pipeline, node) && !is_worth_following(builder, node))
 	{
 		builder_add_doubt(builder);
 		return NULL;
 	}
+	builder->forecast->nnodes++;
 	compile_initplans(builder, node);
 
 	Scope *scope = builder_scope(builder, node);

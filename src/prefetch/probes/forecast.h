@@ -36,7 +36,7 @@ typedef struct NamedBlock
 typedef struct ForecastPass
 {
 	int searches;
-	int rows; /* of inner scans and hash tables */
+	int rows; /* that the stages have yielded */
 	int nblocks;
 	NamedBlock blocks[FORECAST_MAX_BLOCKS];
 } ForecastPass;

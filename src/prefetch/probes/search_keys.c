@@ -166,6 +166,7 @@ search_from(SearchKeys *keys, int first, LookupResult *result, int *searches)
 
 	ArrayIterator elements =
 		array_create_iterator(DatumGetArrayTypeP(source->argument.value), 0, NULL);
+	int before = *searches;
 	bool isnull;
 
 	while (!result->cut_short && array_iterate(elements, &key->sk_argument, &isnull))
@@ -174,6 +175,9 @@ search_from(SearchKeys *keys, int first, LookupResult *result, int *searches)
 		if (!isnull && !result->cut_short)
 			search_from(keys, first + 1, result, searches);
 	}
+
+	/* An array without values counts too, or nothing would bound the loops around this one. */
+	*searches += *searches == before;
 }
 
 /*

@@ -30,6 +30,7 @@ struct Forecast
 	Registers *registers;
 	Stage *first;
 	Loader *driver;
+	int nnodes;		 /* that have been compiled */
 	int nsearches;	 /* among the stages */
 	List *relations; /* that blocks are named in */
 	List *toast;	 /* TOAST tables and their indexes, while they are open */

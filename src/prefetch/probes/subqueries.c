@@ -15,6 +15,9 @@
 #include "optimizer/clauses.h"
 #include "prefetch/probes/stage.h"
 
+/* In a long OR or CASE, each subquery would have its own copy of all that comes before it. */
+#define MAX_GUARDS 32
+
 struct Subquery
 {
 	Stage stage;
@@ -169,12 +172,21 @@ compile_subplan(const Place *place, const SubPlan *subplan)
 
 static bool find_subqueries(Node *node, void *context);
 
+/* Changes the list.  The last that it has room for is unknown, and stands for all the rest. */
+static List *
+add_guard(List *guards, Expr *guard)
+{
+	if (list_length(guards) > MAX_GUARDS)
+		return guards;
+	return lappend(guards, list_length(guards) < MAX_GUARDS ? guard : NULL);
+}
+
 static void
 find_under_guard(Node *node, const Place *place, Expr *guard)
 {
 	Place guarded = *place;
 
-	guarded.guards = lappend(list_copy(place->guards), guard);
+	guarded.guards = add_guard(list_copy(place->guards), guard);
 	find_subqueries(node, &guarded);
 }
 
@@ -192,6 +204,9 @@ make_test(Expr *argument, BoolTestType type)
 static Expr *
 case_guard(const CaseExpr *whole, int passed, bool takes)
 {
+	if (passed > MAX_GUARDS)
+		return NULL;
+
 	CaseExpr *guard = makeNode(CaseExpr);
 
 	guard->casetype = BOOLOID;
@@ -252,7 +267,7 @@ find_in_alternatives(Node *whole, List *arguments, const Place *place)
 		}
 		else
 			goes_on = make_test(argument, is_orclause(whole) ? IS_NOT_TRUE : IS_NOT_FALSE);
-		next.guards = lappend(next.guards, goes_on);
+		next.guards = add_guard(next.guards, goes_on);
 	}
 }
 
