@@ -9,7 +9,8 @@ from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES
 SCHEMA = [
     """CREATE TABLE wanted AS
        SELECT n, n * 7919 % 3000 AS id, n % 10 AS kind,
-              CASE WHEN n <= 40 THEN '[]' ELSE 'bad' END AS bounds
+              CASE WHEN n <= 40 THEN '[]' ELSE 'bad' END AS bounds,
+              CASE WHEN n <= 40 THEN 'bb' ELSE repeat('a', 301) || 'bb' END AS word
        FROM generate_series(1, 300) n""",
     "CREATE TABLE kinds AS SELECT kind, 'kind ' || kind AS name FROM generate_series(0, 9) kind",
     """CREATE TABLE a WITH (fillfactor = 10) AS
@@ -32,6 +33,7 @@ PLANNER = {
     **FORCED,
 }
 LINK = "(SELECT link FROM a WHERE id = w.id)"
+SLOW_PATTERN = r"^(a*)(a*)(a*)(a*)(a*)\1\2\3\4\5bb$"
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +90,10 @@ def test_work_table_that_starts_after_the_alarm(tables):
     [
         ("int4range(0, w.n, w.bounds) @> 0", {}),
         ("100 / (w.n - 41) < 0", {"exit_on_error": "on"}),
+        (f"lower(w.word) ~ '{SLOW_PATTERN}'", {"statement_timeout": "5s"}),
+        (f"substring(w.word, '{SLOW_PATTERN}') = ''", {"statement_timeout": "5s"}),
     ],
-    ids=["bounds of a range", "exit_on_error"],
+    ids=["bounds of a range", "exit_on_error", "slow match", "slow substring"],
 )
 def test_no_error_for_a_row_that_is_never_asked_for(tables, condition, settings):
     query = f"SELECT {LINK} FROM wanted w WHERE {condition}"

@@ -26,6 +26,7 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/rows/early_expr.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -160,6 +161,23 @@ arguments_are_plain(const List *arguments, Oid collation)
 	return true;
 }
 
+/* A regular expression with back references can take any time, even on a short text. */
+static bool
+is_plain_pattern(const Node *pattern)
+{
+	const Const *constant = (const Const *) pattern;
+
+	if (!IsA(pattern, Const) || constant->consttype != TEXTOID || constant->constisnull)
+		return false;
+
+	for (const char *c = TextDatumGetCString(constant->constvalue); *c != '\0'; c++)
+	{
+		if (c[0] == '\\' && c[1] >= '1' && c[1] <= '9')
+			return false;
+	}
+	return true;
+}
+
 /* "by_name" says that it is not that of a cast, or of one of the server's operators. */
 static bool
 call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
@@ -180,9 +198,11 @@ call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
 	Form_pg_proc proc = (Form_pg_proc) GETSTRUCT(tuple);
 	bool safe = proc->prolang == INTERNALlanguageId && proc->provolatile != PROVOLATILE_VOLATILE &&
 				!proc->proretset && (!by_name || is_plain_function(NameStr(proc->proname)));
+	bool has_pattern =
+		function == F_SUBSTRING_TEXT_TEXT || strstr(NameStr(proc->proname), "regex") != NULL;
 
 	ReleaseSysCache(tuple);
-	return safe;
+	return safe && (!has_pattern || is_plain_pattern(llast(arguments)));
 }
 
 static bool
