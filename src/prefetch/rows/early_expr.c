@@ -26,6 +26,7 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/rows/early_expr.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -160,6 +161,23 @@ arguments_are_plain(const List *arguments, Oid collation)
 	return true;
 }
 
+/* A regular expression with back references can take any time, even on a short text. */
+static bool
+is_plain_pattern(const Node *pattern)
+{
+	const Const *constant = (const Const *) pattern;
+
+	if (!IsA(pattern, Const) || constant->consttype != TEXTOID || constant->constisnull)
+		return false;
+
+	for (const char *c = TextDatumGetCString(constant->constvalue); *c != '\0'; c++)
+	{
+		if (c[0] == '\\' && c[1] >= '1' && c[1] <= '9')
+			return false;
+	}
+	return true;
+}
+
 /* "by_name" says that it is not that of a cast, or of one of the server's operators. */
 static bool
 call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
@@ -180,9 +198,11 @@ call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
 	Form_pg_proc proc = (Form_pg_proc) GETSTRUCT(tuple);
 	bool safe = proc->prolang == INTERNALlanguageId && proc->provolatile != PROVOLATILE_VOLATILE &&
 				!proc->proretset && (!by_name || is_plain_function(NameStr(proc->proname)));
+	bool has_pattern =
+		function == F_SUBSTRING_TEXT_TEXT || strstr(NameStr(proc->proname), "regex") != NULL;
 
 	ReleaseSysCache(tuple);
-	return safe;
+	return safe && (!has_pattern || is_plain_pattern(llast(arguments)));
 }
 
 static bool
@@ -341,14 +361,21 @@ needs_toast(const EarlyExpr *early, TupleTableSlot *row)
 	return false;
 }
 
+/* An error would let interrupts through again, and with exit_on_error it ends the session. */
+bool
+early_error_can_be_dropped(void)
+{
+	return InterruptHoldoffCount == 0 && !ExitOnAnyError;
+}
+
 /* Call this in PG_CATCH().  It throws the error again unless that is about a row's values. */
 void
 early_error_drop(MemoryContext caller)
 {
-	/* The last is how a cast refuses infinity, and LIKE some collations. */
+	/* The last two are for a range's bounds, and for a cast of infinity or LIKE's collation. */
 	if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
 		ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
-		geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
+		geterrcode() != ERRCODE_SYNTAX_ERROR && geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
 		PG_RE_THROW();
 	MemoryContextSwitchTo(caller);
 	FlushErrorState();
@@ -356,8 +383,7 @@ early_error_drop(MemoryContext caller)
 
 /*
  * Returns false if the expression fails for this row, or would have to run a
- * subquery or fetch a large value.  The result lasts until the next call.  The caller must hold no
- * lightweight lock, since an error lets interrupts through again.
+ * subquery or fetch a large value.  The result lasts until the next call.
  */
 bool
 early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnull)
@@ -366,7 +392,7 @@ early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnul
 	ExprContext *context = early->context;
 	volatile bool computed = true;
 
-	if (InterruptHoldoffCount > 0 || needs_subquery(early) || needs_toast(early, row))
+	if (!early_error_can_be_dropped() || needs_subquery(early) || needs_toast(early, row))
 		return false;
 
 	ResetExprContext(context);
