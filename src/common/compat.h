@@ -90,6 +90,13 @@ extern bool ignore_checksum_failure;
 #define compat_snapshots_expire() (old_snapshot_threshold >= 0)
 #endif
 
+/* Of a sequential scan.  InvalidBlockNumber once its read stream has come to the end. */
+#if PG_VERSION_NUM >= 170000
+#define compat_last_block_asked_for(heap) ((heap)->rs_prefetch_block)
+#else
+#define compat_last_block_asked_for(heap) ((heap)->rs_cblock)
+#endif
+
 /* "instrument" is not evaluated before 18, so it may name a field that is new there. */
 #if PG_VERSION_NUM >= 180000
 #define compat_index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                \

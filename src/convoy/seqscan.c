@@ -266,3 +266,10 @@ convoy_attach_copy(HeapScanDesc scan)
 	return may_take_part(scan) ? make_relay(scan, CurrentMemoryContext, false, true)
 							   : &scan->rs_base;
 }
+
+/* Does another query scan the same table?  Takes the descriptor of any sequential scan. */
+bool
+convoy_has_company(TableScanDesc scan)
+{
+	return scan->rs_rd->rd_tableam == &relay_am && ((Relay *) scan)->member.outlook.company > 0;
+}

@@ -390,6 +390,14 @@ prefetcher_leave(Prefetcher *prefetcher, int64 blocks_on)
 		finish_step(prefetcher, blocks_on);
 }
 
+/* For a step that is mostly other work, and is about to end: only so much of it was spent reading.
+ */
+void
+prefetcher_set_wait(Prefetcher *prefetcher, int64 ns)
+{
+	prefetcher->step_start_ns = clock_ns() - ns;
+}
+
 /*
  * Reports a step that the consumer has taken already, for a source that cannot
  * know of it sooner.  It is timed from the previous call, or from prefetcher_watch().

@@ -151,6 +151,7 @@ extern int64 prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows);
 extern void prefetcher_enter(Prefetcher *prefetcher, uint64 step, int64 rows);
 extern void prefetcher_watch(Prefetcher *prefetcher);
 extern void prefetcher_leave(Prefetcher *prefetcher, int64 blocks_on);
+extern void prefetcher_set_wait(Prefetcher *prefetcher, int64 ns);
 extern void prefetcher_arrive(Prefetcher *prefetcher, uint64 step, int64 rows, int64 blocks_on);
 extern void prefetcher_forget(Prefetcher *prefetcher);
 extern void prefetcher_rest(Prefetcher *prefetcher, int reads);

@@ -315,8 +315,7 @@ prefetcher_note_pins(Prefetcher *prefetcher)
 	{
 		Target *target = dlist_container(Target, link, iter.cur);
 
-		/* An earlier step may have needed it too.  Only the blocks of chains do we pin ourselves.
-		 */
+		/* An earlier step may have needed it too.  We pin only the blocks of chains. */
 		if (!target->advanced && targets_was_pinned(prefetcher, target))
 			targets_count(prefetcher, target, true);
 		targets_note_pins(prefetcher, target);

@@ -80,8 +80,7 @@ is_plain_type(Oid type)
 		   (type < FirstGenbkiObjectId && type_is_range(type));
 }
 
-/* Functions that are called by name, and whose time and memory follow from their arguments' size.
- */
+/* Functions that are called by name, whose time and memory follow from their arguments' size. */
 static bool
 is_plain_function(const char *name)
 {
@@ -301,6 +300,13 @@ is_unsafe(Node *node, void *context)
 	return !safe || expression_tree_walker(node, is_unsafe, context);
 }
 
+/* Would early_expr_begin() take it? */
+bool
+early_expr_is_possible(Expr *expr)
+{
+	return !is_unsafe((Node *) expr, &(ExprInputs){0});
+}
+
 /*
  * Takes an expression whose Vars all belong to one row, whichever varno they
  * have.  Returns NULL if it cannot be computed early.
@@ -392,7 +398,8 @@ early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnul
 	ExprContext *context = early->context;
 	volatile bool computed = true;
 
-	if (!early_error_can_be_dropped() || needs_subquery(early) || needs_toast(early, row))
+	if (!early_error_can_be_dropped() || (early->inputs.exec_params != NULL && needs_subquery(early)) ||
+		(early->inputs.varlena_columns != NULL && needs_toast(early, row)))
 		return false;
 
 	ResetExprContext(context);

@@ -15,8 +15,8 @@
 #include "exec/limit.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
-#include "prefetch/rows/early_expr.h"
 #include "prefetch/rows/early_rows.h"
 
 #define INITIAL_ROWS 32
@@ -30,6 +30,7 @@ early_rows_init(EarlyRows *rows, const Intercept *intercept)
 	TupleTableSlot *home = raw_row_home(node);
 	TupleDesc desc = raw_row_desc(node, home);
 	List *limits = limits_above(intercept->root, node);
+	List *conditions = NIL;
 	ListCell *cell;
 
 	*rows = (EarlyRows){
@@ -43,14 +44,12 @@ early_rows_init(EarlyRows *rows, const Intercept *intercept)
 	};
 	foreach(cell, node->plan->qual)
 	{
-		EarlyExpr *filter = contain_mutable_functions(lfirst(cell))
-								? NULL
-								: early_expr_begin(lfirst(cell), node->state);
-
-		if (filter == NULL)
+		if (contain_mutable_functions(lfirst(cell)) || !early_expr_is_possible(lfirst(cell)))
 			break;
-		rows->filters = lappend(rows->filters, filter);
+		conditions = lappend(conditions, lfirst(cell));
 	}
+	if (conditions != NIL)
+		rows->filter = early_expr_begin(make_ands_explicit(conditions), node->state);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -92,25 +91,16 @@ early_rows_hold(EarlyRows *rows, RawRow row)
 	rows->taken++;
 }
 
-static bool
+static inline bool
 is_rejected(const EarlyRows *rows, RawRow row)
 {
-	ListCell *cell;
+	Datum value;
+	bool isnull;
 
 	/* The recheck comes first, and might fail. */
-	if (row.recheck)
-		return false;
-	foreach(cell, rows->filters)
-	{
-		Datum value;
-		bool isnull;
-
-		if (!early_expr_eval(lfirst(cell), row.slot, &value, &isnull))
-			return false;
-		if (isnull || !DatumGetBool(value))
-			return true;
-	}
-	return false;
+	return rows->filter != NULL && !row.recheck &&
+		   early_expr_eval(rows->filter, row.slot, &value, &isnull) &&
+		   (isnull || !DatumGetBool(value));
 }
 
 /* Fetches one more row before its time.  The node must have given one in this run. */

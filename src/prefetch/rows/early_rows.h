@@ -6,6 +6,7 @@
 #define FURROW_PREFETCH_EARLY_ROWS_H
 
 #include "exec/intercept.h"
+#include "prefetch/rows/early_expr.h"
 #include "prefetch/rows/raw_rows.h"
 
 typedef struct EarlyRow
@@ -38,7 +39,7 @@ typedef struct EarlyRows
 	uint32 mask; /* its size, less one */
 	Size bytes;
 	int64 dropped;	   /* since the last row that was held */
-	List *filters;	   /* EarlyExprs for the node's first conditions */
+	EarlyExpr *filter; /* the node's first conditions, or NULL */
 	HeapTuple present; /* the last row to leave, which the node's slots may point into */
 	TupleDesc desc;
 	TupleTableSlot *home;

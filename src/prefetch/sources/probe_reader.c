@@ -65,7 +65,8 @@ note_ascent(ProbeReader *reader, const ForecastPass *pass)
 
 	for (int i = 0; i < pass->nblocks; i++)
 		farthest = Max(farthest, pass->blocks[i].distance);
-	if (farthest > 1 || !readahead_kernel_caches())
+	if (farthest > 1 || !readahead_kernel_caches() ||
+		policy_device_may_be_slow(&reader->prefetcher.policy))
 		reader->ascending = 0;
 	else
 		reader->ascending += (int) farthest;

@@ -163,6 +163,8 @@ check_driver(Feeder *feeder)
 	feeder->obstacle = feeder->reader->pipeline->reversible ? "the rows may be read again"
 															: driver_obstacle(&feeder->intercept);
 	feeder->checked = true;
+	if (IsA(feeder->intercept.node, SeqScanState))
+		seq_scan_attach((SeqScanState *) feeder->intercept.node, feeder->intercept.root);
 	MemoryContextSwitchTo(caller);
 
 	/* We cannot time subqueries that run within the driver's call. */

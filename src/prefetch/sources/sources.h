@@ -58,6 +58,9 @@ extern void probes_attach_drivers(PlanState *root);
 extern bool probes_may_drive(const PlanState *node);
 extern int64 probes_rows_taken_early(const PlanState *node);
 
+/* seq_scan.c */
+extern void seq_scan_attach(SeqScanState *node, PlanState *root);
+
 /* toast_fetch.c */
 extern void toast_fetch_attach(ScanState *node, PlanState *root);
 extern void toast_fetch_attach_copy(HeapScanDesc scan);
