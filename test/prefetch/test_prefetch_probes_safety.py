@@ -19,6 +19,9 @@ SCHEMA = [
     "CREATE UNIQUE INDEX ON a (id)",
     "CREATE TABLE triples AS SELECT id, id AS x, id AS y, id AS z FROM a",
     "CREATE INDEX ON triples (x, y, z)",
+    """CREATE FUNCTION opaque(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+       AS 'BEGIN RETURN $1; END'""",
+    "CREATE ROLE tenant IN ROLE pg_read_all_data",
     "VACUUM (FREEZE, ANALYZE)",
 ]
 
@@ -139,3 +142,30 @@ def test_forecast_does_not_outgrow_its_plan(tables, kind):
     outcome = run_cold(tables, script, {**PLANNER, "statement_timeout": "5s"}, kinds="ri")
     assert outcome.stats.requested > 10
     assert outcome.rows[-1][0] < 100e6
+
+
+HIDING = {
+    "policy": """ALTER TABLE wanted ENABLE ROW LEVEL SECURITY;
+                 CREATE POLICY mine ON wanted USING ({});
+                 CREATE VIEW shown WITH (security_invoker) AS TABLE wanted""",
+    "barrier": "CREATE VIEW shown WITH (security_barrier) AS SELECT * FROM wanted WHERE {}",
+}
+
+
+@pytest.mark.parametrize("means", HIDING)
+@pytest.mark.parametrize(
+    ("condition", "helped"),
+    [
+        ("kind < current_setting('app.kinds')::int", True),
+        ("(SELECT link FROM a WHERE a.id = wanted.n) % 2 = 0", True),
+        ("opaque(kind) < 5", False),
+    ],
+)
+def test_hidden_rows_lead_to_no_read(tables, means, condition, helped):
+    """Which blocks have been read is no secret, so they must not depend on a hidden row."""
+    script = f"""{HIDING[means].format(condition)};
+                 SET LOCAL ROLE tenant; SET LOCAL app.kinds = 5;
+                 SELECT {LINK} FROM shown w; RESET ROLE"""
+    _, on = off_and_on(tables, script, PLANNER, kinds="ri")
+    assert on.stats.wasted == 0
+    assert (on.stats.used > 100) == helped

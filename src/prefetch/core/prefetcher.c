@@ -390,8 +390,7 @@ prefetcher_leave(Prefetcher *prefetcher, int64 blocks_on)
 		finish_step(prefetcher, blocks_on);
 }
 
-/* For a step that is mostly other work, and is about to end: only so much of it was spent reading.
- */
+/* For a step that is about to end, and is mostly other work: it has waited only this long. */
 void
 prefetcher_set_wait(Prefetcher *prefetcher, int64 ns)
 {

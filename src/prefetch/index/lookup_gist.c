@@ -93,6 +93,11 @@ search_gist(IndexLookup *base, LookupResult *result)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	if (!early_error_can_be_dropped())
+	{
+		result->cut_short = true;
+		return;
+	}
 	PG_TRY();
 	{
 		search_tree((GistLookup *) base, result);

@@ -119,7 +119,7 @@ tree_seek(Scout *base, const ScanPlace *place)
 	find_on_own_leaf(scout);
 	if (scout->scan->numberOfOrderBys > 0)
 		find_in_queue(scout);
-	else if (scout->tests_leaves)
+	else if (scout->tests_leaves && early_error_can_be_dropped())
 		list_coming_pages(scout);
 	base->done = scout->ncoming == 0;
 }

@@ -288,6 +288,7 @@ forecast_begin(const Pipeline *pipeline)
 	Forecast *forecast = palloc0(sizeof(Forecast));
 	Builder builder = {.forecast = forecast, .pipeline = pipeline, .tail = &forecast->first};
 
+	forecast->hides_rows = pipeline->hides_rows;
 	forecast->registers = registers_begin(pipeline_driver(pipeline)->state);
 	forecast->driver = loader_begin(forecast->registers);
 	compile_node(&builder, linitial(pipeline->nodes));

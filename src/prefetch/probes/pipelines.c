@@ -10,7 +10,10 @@
 #include "postgres.h"
 
 #include "executor/executor.h"
+#include "access/htup_details.h"
+#include "catalog/pg_class.h"
 #include "miscadmin.h"
+#include "utils/syscache.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/probes/pipelines.h"
 
@@ -19,6 +22,7 @@ typedef struct Walk
 	List *cte_scans;
 	List *pipelines;
 	Bitmapset *subplans; /* that have been walked */
+	bool hides_rows;
 } Walk;
 
 static void walk_node(Walk *walk, PlanState *node, Pipeline above);
@@ -206,8 +210,7 @@ walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
 		case T_CustomScanState:
 		case T_ForeignScanState:
 		case T_BitmapHeapScanState:
-			/* The last has no rows beneath it, and we cannot know what the others do with theirs.
-			 */
+			/* A bitmap is not rows, and we cannot know what the others do with theirs. */
 			return false;
 		default:
 			walk_node(walk, outer, (Pipeline){0});
@@ -233,15 +236,48 @@ walk_node(Walk *walk, PlanState *node, Pipeline above)
 		Pipeline *pipeline = palloc(sizeof(Pipeline));
 
 		*pipeline = through;
+		pipeline->hides_rows = walk->hides_rows;
 		walk->pipelines = lappend(walk->pipelines, pipeline);
 	}
+}
+
+static bool
+has_row_security(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+
+	/* A partition that has been pruned is not locked, and may be gone. */
+	if (!HeapTupleIsValid(tuple))
+		return false;
+
+	bool enabled = ((Form_pg_class) GETSTRUCT(tuple))->relrowsecurity;
+
+	ReleaseSysCache(tuple);
+	return enabled;
+}
+
+static bool
+statement_hides_rows(const EState *estate)
+{
+	ListCell *cell;
+
+	foreach(cell, estate->es_range_table)
+	{
+		const RangeTblEntry *entry = lfirst(cell);
+
+		/* A view's owner may be subject to policies that the session's user is not. */
+		if (entry->security_barrier ||
+			(entry->rtekind == RTE_RELATION && has_row_security(entry->relid)))
+			return true;
+	}
+	return false;
 }
 
 /* Returns a list of Pipelines, whose drivers may be of any kind. */
 List *
 pipelines_of_plan(PlanState *root)
 {
-	Walk walk = {0};
+	Walk walk = {.hides_rows = statement_hides_rows(root->state)};
 
 	collect_cte_scans(root, &walk);
 	walk_node(&walk, root,

@@ -15,6 +15,7 @@ typedef struct Pipeline
 	Relation table;	   /* one that it probes */
 	bool lags;		   /* a node may keep rows back for a while, as for a group */
 	bool reversible;   /* the driver may be run backward, or sent back to a mark */
+	bool hides_rows;   /* row security or a security barrier may apply in the statement */
 } Pipeline;
 
 extern List *pipelines_of_plan(PlanState *root);

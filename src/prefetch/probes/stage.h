@@ -35,6 +35,7 @@ struct Forecast
 	List *relations; /* that blocks are named in */
 	List *toast;	 /* TOAST tables and their indexes, while they are open */
 	List *records;	 /* a ScanRecord for each scan */
+	bool hides_rows; /* see stage_run() */
 	MemoryContext scratch;
 
 	/* The present pass */
@@ -120,10 +121,16 @@ extern void compile_subqueries(Builder *builder, Node *expr, Scope *scope);
 extern void compile_aggregate_subqueries(Builder *builder, Scope *scope);
 extern void compile_initplans(Builder *builder, PlanState *node);
 
+/*
+ * A doubtful row may be one that the user must not see.  Following it would give
+ * its values away, since the user can find out which blocks have been read.
+ */
 static inline void
 stage_run(Stage *stage, Forecast *forecast)
 {
-	if (stage != NULL)
+	if (forecast->hides_rows && forecast->doubt > 0)
+		forecast->guesses++;
+	else if (stage != NULL)
 		stage->run(stage, forecast);
 }
 

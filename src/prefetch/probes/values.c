@@ -160,8 +160,7 @@ outer_column(AttrNumber column, const Expr *like)
 	return var_like(OUTER_VAR, column, like);
 }
 
-/* Refers to the register for a column, which has the type of "like".  NULL if there are too many.
- */
+/* Refers to the register for a column, with the type of "like".  NULL if there are too many. */
 Var *
 loader_var(Loader *loader, AttrNumber number, const Expr *like)
 {

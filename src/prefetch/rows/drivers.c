@@ -120,7 +120,7 @@ index_obstacle(IndexScanDesc scan)
 	if (!index_method_is_known(index))
 		return "the rows come from another extension's index";
 	if (!scout_can_trust(scan))
-		return "an operator class is not written in C";
+		return "an operator class could fail or run a user's code";
 
 	/* The server's indexes of points know exact distances.  Others have the scan compute them. */
 	if (scan->numberOfOrderBys > 0 &&

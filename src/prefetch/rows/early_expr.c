@@ -28,6 +28,7 @@
 #include "prefetch/rows/early_expr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -177,6 +178,21 @@ is_plain_pattern(const Node *pattern)
 	return true;
 }
 
+/* Policies of row security often read a setting.  One that exists does not go away again. */
+static bool
+is_readable_setting(const Node *name)
+{
+	const Const *constant = (const Const *) name;
+
+	if (!IsA(name, Const) || constant->constisnull)
+		return false;
+
+	char *setting = TextDatumGetCString(constant->constvalue);
+
+	return GetConfigOption(setting, true, false) != NULL &&
+		   !(GetConfigOptionFlags(setting, true) & GUC_SUPERUSER_ONLY);
+}
+
 /* "by_name" says that it is not that of a cast, or of one of the server's operators. */
 static bool
 call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
@@ -184,6 +200,9 @@ call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
 	/* text @@ text runs text search parsers and dictionaries, which may be anybody's. */
 	if (function == F_TS_MATCH_TT || !arguments_are_plain(arguments, collation))
 		return false;
+
+	if (function == F_CURRENT_SETTING_TEXT || function == F_CURRENT_SETTING_TEXT_BOOL)
+		return is_readable_setting(linitial(arguments));
 
 	/* Tablets are pruned by this. */
 	if (function >= FirstGenbkiObjectId)
@@ -398,7 +417,8 @@ early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnul
 	ExprContext *context = early->context;
 	volatile bool computed = true;
 
-	if (!early_error_can_be_dropped() || (early->inputs.exec_params != NULL && needs_subquery(early)) ||
+	if (!early_error_can_be_dropped() ||
+		(early->inputs.exec_params != NULL && needs_subquery(early)) ||
 		(early->inputs.varlena_columns != NULL && needs_toast(early, row)))
 		return false;
 

@@ -103,8 +103,7 @@ conditions_before(const PlanState *node, AttrNumber column)
 	return count;
 }
 
-/* Notes that some chunks of a column are being fetched.  Returns its place among those known, or
- * -1. */
+/* Notes that chunks of a column are being fetched.  Returns its place among the known, or -1. */
 int
 opened_columns_learn(OpenedColumns *opened, AttrNumber number, const ChunkRange *chunks)
 {
@@ -155,8 +154,11 @@ passes_conditions(OpenedColumns *opened, TupleTableSlot *row, bool present_run, 
 		Datum value;
 		bool isnull;
 
-		if (condition != NULL && (present_run || !early_expr_has_params(condition)) &&
-			early_expr_eval(condition, row, &value, &isnull) && (isnull || !DatumGetBool(value)))
+		/* This may be a policy of row security, whose rows the later ones must not see. */
+		if (condition == NULL || (!present_run && early_expr_has_params(condition)) ||
+			!early_expr_eval(condition, row, &value, &isnull))
+			return true;
+		if (isnull || !DatumGetBool(value))
 			return false;
 	}
 	return true;
