@@ -70,7 +70,8 @@ struct Readahead
 {
 	bool into_pool;
 	bool at_max_depth;
-	bool in_group; /* see readahead_group_share() */
+	int64 outrun_from_ns; /* see readahead_outrun_kernel(); 0 for never */
+	bool in_group;		  /* see readahead_group_share() */
 	BufferAccessStrategy ring;
 	List *files;
 	List *queues;
@@ -172,6 +173,36 @@ readahead_use_max_depth(Readahead *ra)
 	ra->at_max_depth = true;
 }
 
+/*
+ * On a device with at least this latency, the reader is going to take the place of
+ * the kernel's read-ahead.  So each of its requests saves a wait, ascending or not.
+ */
+void
+readahead_outrun_kernel(Readahead *ra, int64 latency_ns)
+{
+	ra->outrun_from_ns = latency_ns;
+}
+
+static inline bool
+outruns_kernel(const Readahead *ra, const DeviceQueue *queue)
+{
+	return ra->outrun_from_ns > 0 && queue->share.latency_ns >= ra->outrun_from_ns;
+}
+
+/* Would the kernel read ahead of an ascending run as well as this reader? */
+bool
+readahead_kernel_suffices(const Readahead *ra)
+{
+	ListCell *cell;
+
+	foreach(cell, ra->queues)
+	{
+		if (outruns_kernel(ra, lfirst(cell)))
+			return false;
+	}
+	return !ra->into_pool;
+}
+
 /* Waits for reads in flight and frees "ra".  Safe during abort, with the relations closed. */
 void
 readahead_end(Readahead *ra)
@@ -241,7 +272,7 @@ find_file(Readahead *ra, Relation rel)
 static bool
 saves_a_wait(const Readahead *ra, ReadFile *file, BlockNumber block)
 {
-	if (ra->into_pool)
+	if (ra->into_pool || outruns_kernel(ra, file->queue))
 		return true;
 
 	file->highest = Max(file->highest, block);

@@ -46,6 +46,8 @@ extern int readahead_max_blocks(Relation rel);
 extern Readahead *readahead_begin(void);
 extern void readahead_use_ring(Readahead *ra, int blocks);
 extern void readahead_use_max_depth(Readahead *ra);
+extern void readahead_outrun_kernel(Readahead *ra, int64 latency_ns);
+extern bool readahead_kernel_suffices(const Readahead *ra);
 extern void readahead_end(Readahead *ra);
 
 /* Making requests */

@@ -140,6 +140,8 @@ begin(Prefetcher *prefetcher)
 	queue->readahead = readahead_begin();
 	if (prefetch_forced)
 		readahead_use_max_depth(queue->readahead);
+	else if (prefetcher->source->outruns_kernel && prefetcher->source->long_steps)
+		readahead_outrun_kernel(queue->readahead, SLOW_DEVICE_NS);
 	queue->cleanup = (MemoryContextCallback){.func = cleanup, .arg = queue};
 	MemoryContextRegisterResetCallback(context, &queue->cleanup);
 	prefetcher->queue = queue;
@@ -166,6 +168,13 @@ int64
 prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows)
 {
 	return rows_wanted(prefetcher, rows);
+}
+
+/* For a source's functions: should it leave blocks that ascend to the kernel's read-ahead? */
+bool
+prefetcher_kernel_suffices(const Prefetcher *prefetcher)
+{
+	return readahead_kernel_suffices(prefetcher->queue->readahead);
 }
 
 /* Leaves the dormant state, if that is where we are. */

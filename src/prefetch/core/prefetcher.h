@@ -148,6 +148,7 @@ extern void prefetcher_init(Prefetcher *prefetcher, const PrefetchSource *source
 extern void prefetcher_watch_now(Prefetcher *prefetcher);
 extern bool prefetcher_wants_help(const Prefetcher *prefetcher);
 extern int64 prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows);
+extern bool prefetcher_kernel_suffices(const Prefetcher *prefetcher);
 extern void prefetcher_enter(Prefetcher *prefetcher, uint64 step, int64 rows);
 extern void prefetcher_watch(Prefetcher *prefetcher);
 extern void prefetcher_leave(Prefetcher *prefetcher, int64 blocks_on);

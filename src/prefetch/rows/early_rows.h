@@ -21,6 +21,7 @@ typedef struct EarlyRow
 	int16 passes;
 	int16 awaited;
 	int32 blocks;
+	int32 expected;
 } EarlyRow;
 
 /* Rows are numbered as they come in, and leave in the same order.  The numbers may wrap. */

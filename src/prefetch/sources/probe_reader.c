@@ -35,6 +35,9 @@
 #define ASCENDING_BLOCKS 8
 #define ASCENDING_REST 256
 
+/* The length of the moving average of the blocks that a row has to read */
+#define AVERAGED_ROWS 16
+
 /* A node that keeps rows back may probe for one this many steps later. */
 #define MAX_LAG 256
 
@@ -57,7 +60,7 @@ set_driver_running(const ProbeReader *reader, bool running)
 		InstrStopNode(instrument, 0);
 }
 
-/* The kernel reads ahead of an ascending run by itself, and advice would get in its way. */
+/* On a fast device the kernel keeps up with an ascending run, and advice would get in its way. */
 static void
 note_ascent(ProbeReader *reader, const ForecastPass *pass)
 {
@@ -65,8 +68,7 @@ note_ascent(ProbeReader *reader, const ForecastPass *pass)
 
 	for (int i = 0; i < pass->nblocks; i++)
 		farthest = Max(farthest, pass->blocks[i].distance);
-	if (farthest > 1 || !readahead_kernel_caches() ||
-		policy_device_may_be_slow(&reader->prefetcher.policy))
+	if (farthest > 1 || !prefetcher_kernel_suffices(&reader->prefetcher))
 		reader->ascending = 0;
 	else
 		reader->ascending += (int) farthest;
@@ -89,7 +91,7 @@ make_pass(ProbeReader *reader, uint32 number)
 	row->blocks += pass->nblocks;
 
 	/* The first block that is awaited keeps room in the window for all those to come. */
-	int expected = Max((int) reader->blocks_per_row - row->blocks, 0) + 1;
+	int expected = Max(row->expected - row->blocks + 1, 0);
 
 	for (const NamedBlock *named = pass->blocks; named < pass->blocks + pass->nblocks; named++)
 	{
@@ -102,8 +104,6 @@ make_pass(ProbeReader *reader, uint32 number)
 		target->relid = named->relid;
 		target->data[0] = named->scan;
 	}
-	if (row->awaited == 0 && pass->searches > 0)
-		reader->blocks_per_row += (row->blocks - reader->blocks_per_row) / 8;
 	return pass->searches > 0;
 }
 
@@ -166,6 +166,16 @@ limit_wants_more(const ProbeReader *reader)
 	return (double) reader->rows_to_probe < per_result * (double) left;
 }
 
+/* Neighbouring rows often share their blocks, so the fractions of a read are carried over. */
+static int
+expect_reads(ProbeReader *reader)
+{
+	int reads = (int) (reader->reads_owed += reader->reads_per_row);
+
+	reader->reads_owed -= reads;
+	return reads;
+}
+
 /* Makes the first pass for each row up to the next step. */
 static bool
 reader_produce(Prefetcher *prefetcher)
@@ -186,6 +196,7 @@ reader_produce(Prefetcher *prefetcher)
 
 		row->passes = row->awaited = 0;
 		row->blocks = 0;
+		row->expected = expect_reads(reader);
 		row->probes = make_pass(reader, number);
 		row->is_step =
 			row->probes || row->blocks > 0 || number == rows->oldest || count == ROWS_PER_STEP;
@@ -212,7 +223,10 @@ reader_seek(Prefetcher *prefetcher)
 static void
 reader_count_outcome(Prefetcher *prefetcher, const Target *target, bool used)
 {
-	forecast_count_outcome(((ProbeReader *) prefetcher)->forecast, (int) target->data[0], used);
+	ProbeReader *reader = (ProbeReader *) prefetcher;
+
+	reader->reads_per_row += 1.0 / AVERAGED_ROWS;
+	forecast_count_outcome(reader->forecast, (int) target->data[0], used);
 }
 
 static Relation
@@ -287,6 +301,7 @@ static const PrefetchSource probe_source = {
 	.proof = PROOF_PIN,
 	.patience = USUAL_PATIENCE - 1,
 	.long_steps = true,
+	.outruns_kernel = true,
 	.step_cost_ns = COST_DROPPED_ROW,
 };
 
@@ -298,6 +313,7 @@ probe_reader_init(ProbeReader *reader, const Pipeline *pipeline)
 	prefetcher_watch_now(&reader->prefetcher);
 	reader->prefetcher.lag = pipeline->lags ? MAX_LAG : 0;
 	reader->pipeline = pipeline;
+	reader->reads_per_row = 1;
 }
 
 /* Begins the step of the oldest row held. */
@@ -347,6 +363,8 @@ probe_reader_next(ProbeReader *reader)
 
 	bool probes = early_rows_find(rows, rows->oldest)->probes;
 
+	if (probes)
+		reader->reads_per_row -= reader->reads_per_row / AVERAGED_ROWS;
 	reader->rows_probed += probes;
 	reader->rows_to_probe -= probes && reader->rows_to_probe > 0;
 	return early_rows_release(rows);

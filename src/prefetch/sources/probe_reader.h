@@ -16,11 +16,12 @@ typedef struct ProbeReader
 	EarlyRows rows;
 
 	/* Private to probe_reader.c */
-	Forecast *forecast;	   /* NULL while the prefetcher has no queue */
-	bool hears_end;		   /* of the query */
-	uint32 next_row;	   /* the number of the first row held that has had no pass yet */
-	double blocks_per_row; /* of those that probe; a moving average */
-	int ascending;		   /* passes in a row whose blocks followed on from the last */
+	Forecast *forecast;	  /* NULL while the prefetcher has no queue */
+	bool hears_end;		  /* of the query */
+	uint32 next_row;	  /* the number of the first row held that has had no pass yet */
+	double reads_per_row; /* of those that probe; a moving average */
+	double reads_owed;	  /* the fraction that no row has been given yet */
+	int ascending;		  /* passes in a row whose blocks followed on from the last */
 
 	int64 deadline_ns; /* for taking rows in this step; 0 until it takes one */
 	bool paused;	   /* one has passed since we last held no rows */
