@@ -17,9 +17,13 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
+#include "prefetch/core/stalls.h"
 #include "prefetch/rows/early_rows.h"
 
 #define INITIAL_ROWS 32
+
+/* In one call of early_rows_take() */
+#define MAX_DROPPED 64
 
 /* What the rows need lasts as long as the query. */
 void
@@ -103,7 +107,10 @@ is_rejected(const EarlyRows *rows, RawRow row)
 		   (isnull || !DatumGetBool(value));
 }
 
-/* Fetches one more row before its time.  The node must have given one in this run. */
+/*
+ * Fetches rows before their time, until one is held, a block has been read, or a
+ * few have been dropped.  The node must have given one in this run.
+ */
 TakeResult
 early_rows_take(EarlyRows *rows)
 {
@@ -114,18 +121,23 @@ early_rows_take(EarlyRows *rows)
 		 sort_rows_left((SortState *) node, rows->limit) <= early_rows_count(rows)))
 		return TAKE_NONE;
 
-	RawRow row = raw_row_fetch_early(rows->intercept, &rows->ended);
+	int64 reads = pages_read();
 
-	if (row.slot == NULL)
-		return TAKE_NONE;
-	if (is_rejected(rows, row))
+	for (int count = 0; count < MAX_DROPPED && pages_read() == reads; count++)
 	{
+		RawRow row = raw_row_fetch_early(rows->intercept, &rows->ended);
+
+		if (row.slot == NULL)
+			return TAKE_NONE;
+		if (!is_rejected(rows, row))
+		{
+			early_rows_hold(rows, row);
+			return TAKE_HELD;
+		}
 		rows->dropped++;
 		rows->taken++;
-		return TAKE_DROPPED;
 	}
-	early_rows_hold(rows, row);
-	return TAKE_HELD;
+	return TAKE_DROPPED;
 }
 
 /* Shows a row that is held, until the next call of any of these functions. */

@@ -50,7 +50,7 @@ typedef struct EarlyRows
 typedef enum TakeResult
 {
 	TAKE_HELD,
-	TAKE_DROPPED, /* the node's filter would have rejected it */
+	TAKE_DROPPED, /* the node's filter would have rejected all that were fetched */
 	TAKE_NONE	  /* there is none to be had now */
 } TakeResult;
 

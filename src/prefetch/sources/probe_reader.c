@@ -134,17 +134,18 @@ hold_another(ProbeReader *reader)
 	while (result == TAKE_DROPPED && !reader->paused)
 	{
 		int64 reads = pages_read();
+		int64 taken = reader->rows.taken;
 
 		CHECK_FOR_INTERRUPTS();
 		set_driver_running(reader, true);
 		result = early_rows_take(&reader->rows);
 		set_driver_running(reader, false);
-		policy_spend(&prefetcher->policy, COST_DROPPED_ROW);
+		policy_spend(&prefetcher->policy, COST_DROPPED_ROW * (reader->rows.taken - taken));
 
 		/* The driver may wait for its next block too, and our requests should not. */
 		if (pages_read() != reads)
 			prefetcher_submit(prefetcher);
-		if (pages_read() != reads || reader->rows.taken % CLOCK_INTERVAL == 0)
+		if (pages_read() != reads || reader->rows.taken / CLOCK_INTERVAL != taken / CLOCK_INTERVAL)
 			reader->paused = clock_ns() > reader->deadline_ns;
 	}
 	return result == TAKE_HELD;
