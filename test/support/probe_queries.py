@@ -429,6 +429,8 @@ class Generator:
         w, s = self.alias("w"), self.alias("s")
         first, r, _ = self.source(max(room // 4, 1), depth, keys)
         step = f"{w}, LATERAL ({self.lookup(1, [f'{w}.x'])}) {s} WHERE {w}.level < 4"
+        if self.chance(0.3):
+            step += f" AND ({self.scalar(1, 0, [f'{w}.y'])}) IS DISTINCT FROM {w}.x"
         return (
             f"WITH RECURSIVE {w} AS (SELECT {r}.*, 1 AS level FROM {first} "
             f"{self.pick('UNION', 'UNION ALL')} SELECT {s}.*, {w}.level + 1 FROM {step}) "

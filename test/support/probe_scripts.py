@@ -118,6 +118,7 @@ def parallel(rng):
     query = whole_query(Generator(rng, any_order=True))
     settings = {**settings_for(rng), **PARALLEL}
     settings["parallel_leader_participation"] = rng.choice(["on", "off"])
+    settings["enable_parallel_hash"] = rng.choice(["on", "off"])
     return Script(settings, explain(query), [query], ordered=False)
 
 
@@ -293,7 +294,7 @@ WEIGHTS = {
     held_cursor: 3,
     cursor_over_own_writes: 3,
     in_trigger: 3,
-    parallel: 2,
+    parallel: 4,
 }
 
 
