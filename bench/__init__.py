@@ -51,4 +51,4 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
 }
 
 # These have no figures in docs/benchmarks.md, and run only when they are named.
-OFF_THE_PAGE = {"cold-probes", "cold-reports", "cold-writes"}
+OFF_THE_PAGE = {"cold-writes"}

@@ -216,7 +216,8 @@ pass_over(Prefetcher *prefetcher, Target *first)
 		leads_to_first &= !target_is_step(target);
 		targets_take(queue, target);
 		targets_count(prefetcher, target,
-					  leads_to_first || target->guide || targets_was_pinned(prefetcher, target));
+					  prefetcher->source->proof == PROOF_PASSING || leads_to_first ||
+						  target->guide || targets_was_pinned(prefetcher, target));
 		targets_free(queue, target);
 	}
 }

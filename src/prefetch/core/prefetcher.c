@@ -250,7 +250,7 @@ follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 		if (prefetcher->source->long_steps)
 			lookahead_find_step(prefetcher, step);
 	}
-	else if (prefetcher->source->proof == PROOF_STEP)
+	else if (prefetcher->source->proof <= PROOF_PASSING)
 	{
 		dlist_foreach(iter, &queue->taken)
 			targets_count(prefetcher, dlist_container(Target, link, iter.cur), true);

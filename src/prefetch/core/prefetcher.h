@@ -65,6 +65,7 @@ struct Target
 typedef enum UseProof
 {
 	PROOF_STEP,		/* the step that it reports is that block */
+	PROOF_PASSING,	/* or a later one, since it leaves none out */
 	PROOF_PIN,		/* the block's buffer was pinned during the step */
 	PROOF_LATER_PIN /* or between prefetcher_note_pins() and prefetcher_count_pins() */
 } UseProof;

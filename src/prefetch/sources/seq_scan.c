@@ -22,6 +22,9 @@
 /* A smaller table is finished before the device has shown how slow it is. */
 #define MIN_TABLE_BLOCKS 256
 
+/* The kernel's two reads in flight halve the wait for a slow device. */
+#define MIN_WAIT_NS (SLOW_DEVICE_NS / 2)
+
 typedef struct SeqRelay
 {
 	ScanRelay relay;
@@ -73,6 +76,7 @@ seq_produce(Prefetcher *prefetcher)
 static const PrefetchSource seq_source = {
 	.seek = seq_seek,
 	.produce = seq_produce,
+	.proof = PROOF_PASSING,
 	.patience = USUAL_PATIENCE,
 	.credit = 2 * BLOCKS_PER_READ,
 	.max_skip = PREFETCH_MAX_DEPTH,
@@ -100,11 +104,14 @@ turn_page(SeqRelay *relay, TupleTableSlot *slot)
 
 	relay->block = block;
 	prefetcher_set_wait(prefetcher, relay->longest_turn_ns);
+
+	/* The engine leaves a step of one block upward to the kernel, and judges others by the wait. */
+	int blocks_on = relay->longest_turn_ns < MIN_WAIT_NS ? 1 : 0;
+
 	if (convoy_has_company(relay->next))
 		prefetcher_rest(prefetcher, MIN_TABLE_BLOCKS);
 	else
-		prefetcher_arrive(prefetcher, step_of(block), position_of(heap, block),
-						  relay->longest_turn_ns < SLOW_DEVICE_NS / 2);
+		prefetcher_arrive(prefetcher, step_of(block), position_of(heap, block), blocks_on);
 	relay->longest_turn_ns = 0;
 	return true;
 }
