@@ -97,6 +97,12 @@ extern bool ignore_checksum_failure;
 #define compat_last_block_asked_for(heap) ((heap)->rs_cblock)
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define compat_setop_operators(plan) ((plan)->cmpOperators)
+#else
+#define compat_setop_operators(plan) ((plan)->dupOperators)
+#endif
+
 /* "instrument" is not evaluated before 18, so it may name a field that is new there. */
 #if PG_VERSION_NUM >= 180000
 #define compat_index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                \

@@ -87,8 +87,7 @@ sort_rows_left(const SortState *sort, const LimitState *limit)
 	return limit != NULL ? sort->bound_Done - limit->position : 0;
 }
 
-/* How many more rows a LIMIT, which may be NULL, will take.  PG_INT64_MAX if there is no telling.
- */
+/* How many more rows a LIMIT, which may be NULL, will take.  PG_INT64_MAX if nobody knows. */
 int64
 limit_rows_left(const LimitState *limit)
 {

@@ -259,6 +259,8 @@ compile_node(Builder *builder, PlanState *node)
 		return NULL;
 	}
 	builder->forecast->nnodes++;
+	if (node == pipeline_driver(builder->pipeline) && builder->pipeline->early_plan != NIL)
+		return loader_scope(builder->forecast->driver);
 	compile_initplans(builder, node);
 
 	Scope *scope = builder_scope(builder, node);

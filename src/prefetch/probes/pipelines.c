@@ -9,13 +9,16 @@
  */
 #include "postgres.h"
 
-#include "executor/executor.h"
 #include "access/htup_details.h"
 #include "catalog/pg_class.h"
+#include "executor/executor.h"
+#include "executor/hashjoin.h"
 #include "miscadmin.h"
-#include "utils/syscache.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/probes/pipelines.h"
+#include "prefetch/rows/early_plans.h"
+#include "prefetch/rows/raw_rows.h"
+#include "utils/syscache.h"
 
 typedef struct Walk
 {
@@ -219,6 +222,31 @@ walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
 	}
 }
 
+/* Would a forecast know little of the node's results from one row of its input? */
+static bool
+is_hard_to_foresee(const PlanState *node)
+{
+	const HashJoinState *join = (const HashJoinState *) node;
+
+	switch (nodeTag(node))
+	{
+		case T_AggState:
+			return !node_can_be_split(node) && ((Agg *) node->plan)->aggstrategy != AGG_PLAIN;
+		case T_HashJoinState:
+			/* It gives the inner rows without a match at its end, and spilled rows later. */
+			return join->hj_NullOuterTupleSlot != NULL ||
+				   (join->hj_HashTable != NULL && join->hj_HashTable->nbatch > 1);
+		case T_GroupState:
+		case T_MergeJoinState:
+		case T_SetOpState:
+		case T_UniqueState:
+		case T_WindowAggState:
+			return true;
+		default:
+			return false;
+	}
+}
+
 /* "above" has the nodes that get this one's rows, from the highest that probes. */
 static void
 walk_node(Walk *walk, PlanState *node, Pipeline above)
@@ -231,7 +259,12 @@ walk_node(Walk *walk, PlanState *node, Pipeline above)
 
 	walk_subplans(walk, node->initPlan);
 	walk_subplans(walk, node->subPlan);
-	if (!walk_inputs(walk, node, above, through) && through.prober != NULL)
+	if (through.prober != NULL && is_hard_to_foresee(node))
+		through.early_plan = early_plan_nodes(node);
+	if (through.early_plan != NIL)
+		walk_inputs(walk, node, (Pipeline){0}, (Pipeline){0});
+	if (through.early_plan != NIL ||
+		(!walk_inputs(walk, node, above, through) && through.prober != NULL))
 	{
 		Pipeline *pipeline = palloc(sizeof(Pipeline));
 

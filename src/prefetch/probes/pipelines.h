@@ -12,6 +12,7 @@ typedef struct Pipeline
 {
 	List *nodes;	   /* from the highest that probes down to the driver */
 	PlanState *prober; /* the lowest that probes */
+	List *early_plan;  /* see early_plan_nodes(); NIL unless the driver is run as a whole */
 	Relation table;	   /* one that it probes */
 	bool lags;		   /* a node may keep rows back for a while, as for a group */
 	bool reversible;   /* the driver may be run backward, or sent back to a mark */

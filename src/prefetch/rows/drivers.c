@@ -21,37 +21,8 @@
 #include "nodes/nodeFuncs.h"
 #include "prefetch/index/scout.h"
 #include "prefetch/rows/drivers.h"
+#include "prefetch/rows/raw_rows.h"
 #include "utils/fmgroids.h"
-
-/* Is it a kind of node that raw_rows.c knows? */
-bool
-node_can_drive(const PlanState *node)
-{
-	switch (nodeTag(node))
-	{
-		case T_SeqScanState:
-		case T_IndexScanState:
-		case T_IndexOnlyScanState:
-		case T_BitmapHeapScanState:
-		case T_TidScanState:
-		case T_TidRangeScanState:
-		case T_FunctionScanState:
-		case T_TableFuncScanState:
-		case T_ValuesScanState:
-		case T_CteScanState:
-		case T_WorkTableScanState:
-		case T_NamedTuplestoreScanState:
-		case T_SortState:
-		case T_GatherState:
-		case T_GatherMergeState:
-			return true;
-		case T_AggState:
-			return ((Agg *) node->plan)->aggstrategy == AGG_HASHED &&
-				   ((Agg *) node->plan)->groupingSets == NIL;
-		default:
-			return false;
-	}
-}
 
 /* The snapshot fixes a row's ctid and tableoid, but not its other system columns. */
 static bool
@@ -130,6 +101,20 @@ index_obstacle(IndexScanDesc scan)
 	return NULL;
 }
 
+/* What keeps any scan of a table from being run early, or NULL. */
+const char *
+table_obstacle(Relation table)
+{
+	/* Early reads would take predicate locks, and could find the snapshot too old. */
+	if (IsolationIsSerializable())
+		return "the transaction is serializable";
+	if (compat_snapshots_expire())
+		return "old_snapshot_threshold is set";
+	if (table->rd_tableam != GetHeapamTableAmRoutine())
+		return "the rows come from another table access method";
+	return NULL;
+}
+
 /* Returns NULL if there is none.  The node must have given a row. */
 const char *
 driver_obstacle(const Intercept *intercept)
@@ -139,6 +124,8 @@ driver_obstacle(const Intercept *intercept)
 
 	if (!intercept_is_innermost(intercept))
 		return "another extension follows the rows";
+	if (!node_can_be_split(node))
+		return NULL;
 	if (uses_row_header((Node *) list_make2(plan->targetlist, plan->qual), NULL))
 		return "a system column is read";
 
@@ -164,14 +151,8 @@ driver_obstacle(const Intercept *intercept)
 
 	if (table == NULL)
 		return NULL;
-
-	/* Early reads would take predicate locks, and could find the snapshot too old. */
-	if (IsolationIsSerializable())
-		return "the transaction is serializable";
-	if (compat_snapshots_expire())
-		return "old_snapshot_threshold is set";
-	if (table->rd_tableam != GetHeapamTableAmRoutine())
-		return "the rows come from another table access method";
+	if (table_obstacle(table) != NULL)
+		return table_obstacle(table);
 	if (IsA(node, IndexScanState) || IsA(node, IndexOnlyScanState))
 		return index_obstacle(index_node(node).scan);
 	return NULL;

@@ -7,7 +7,7 @@
 
 #include "exec/intercept.h"
 
-extern bool node_can_drive(const PlanState *node);
+extern const char *table_obstacle(Relation table);
 extern const char *driver_obstacle(const Intercept *intercept);
 extern const char *driver_obstacle_in_run(PlanState *node);
 

@@ -67,8 +67,9 @@ is_scalar_type(Oid type)
 	return false;
 }
 
-static bool
-is_plain_type(Oid type)
+/* May the server's functions be applied to its values early? */
+bool
+early_type_is_plain(Oid type)
 {
 	if (is_scalar_type(type))
 		return true;
@@ -155,7 +156,7 @@ arguments_are_plain(const List *arguments, Oid collation)
 	{
 		Oid type = exprType(lfirst(cell));
 
-		if (!is_plain_type(type) || (!OidIsValid(collation) && type_is_collatable(type)))
+		if (!early_type_is_plain(type) || (!OidIsValid(collation) && type_is_collatable(type)))
 			return false;
 	}
 	return true;
@@ -297,17 +298,17 @@ is_unsafe(Node *node, void *context)
 			break;
 		case T_ArrayExpr:
 		case T_ArrayCoerceExpr:
-			safe = is_plain_type(exprType(node));
+			safe = early_type_is_plain(exprType(node));
 			break;
 		case T_SubscriptingRef:
 			safe = ((SubscriptingRef *) node)->refassgnexpr == NULL &&
-				   is_plain_type(((SubscriptingRef *) node)->refcontainertype);
+				   early_type_is_plain(((SubscriptingRef *) node)->refcontainertype);
 			break;
 		case T_FuncExpr:
 		{
 			FuncExpr *call = (FuncExpr *) node;
 
-			safe = is_plain_type(call->funcresulttype) &&
+			safe = early_type_is_plain(call->funcresulttype) &&
 				   call_is_safe(call->funcid, call->args, call->inputcollid,
 								call->funcformat != COERCE_EXPLICIT_CAST &&
 									call->funcformat != COERCE_IMPLICIT_CAST);
@@ -393,17 +394,36 @@ early_error_can_be_dropped(void)
 	return InterruptHoldoffCount == 0 && !ExitOnAnyError;
 }
 
-/* Call this in PG_CATCH().  It throws the error again unless that is about a row's values. */
-void
-early_error_drop(MemoryContext caller)
+static void
+rethrow_unless_about_values(void)
 {
 	/* The last two are for a range's bounds, and for a cast of infinity or LIKE's collation. */
 	if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
 		ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
 		geterrcode() != ERRCODE_SYNTAX_ERROR && geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
 		PG_RE_THROW();
+}
+
+/* Call this in PG_CATCH().  It throws the error again unless that is about a row's values. */
+void
+early_error_drop(MemoryContext caller)
+{
+	rethrow_unless_about_values();
 	MemoryContextSwitchTo(caller);
 	FlushErrorState();
+}
+
+/* The same, but returns a copy for ReThrowError() in "caller". */
+ErrorData *
+early_error_hold(MemoryContext caller)
+{
+	rethrow_unless_about_values();
+	MemoryContextSwitchTo(caller);
+
+	ErrorData *error = CopyErrorData();
+
+	FlushErrorState();
+	return error;
 }
 
 /*

@@ -9,11 +9,13 @@
 
 typedef struct EarlyExpr EarlyExpr;
 
+extern bool early_type_is_plain(Oid type);
 extern bool early_expr_is_possible(Expr *expr);
 extern EarlyExpr *early_expr_begin(Expr *expr, EState *estate);
 extern bool early_expr_has_params(const EarlyExpr *early);
 extern bool early_expr_eval(EarlyExpr *early, TupleTableSlot *row, Datum *value, bool *isnull);
 extern bool early_error_can_be_dropped(void);
 extern void early_error_drop(MemoryContext caller);
+extern ErrorData *early_error_hold(MemoryContext caller);
 
 #endif /* FURROW_PREFETCH_EARLY_EXPR_H */

@@ -46,7 +46,7 @@ early_rows_init(EarlyRows *rows, const Intercept *intercept)
 		.mask = INITIAL_ROWS - 1,
 		.peek = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple),
 	};
-	foreach(cell, node->plan->qual)
+	foreach(cell, node_can_be_split(node) ? node->plan->qual : NIL)
 	{
 		if (contain_mutable_functions(lfirst(cell)) || !early_expr_is_possible(lfirst(cell)))
 			break;
@@ -125,7 +125,7 @@ early_rows_take(EarlyRows *rows)
 
 	for (int count = 0; count < MAX_DROPPED && pages_read() == reads; count++)
 	{
-		RawRow row = raw_row_fetch_early(rows->intercept, &rows->ended);
+		RawRow row = raw_row_fetch_early(rows->intercept, &rows->ended, &rows->error);
 
 		if (row.slot == NULL)
 			return TAKE_NONE;
@@ -159,6 +159,9 @@ early_rows_release(EarlyRows *rows)
 
 	if (row == NULL)
 	{
+		if (rows->error != NULL)
+			ReThrowError(rows->error);
+
 		/* WHERE CURRENT OF takes any scan with a row in its slot to be on that row. */
 		ExecClearTuple(rows->home);
 		InstrCountFiltered1(node, rows->dropped);
@@ -187,4 +190,7 @@ early_rows_clear(EarlyRows *rows)
 	rows->bytes = 0;
 	rows->dropped = rows->taken = rows->given = 0;
 	rows->ended = false;
+	if (rows->error != NULL)
+		FreeErrorData(rows->error);
+	rows->error = NULL;
 }

@@ -42,6 +42,7 @@ typedef struct EarlyRows
 	int64 dropped;	   /* since the last row that was held */
 	EarlyExpr *filter; /* the node's first conditions, or NULL */
 	HeapTuple present; /* the last row to leave, which the node's slots may point into */
+	ErrorData *error;  /* with which the node has ended, or NULL */
 	TupleDesc desc;
 	TupleTableSlot *home;
 	TupleTableSlot *peek;

@@ -7,7 +7,8 @@
  * would have done both.  To get the first alone, we call the node with stand-ins
  * for its recheck, filter and projection, which pass every row and compute nothing.
  *
- * drivers.c says for which nodes that is safe.
+ * drivers.c says for which nodes that is safe.  Some others can be run early as a
+ * whole (see early_plans.c), and their raw rows are their results.
  */
 #include "postgres.h"
 
@@ -15,6 +16,9 @@
 #include "access/relscan.h"
 #include "executor/executor.h"
 #include "executor/nodeAgg.h"
+#include "prefetch/rows/early_ctes.h"
+#include "prefetch/rows/early_expr.h"
+#include "prefetch/rows/early_plans.h"
 #include "prefetch/rows/raw_rows.h"
 
 static ExprState *
@@ -44,6 +48,12 @@ static inline bool
 row_is_outer(const PlanState *node)
 {
 	return IsA(node, AggState) || IsA(node, GatherState) || IsA(node, GatherMergeState);
+}
+
+static inline bool
+has_raw_groups(const PlanState *node)
+{
+	return IsA(node, AggState) && node_can_be_split(node);
 }
 
 /* Passes any row, and leaves word in the expression's own result that it was called. */
@@ -93,6 +103,14 @@ RawRow
 raw_row_fetch(const Intercept *intercept)
 {
 	PlanState *node = intercept->node;
+
+	if (!node_can_be_split(node))
+	{
+		TupleTableSlot *result = intercept->next(node);
+
+		return (RawRow){TupIsNull(result) ? NULL : result};
+	}
+
 	ExprState *recheck = recheck_of(node);
 	ExprStateEvalFunc real_recheck = replace_function(recheck, stand_in);
 	ExprStateEvalFunc real_filter = replace_function(node->qual, stand_in);
@@ -109,22 +127,7 @@ raw_row_fetch(const Intercept *intercept)
 	return (RawRow){slot, recheck != NULL && DatumGetBool(recheck->resvalue)};
 }
 
-/* A CTE scan must not run the CTE's own plan early, so it gives only the rows that are stored. */
-static RawRow
-fetch_stored_row(const Intercept *intercept, bool *ended)
-{
-	CteScanState *leader = castNode(CteScanState, intercept->node)->leader;
-	bool complete = leader->eof_cte;
-
-	leader->eof_cte = true;
-	RawRow row = raw_row_fetch(intercept);
-	leader->eof_cte = complete;
-
-	*ended = row.slot == NULL && complete;
-	return row;
-}
-
-/* Nor may a hashed aggregate go on to the rows that it has spilled. */
+/* A hashed aggregate must not go on to the rows that it has spilled. */
 static RawRow
 fetch_group_in_memory(const Intercept *intercept, bool *ended)
 {
@@ -142,16 +145,22 @@ fetch_group_in_memory(const Intercept *intercept, bool *ended)
 /*
  * Fetches a row that the node's parent has not asked for.  If there is none,
  * "ended" tells whether that is for good.  The node must then not be asked
- * again in this run, since some scans would start over.
+ * again in this run, since some scans would start over.  If it has ended by failing,
+ * "error" gets what to raise in the place of that row.
  */
 RawRow
-raw_row_fetch_early(const Intercept *intercept, bool *ended)
+raw_row_fetch_early(const Intercept *intercept, bool *ended, ErrorData **error)
 {
 	MemoryContext caller = MemoryContextSwitchTo(intercept->node->state->es_query_cxt);
 	RawRow row;
 
-	if (IsA(intercept->node, CteScanState))
-		row = fetch_stored_row(intercept, ended);
+	if (!node_can_be_split(intercept->node))
+	{
+		row = (RawRow){early_error_can_be_dropped() ? early_plan_call(intercept, error) : NULL};
+		*ended = row.slot == NULL && early_error_can_be_dropped();
+	}
+	else if (IsA(intercept->node, CteScanState))
+		row = early_cte_fetch(intercept, ended);
 	else if (IsA(intercept->node, AggState))
 		row = fetch_group_in_memory(intercept, ended);
 	else
@@ -169,7 +178,7 @@ raw_row_finish(PlanState *node, RawRow row)
 {
 	ExprContext *context = node->ps_ExprContext;
 
-	if (context == NULL)
+	if (context == NULL || !node_can_be_split(node))
 		return row.slot;
 	if (row_is_outer(node))
 		context->ecxt_outertuple = row.slot;
@@ -196,6 +205,11 @@ raw_row_home(PlanState *node)
 	if (IsA(node, SortState))
 		return node->ps_ResultTupleSlot;
 
+	/* The node may compare its next row with the one in its own slot. */
+	if (!node_can_be_split(node))
+		return ExecInitExtraTupleSlot(node->state, ExecGetResultType(node),
+									  ExecGetResultSlotOps(node, NULL));
+
 	/* Their parents take a slot of any kind. */
 	if (IsA(node, GatherState) || IsA(node, GatherMergeState))
 		return ExecInitExtraTupleSlot(node->state, ExecGetResultType(outerPlanState(node)),
@@ -213,7 +227,7 @@ raw_row_desc(PlanState *node, const TupleTableSlot *home)
 {
 	TupleDesc input = home->tts_tupleDescriptor;
 
-	if (!IsA(node, AggState))
+	if (!has_raw_groups(node))
 		return CreateTupleDescCopyConstr(input);
 
 	AggState *agg = (AggState *) node;
@@ -247,8 +261,8 @@ copy_group(AggState *agg, TupleTableSlot *group, TupleDesc desc)
 HeapTuple
 raw_row_copy(PlanState *node, RawRow row, TupleDesc desc)
 {
-	HeapTuple tuple = IsA(node, AggState) ? copy_group((AggState *) node, row.slot, desc)
-										  : ExecCopySlotHeapTuple(row.slot);
+	HeapTuple tuple = has_raw_groups(node) ? copy_group((AggState *) node, row.slot, desc)
+										   : ExecCopySlotHeapTuple(row.slot);
 
 	tuple->t_tableOid = row.slot->tts_tableOid;
 	tuple->t_self = IsA(node, IndexOnlyScanState)
@@ -281,9 +295,9 @@ raw_row_restore(PlanState *node, TupleTableSlot *slot, TupleTableSlot *copy)
 {
 	HeapTuple tuple = ExecFetchSlotHeapTuple(copy, false, NULL);
 
-	if (node->ps_ExprContext != NULL)
+	if (node->ps_ExprContext != NULL && node_can_be_split(node))
 		ResetExprContext(node->ps_ExprContext);
-	if (IsA(node, AggState))
+	if (has_raw_groups(node))
 		restore_group((AggState *) node, slot, copy);
 	else
 		ExecForceStoreHeapTuple(tuple, slot, false);

@@ -14,8 +14,38 @@ typedef struct RawRow
 	bool recheck;		  /* the index is not sure that it matches */
 } RawRow;
 
+/* Is it a kind of node whose fetching we can part from its expressions? */
+static inline bool
+node_can_be_split(const PlanState *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_SeqScanState:
+		case T_IndexScanState:
+		case T_IndexOnlyScanState:
+		case T_BitmapHeapScanState:
+		case T_TidScanState:
+		case T_TidRangeScanState:
+		case T_FunctionScanState:
+		case T_TableFuncScanState:
+		case T_ValuesScanState:
+		case T_CteScanState:
+		case T_WorkTableScanState:
+		case T_NamedTuplestoreScanState:
+		case T_SortState:
+		case T_GatherState:
+		case T_GatherMergeState:
+			return true;
+		case T_AggState:
+			return ((Agg *) node->plan)->aggstrategy == AGG_HASHED &&
+				   ((Agg *) node->plan)->groupingSets == NIL;
+		default:
+			return false;
+	}
+}
+
 extern RawRow raw_row_fetch(const Intercept *intercept);
-extern RawRow raw_row_fetch_early(const Intercept *intercept, bool *ended);
+extern RawRow raw_row_fetch_early(const Intercept *intercept, bool *ended, ErrorData **error);
 extern TupleTableSlot *raw_row_finish(PlanState *node, RawRow row);
 
 extern TupleTableSlot *raw_row_home(PlanState *node);

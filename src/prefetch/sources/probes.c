@@ -14,6 +14,7 @@
 #include "miscadmin.h"
 #include "prefetch/core/counts.h"
 #include "prefetch/rows/drivers.h"
+#include "prefetch/rows/early_plans.h"
 #include "prefetch/sources/probe_reader.h"
 #include "prefetch/sources/sources.h"
 
@@ -25,7 +26,9 @@ typedef struct Feeder
 	bool probes_itself;	 /* the driver's own expressions have subqueries */
 	bool checked;		 /* "obstacle" is known */
 	const char *obstacle;
-	bool hears_end; /* of this run */
+	bool hears_end;		/* of this run */
+	bool listens_again; /* it has lost its callback in this call, but the run goes on */
+	bool in_call;
 
 	bool in_driver; /* the driver's own function is running */
 	ScanBreak scan_break;
@@ -59,9 +62,14 @@ end_run(Datum arg)
 {
 	Feeder *feeder = (Feeder *) DatumGetPointer(arg);
 
+	feeder->hears_end = false;
+
+	/* A sorted aggregate also resets its expression context for each group. */
+	feeder->listens_again = feeder->in_call && IsA(feeder->intercept.node, AggState);
+	if (feeder->listens_again)
+		return;
 	prefetcher_end_run(&feeder->reader->prefetcher);
 	early_rows_clear(&feeder->reader->rows);
-	feeder->hears_end = false;
 }
 
 /* A rescan resets a node's expression context.  A sort has none, and is seen to start afresh. */
@@ -73,6 +81,7 @@ listen_for_end(Feeder *feeder)
 	if (!feeder->hears_end && context != NULL)
 		RegisterExprContextCallback(context, end_run, PointerGetDatum(feeder));
 	feeder->hears_end = true;
+	feeder->listens_again = false;
 }
 
 /* The driver has no more rows in this run. */
@@ -106,7 +115,8 @@ begin_step(Feeder *feeder, RawRow row)
 	if (row.slot == NULL || prefetcher_is_dormant(&reader->prefetcher))
 		return row;
 	listen_for_end(feeder);
-	if (!prefetcher_wants_help(&reader->prefetcher))
+	if (!prefetcher_wants_help(&reader->prefetcher) ||
+		(reader->pipeline->early_plan != NIL && !early_plan_is_ready(reader->pipeline->early_plan)))
 	{
 		prefetcher_watch(&reader->prefetcher);
 		return row;
@@ -230,16 +240,10 @@ watch_row(Feeder *feeder, TupleTableSlot *row)
 	return row;
 }
 
-static TupleTableSlot *
-feeder_next(PlanState *node)
+static inline TupleTableSlot *
+next_result(Feeder *feeder, PlanState *node)
 {
-	Feeder *feeder = feeder_of(node);
 	RawRow row;
-
-	if (feeder->reader != NULL && unlikely(!feeder->started))
-		start_following(feeder);
-	if (feeder->hears_end && IsA(node, SortState) && !((SortState *) node)->sort_Done)
-		end_run(PointerGetDatum(feeder));
 
 	for (;;)
 	{
@@ -263,6 +267,25 @@ feeder_next(PlanState *node)
 	}
 }
 
+static TupleTableSlot *
+feeder_next(PlanState *node)
+{
+	Feeder *feeder = feeder_of(node);
+
+	if (feeder->reader != NULL && unlikely(!feeder->started))
+		start_following(feeder);
+	if (feeder->hears_end && IsA(node, SortState) && !((SortState *) node)->sort_Done)
+		end_run(PointerGetDatum(feeder));
+
+	feeder->in_call = true;
+	TupleTableSlot *result = next_result(feeder, node);
+	feeder->in_call = false;
+
+	if (unlikely(feeder->listens_again))
+		listen_for_end(feeder);
+	return result;
+}
+
 static Feeder *
 attach_feeder(PlanState *node, PlanState *root)
 {
@@ -284,7 +307,7 @@ attach_feeder(PlanState *node, PlanState *root)
 void
 probes_attach_filter(PlanState *node, PlanState *root)
 {
-	if (node_can_drive(node) && subqueries_probe(node) != NULL)
+	if (node_can_be_split(node) && subqueries_probe(node) != NULL)
 		attach_feeder(node, root);
 }
 
@@ -316,7 +339,7 @@ probes_attach_drivers(PlanState *root)
 		const Pipeline *pipeline = lfirst(cell);
 		PlanState *driver = pipeline_driver(pipeline);
 
-		if (!node_can_drive(driver))
+		if (!node_can_be_split(driver) && pipeline->early_plan == NIL)
 		{
 			counts_give_reason(pipeline->prober, "the rows cannot be taken early from their node");
 			continue;
