@@ -28,7 +28,7 @@ SCHEMA = [
     """CREATE TABLE a WITH (fillfactor = 10) AS
        SELECT id, 'key' || id AS key, id * 4001 % 6000 AS link, id AS hashed, id AS furrowed,
               id / 4 AS family, id / 3 AS parent, int4range(id * 10, id * 10 + 9) AS span,
-              point(id % 77 * 4, id / 77 * 4) AS place,
+              point(id % 77 * 4, id / 77 * 4) AS place, ARRAY[id, -id / 3] AS tags,
               repeat('x', 400) AS filler
        FROM generate_series(0, 5999) id ORDER BY hashint4(id)""",
     "CREATE UNIQUE INDEX ON a (id)",
@@ -37,6 +37,7 @@ SCHEMA = [
     "CREATE INDEX ON a (parent)",
     "CREATE INDEX ON a USING hash (hashed)",
     "CREATE INDEX ON a USING furrow (furrowed)",
+    "CREATE INDEX ON a USING gin (tags)",
     "CREATE INDEX ON a USING gist (span)",
     "CREATE INDEX ON a USING gist (place)",
     "CREATE TABLE b WITH (fillfactor = 10) AS SELECT * FROM a ORDER BY hashint4(-id)",
@@ -140,6 +141,41 @@ OUTER_SIDES = {
         probing("(SELECT id, rank() OVER (ORDER BY n) FROM wanted)") + " WHERE rank > 0",
         {},
     ),
+    "key from a window": (
+        "WindowAgg",
+        probing("(SELECT lag(id) OVER (ORDER BY n) AS id FROM wanted)"),
+        {},
+    ),
+    "key from a sorted group": (
+        "GroupAggregate",
+        probing("(SELECT max(id) AS id FROM wanted GROUP BY n / 2)"),
+        {"enable_hashagg": "off"},
+    ),
+    "grouping sets": ("Agg", probing("(SELECT id FROM wanted GROUP BY ROLLUP (id))"), {}),
+    "DISTINCT ON": (
+        "Unique",
+        probing("(SELECT DISTINCT ON (n / 2) id FROM wanted ORDER BY n / 2, id)"),
+        {},
+    ),
+    "EXCEPT": ("SetOp", probing("(SELECT id FROM wanted EXCEPT SELECT n FROM wanted)"), {}),
+    "both sides of a merge join": (
+        "Merge Join",
+        probing("(SELECT (v.id + u.id) / 2 AS id FROM wanted v JOIN wanted u USING (n) OFFSET 0)"),
+        {"enable_mergejoin": "on"},
+    ),
+    "full join": (
+        "Hash Full Join",
+        probing(
+            """(SELECT coalesce(v.id, u.id) AS id FROM (SELECT * FROM wanted WHERE n < 150) v
+                FULL JOIN (SELECT * FROM wanted WHERE n > 150) u USING (n) OFFSET 0)"""
+        ),
+        {"enable_hashjoin": "on"},
+    ),
+    "CTE that is still being computed": (
+        "CTE Scan",
+        f"WITH c AS (TABLE wanted) {probing('c')} UNION ALL SELECT n FROM c",
+        {},
+    ),
     "partitions": ("Append", probing("wanted_parts"), {}),
     "top rows": ("Limit", probing("(SELECT id FROM wanted ORDER BY -n LIMIT 140)"), {}),
     "index-only": (
@@ -159,6 +195,28 @@ OUTER_SIDES = {
 INNER_SIDES = {
     "expression index": ("a_upper_idx", joined("upper(t.key) = upper(w.key)"), {}),
     "computed key": ("->>", joined("t.id = (w.data ->> 'id')::int"), {}),
+    "formatted key": ("format", joined("upper(t.key) = format('KEY%s', w.id)"), {}),
+    "pattern": ("regexp", joined("t.id = regexp_replace(w.key, '[^0-9]', '', 'g')::int"), {}),
+    "GIN, all of": ("a_tags_idx", joined("t.tags @> ARRAY[w.id, -w.id / 3]"), BITMAPS),
+    "GIN, any of": ("a_tags_idx", joined("t.tags && w.ids"), BITMAPS),
+    "elements of jsonb": (
+        "jsonb_array_elements_text",
+        probing("(SELECT e::int id FROM wanted, jsonb_array_elements_text(to_jsonb(ids)) e)"),
+        {},
+    ),
+    "series": (
+        "generate_series",
+        probing("(SELECT i AS id FROM wanted, generate_series(id, id + 1) i)"),
+        {},
+    ),
+    "join after a sort": (
+        "Sort",
+        lateral(
+            """SELECT (SELECT filler FROM b WHERE id = first.link)
+               FROM (SELECT link FROM a WHERE parent = w.id / 3 ORDER BY key DESC LIMIT 1) first"""
+        ),
+        {},
+    ),
     "range": (">=", joined("t.id BETWEEN w.id AND w.id + 2"), {}),
     "ANY": ("ANY", joined("t.id = ANY (w.ids)"), {}),
     "unnest": ("Function Scan", "SELECT link FROM wanted, unnest(ids) i JOIN a ON a.id = i", {}),

@@ -17,6 +17,8 @@ lookup_begin(IndexScanDesc scan, ScanDirection direction)
 	{
 		case BTREE_AM_OID:
 			return lookup_begin_btree(scan, direction);
+		case GIN_AM_OID:
+			return lookup_begin_gin(scan);
 		case GIST_AM_OID:
 			return lookup_begin_gist(scan);
 		case HASH_AM_OID:

@@ -53,6 +53,7 @@ struct IndexLookup
  */
 extern IndexLookup *lookup_begin(IndexScanDesc scan, ScanDirection direction);
 extern IndexLookup *lookup_begin_btree(IndexScanDesc scan, ScanDirection direction);
+extern IndexLookup *lookup_begin_gin(IndexScanDesc scan);
 extern IndexLookup *lookup_begin_gist(IndexScanDesc scan);
 extern IndexLookup *lookup_begin_hash(IndexScanDesc scan);
 extern IndexLookup *lookup_begin_furrow(IndexScanDesc scan);

@@ -219,7 +219,8 @@ compile_input(Builder *builder, PlanState *node, Scope *scope)
 				compile_limit(builder, (LimitState *) node, scope);
 			return true;
 		case T_SortState:
-			scope->outer = compile_whole_input(builder, node);
+			scope->outer = builder->quota != NULL ? compile_sort(builder, (SortState *) node)
+												  : compile_node(builder, outerPlanState(node));
 			return true;
 		case T_IncrementalSortState:
 		case T_GroupState:

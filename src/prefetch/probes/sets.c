@@ -1,6 +1,6 @@
 /*
  * sets.c
- *	  Stages that change how many rows there are, and read nothing: LIMIT and unnest().
+ *	  Stages that change how many rows there are, and read nothing: LIMIT, unnest() and its kin.
  */
 #include "postgres.h"
 
@@ -9,6 +9,8 @@
 #include "prefetch/probes/stage.h"
 #include "utils/array.h"
 #include "utils/fmgroids.h"
+#include "utils/fmgrprotos.h"
+#include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 
 typedef struct LimitStages
@@ -25,7 +27,9 @@ typedef struct Unnest
 {
 	Stage stage;
 	Quota *quota;
-	Value *array;
+	Oid function;
+	Value *first; /* argument */
+	Value *last;  /* NULL unless there is a second */
 	Loader *element;
 } Unnest;
 
@@ -77,44 +81,117 @@ compile_limit(Builder *builder, LimitState *node, Scope *scope)
 	builder_add(builder, &limit->row, run_limit_row);
 }
 
+/* Returns false if no more are wanted. */
+static bool
+yield_element(Unnest *unnest, Forecast *forecast, Datum value, bool isnull)
+{
+	ListCell *cell;
+
+	if (!forecast_wants_more(forecast, unnest->quota))
+		return false;
+	forecast->pass.rows++;
+	foreach(cell, unnest->element->wanted)
+		loader_set(lfirst(cell), VALUE_KNOWN, (NullableDatum){value, isnull});
+	stage_run(unnest->stage.next, forecast);
+	return true;
+}
+
+static void
+yield_array(Unnest *unnest, Forecast *forecast, ArrayType *array)
+{
+	ArrayIterator elements = array_create_iterator(array, 0, NULL);
+	Datum value;
+	bool isnull;
+
+	while (array_iterate(elements, &value, &isnull) &&
+		   yield_element(unnest, forecast, value, isnull))
+		continue;
+}
+
+/* The server's functions for one element give the same as those for all. */
+static void
+yield_jsonb(Unnest *unnest, Forecast *forecast, Jsonb *array)
+{
+	if (!JB_ROOT_IS_ARRAY(array) || JB_ROOT_IS_SCALAR(array))
+		return;
+	for (int i = 0; i < (int) JB_ROOT_COUNT(array); i++)
+	{
+		bool as_text = unnest->function == F_JSONB_ARRAY_ELEMENTS_TEXT;
+		bool isnull = as_text && getIthJsonbValueFromContainer(&array->root, i)->type == jbvNull;
+		Datum value =
+			isnull ? (Datum) 0
+				   : DirectFunctionCall2(as_text ? jsonb_array_element_text : jsonb_array_element,
+										 JsonbPGetDatum(array), Int32GetDatum(i));
+
+		if (!yield_element(unnest, forecast, value, isnull))
+			break;
+	}
+}
+
+static void
+yield_series(Unnest *unnest, Forecast *forecast, Datum first, Datum last)
+{
+	bool wide = unnest->function == F_GENERATE_SERIES_INT8_INT8;
+	int64 end = wide ? DatumGetInt64(last) : DatumGetInt32(last);
+
+	for (int64 n = wide ? DatumGetInt64(first) : DatumGetInt32(first); n <= end; n++)
+	{
+		if (!yield_element(unnest, forecast, wide ? Int64GetDatum(n) : Int32GetDatum((int32) n),
+						   false) ||
+			n == end)
+			break;
+	}
+}
+
 static void
 run_unnest(Stage *stage, Forecast *forecast)
 {
 	Unnest *unnest = (Unnest *) stage;
-	NullableDatum value;
-	Knowledge knowledge = value_get_plain(unnest->array, &value);
+	NullableDatum first;
+	NullableDatum last;
+	Knowledge knowledge = value_get_plain(unnest->first, &first);
 
+	if (knowledge == VALUE_KNOWN && unnest->last != NULL)
+		knowledge = value_get(unnest->last, &last);
+	else
+		last = first;
 	forecast->delays += knowledge == VALUE_PENDING;
 	forecast->guesses += knowledge == VALUE_UNKNOWN;
-	if (knowledge != VALUE_KNOWN || value.isnull)
+	if (knowledge != VALUE_KNOWN || first.isnull || last.isnull)
 		return;
 
-	ArrayIterator elements = array_create_iterator(DatumGetArrayTypeP(value.value), 0, NULL);
-
-	while (forecast_wants_more(forecast, unnest->quota) &&
-		   array_iterate(elements, &value.value, &value.isnull))
-	{
-		ListCell *cell;
-
-		forecast->pass.rows++;
-		foreach(cell, unnest->element->wanted)
-			loader_set(lfirst(cell), VALUE_KNOWN, value);
-		stage_run(stage->next, forecast);
-	}
+	if (unnest->last != NULL)
+		yield_series(unnest, forecast, first.value, last.value);
+	else if (unnest->function == F_UNNEST_ANYARRAY)
+		yield_array(unnest, forecast, DatumGetArrayTypeP(first.value));
+	else
+		yield_jsonb(unnest, forecast, DatumGetJsonbP(first.value));
 }
 
-/* Returns the loader for the elements, or NULL unless the call is of unnest() and can be made. */
+static bool
+is_known_set_function(Oid function)
+{
+	return function == F_UNNEST_ANYARRAY || function == F_JSONB_ARRAY_ELEMENTS ||
+		   function == F_JSONB_ARRAY_ELEMENTS_TEXT || function == F_GENERATE_SERIES_INT4_INT4 ||
+		   function == F_GENERATE_SERIES_INT8_INT8;
+}
+
+/* Returns the loader for the elements, or NULL unless we can work out the call's set. */
 Loader *
 compile_unnest(Builder *builder, Node *call, Scope *scope)
 {
-	if (!IsA(call, FuncExpr) || ((FuncExpr *) call)->funcid != F_UNNEST_ANYARRAY ||
+	if (!IsA(call, FuncExpr) || !is_known_set_function(((FuncExpr *) call)->funcid) ||
 		type_is_rowtype(exprType(call)))
 		return NULL;
 
-	Unnest *unnest = palloc(sizeof(Unnest));
+	List *arguments = ((FuncExpr *) call)->args;
+	Unnest *unnest = palloc0(sizeof(Unnest));
 
-	unnest->array = value_compile(linitial(((FuncExpr *) call)->args), scope);
-	if (unnest->array == NULL)
+	unnest->function = ((FuncExpr *) call)->funcid;
+	unnest->first = value_compile(linitial(arguments), scope);
+	if (unnest->first == NULL ||
+		(list_length(arguments) > 1 &&
+		 (unnest->last = value_compile(lsecond(arguments), scope)) == NULL))
 		return NULL;
 	unnest->quota = builder->quota;
 	unnest->element = loader_begin(scope->registers);

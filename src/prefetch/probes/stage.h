@@ -104,6 +104,9 @@ extern bool compile_search(Builder *builder, ScanState *node, Scope *scope);
 extern Loader *compile_unnest(Builder *builder, Node *call, Scope *scope);
 extern void compile_limit(Builder *builder, LimitState *node, Scope *scope);
 
+/* sorts.c */
+extern Scope *compile_sort(Builder *builder, SortState *node);
+
 /* toast_values.c */
 typedef struct ToastValues ToastValues;
 

@@ -452,13 +452,21 @@ value_get_plain(const Value *value, NullableDatum *result)
 	return VALUE_KNOWN;
 }
 
+/* Moves a known result of the value into the current memory context. */
+void
+value_copy(const Value *value, NullableDatum *result)
+{
+	if (!result->isnull)
+		result->value = datumCopy(result->value, value->by_value, value->length);
+}
+
 /* Like value_get(), but copies the result into the current memory context. */
 Knowledge
 value_get_copy(const Value *value, NullableDatum *result)
 {
 	Knowledge knowledge = value_get(value, result);
 
-	if (knowledge == VALUE_KNOWN && !result->isnull)
-		result->value = datumCopy(result->value, value->by_value, value->length);
+	if (knowledge == VALUE_KNOWN)
+		value_copy(value, result);
 	return knowledge;
 }

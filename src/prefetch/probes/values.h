@@ -81,6 +81,7 @@ extern Var *outer_column(AttrNumber column, const Expr *like);
 extern Value *value_compile(Expr *expr, Scope *scope);
 extern Knowledge value_get(const Value *value, NullableDatum *result);
 extern Knowledge value_get_plain(const Value *value, NullableDatum *result);
+extern void value_copy(const Value *value, NullableDatum *result);
 extern Knowledge value_get_copy(const Value *value, NullableDatum *result);
 
 #endif /* FURROW_PREFETCH_VALUES_H */

@@ -5,34 +5,21 @@
  * An error here is caught and dropped.  The executor computes the expression
  * again if it comes to that row, and it is then that the error is raised.
  *
- * Without a subtransaction, that is safe only if the error leaves nothing
- * behind but memory.  So we take only the server's own operators and casts, and
- * some functions, on plain types whose values are all in memory.  These
- * neither read a table nor keep a catalog entry pinned while they look at their
- * arguments, and they fail with a data exception.  Any other error, such as a
- * cancel, is passed on.
+ * early_calls.c says for which functions that is safe, given that their arguments
+ * are all in memory.  An error that is not about a row's values, such as a cancel,
+ * is passed on.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/sysattr.h"
 #include "access/transam.h"
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
-#include "catalog/pg_type.h"
 #include "common/compat.h"
 #include "executor/executor.h"
-#include "hash/hash.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "prefetch/rows/early_calls.h"
 #include "prefetch/rows/early_expr.h"
-#include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
-#include "utils/typcache.h"
 
 /* What has to be checked again for each row. */
 typedef struct ExprInputs
@@ -47,182 +34,6 @@ struct EarlyExpr
 	ExprContext *context;
 	ExprInputs inputs;
 };
-
-/* Its values are converted to and from text without any catalog entry being pinned. */
-static bool
-is_scalar_type(Oid type)
-{
-	static const Oid types[] = {
-		BOOLOID,   CHAROID,	  NAMEOID,	  INT2OID,		INT4OID,		INT8OID,	 OIDOID,
-		FLOAT4OID, FLOAT8OID, NUMERICOID, TEXTOID,		VARCHAROID,		BPCHAROID,	 BYTEAOID,
-		DATEOID,   TIMEOID,	  TIMETZOID,  TIMESTAMPOID, TIMESTAMPTZOID, INTERVALOID, UUIDOID,
-		INETOID,   CIDROID,	  JSONOID,	  JSONBOID,		POINTOID,		BOXOID,		 CIRCLEOID,
-	};
-
-	for (size_t i = 0; i < lengthof(types); i++)
-	{
-		if (type == types[i])
-			return true;
-	}
-	return false;
-}
-
-/* May the server's functions be applied to its values early? */
-bool
-early_type_is_plain(Oid type)
-{
-	if (is_scalar_type(type))
-		return true;
-	type = getBaseType(type);
-
-	/* Arrays of what has no order cannot be compared, and that is no data exception. */
-	if (is_scalar_type(get_element_type(type)))
-		return OidIsValid(lookup_type_cache(type, TYPECACHE_CMP_PROC)->cmp_proc);
-	return is_scalar_type(type) || type_is_enum(type) ||
-		   (type < FirstGenbkiObjectId && type_is_range(type));
-}
-
-/* Functions that are called by name, whose time and memory follow from their arguments' size. */
-static bool
-is_plain_function(const char *name)
-{
-	static const char *const names[] = {
-		"abs",
-		"age",
-		"array_length",
-		"btrim",
-		"cardinality",
-		"ceil",
-		"char_length",
-		"circle",
-		"date",
-		"date_bin",
-		"date_part",
-		"date_trunc",
-		"daterange",
-		"extract",
-		"floor",
-		"int4range",
-		"int8range",
-		"jsonb_array_length",
-		"jsonb_extract_path",
-		"jsonb_extract_path_text",
-		"jsonb_typeof",
-		"left",
-		"length",
-		"lower",
-		"ltrim",
-		"make_date",
-		"make_interval",
-		"md5",
-		"mod",
-		"now",
-		"octet_length",
-		"point",
-		"position",
-		"reverse",
-		"right",
-		"round",
-		"rtrim",
-		"sha256",
-		"sign",
-		"split_part",
-		"starts_with",
-		"strpos",
-		"substr",
-		"substring",
-		"timezone",
-		"trunc",
-		"tsrange",
-		"tstzrange",
-		"upper",
-	};
-
-	for (size_t i = 0; i < lengthof(names); i++)
-	{
-		if (strcmp(name, names[i]) == 0)
-			return true;
-	}
-	return false;
-}
-
-/* Text without a collation cannot be compared, and that is no data exception. */
-static bool
-arguments_are_plain(const List *arguments, Oid collation)
-{
-	ListCell *cell;
-
-	foreach(cell, arguments)
-	{
-		Oid type = exprType(lfirst(cell));
-
-		if (!early_type_is_plain(type) || (!OidIsValid(collation) && type_is_collatable(type)))
-			return false;
-	}
-	return true;
-}
-
-/* A regular expression with back references can take any time, even on a short text. */
-static bool
-is_plain_pattern(const Node *pattern)
-{
-	const Const *constant = (const Const *) pattern;
-
-	if (!IsA(pattern, Const) || constant->consttype != TEXTOID || constant->constisnull)
-		return false;
-
-	for (const char *c = TextDatumGetCString(constant->constvalue); *c != '\0'; c++)
-	{
-		if (c[0] == '\\' && c[1] >= '1' && c[1] <= '9')
-			return false;
-	}
-	return true;
-}
-
-/* Policies of row security often read a setting.  One that exists does not go away again. */
-static bool
-is_readable_setting(const Node *name)
-{
-	const Const *constant = (const Const *) name;
-
-	if (!IsA(name, Const) || constant->constisnull)
-		return false;
-
-	char *setting = TextDatumGetCString(constant->constvalue);
-
-	return GetConfigOption(setting, true, false) != NULL &&
-		   !(GetConfigOptionFlags(setting, true) & GUC_SUPERUSER_ONLY);
-}
-
-/* "by_name" says that it is not that of a cast, or of one of the server's operators. */
-static bool
-call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
-{
-	/* text @@ text runs text search parsers and dictionaries, which may be anybody's. */
-	if (function == F_TS_MATCH_TT || !arguments_are_plain(arguments, collation))
-		return false;
-
-	if (function == F_CURRENT_SETTING_TEXT || function == F_CURRENT_SETTING_TEXT_BOOL)
-		return is_readable_setting(linitial(arguments));
-
-	/* Tablets are pruned by this. */
-	if (function >= FirstGenbkiObjectId)
-		return hash_is_code_function(function);
-
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for function %u", function);
-
-	Form_pg_proc proc = (Form_pg_proc) GETSTRUCT(tuple);
-	bool safe = proc->prolang == INTERNALlanguageId && proc->provolatile != PROVOLATILE_VOLATILE &&
-				!proc->proretset && (!by_name || is_plain_function(NameStr(proc->proname)));
-	bool has_pattern =
-		function == F_SUBSTRING_TEXT_TEXT || strstr(NameStr(proc->proname), "regex") != NULL;
-
-	ReleaseSysCache(tuple);
-	return safe && (!has_pattern || is_plain_pattern(llast(arguments)));
-}
 
 static bool
 is_unsafe(Node *node, void *context)
@@ -276,25 +87,25 @@ is_unsafe(Node *node, void *context)
 		{
 			OpExpr *call = (OpExpr *) node;
 
-			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid,
-								call->opno >= FirstGenbkiObjectId);
+			safe = early_call_is_safe(call->opfuncid, call->args, call->inputcollid,
+									  call->opno >= FirstGenbkiObjectId);
 			break;
 		}
 		case T_ScalarArrayOpExpr:
 		{
 			ScalarArrayOpExpr *call = (ScalarArrayOpExpr *) node;
 
-			safe = call_is_safe(call->opfuncid, call->args, call->inputcollid,
-								call->opno >= FirstGenbkiObjectId);
+			safe = early_call_is_safe(call->opfuncid, call->args, call->inputcollid,
+									  call->opno >= FirstGenbkiObjectId);
 			break;
 		}
 		case T_MinMaxExpr:
-			safe = arguments_are_plain(((MinMaxExpr *) node)->args,
-									   ((MinMaxExpr *) node)->inputcollid);
+			safe = early_arguments_are_plain(((MinMaxExpr *) node)->args,
+											 ((MinMaxExpr *) node)->inputcollid);
 			break;
 		case T_CoerceViaIO:
-			safe = is_scalar_type(exprType(node)) &&
-				   is_scalar_type(exprType((Node *) ((CoerceViaIO *) node)->arg));
+			safe = early_type_is_scalar(exprType(node)) &&
+				   early_type_is_scalar(exprType((Node *) ((CoerceViaIO *) node)->arg));
 			break;
 		case T_ArrayExpr:
 		case T_ArrayCoerceExpr:
@@ -309,9 +120,9 @@ is_unsafe(Node *node, void *context)
 			FuncExpr *call = (FuncExpr *) node;
 
 			safe = early_type_is_plain(call->funcresulttype) &&
-				   call_is_safe(call->funcid, call->args, call->inputcollid,
-								call->funcformat != COERCE_EXPLICIT_CAST &&
-									call->funcformat != COERCE_IMPLICIT_CAST);
+				   early_call_is_safe(call->funcid, call->args, call->inputcollid,
+									  call->funcformat != COERCE_EXPLICIT_CAST &&
+										  call->funcformat != COERCE_IMPLICIT_CAST);
 			break;
 		}
 		default:

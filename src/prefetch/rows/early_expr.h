@@ -9,7 +9,6 @@
 
 typedef struct EarlyExpr EarlyExpr;
 
-extern bool early_type_is_plain(Oid type);
 extern bool early_expr_is_possible(Expr *expr);
 extern EarlyExpr *early_expr_begin(Expr *expr, EState *estate);
 extern bool early_expr_has_params(const EarlyExpr *early);

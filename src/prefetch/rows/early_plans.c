@@ -27,6 +27,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "prefetch/rows/drivers.h"
+#include "prefetch/rows/early_calls.h"
 #include "prefetch/rows/early_expr.h"
 #include "prefetch/rows/early_plans.h"
 #include "utils/lsyscache.h"
