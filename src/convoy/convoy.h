@@ -21,6 +21,5 @@ extern void convoy_shmem_startup(void);
 /* seqscan.c */
 extern void convoy_attach(SeqScanState *node, PlanState *root);
 extern TableScanDesc convoy_attach_copy(HeapScanDesc scan);
-extern bool convoy_has_company(TableScanDesc scan);
 
 #endif /* FURROW_CONVOY_H */

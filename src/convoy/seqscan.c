@@ -81,6 +81,7 @@ step_if_due(Relay *relay)
 	if ((int64) member->report.remaining - remaining < STEP_BLOCKS)
 		return;
 	member_step(member, relay->base.heap->rs_cblock, remaining);
+	relay->base.shared = member->outlook.company > 0;
 	if (parallel_scan(relay) != NULL)
 		fit_chunks(relay, member->outlook.cold);
 }
@@ -265,11 +266,4 @@ convoy_attach_copy(HeapScanDesc scan)
 {
 	return may_take_part(scan) ? make_relay(scan, CurrentMemoryContext, false, true)
 							   : &scan->rs_base;
-}
-
-/* Does another query scan the same table?  Takes the descriptor of any sequential scan. */
-bool
-convoy_has_company(TableScanDesc scan)
-{
-	return scan->rs_rd->rd_tableam == &relay_am && ((Relay *) scan)->member.outlook.company > 0;
 }

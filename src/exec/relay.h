@@ -18,6 +18,8 @@ typedef struct ScanRelay
 {
 	TableScanDescData base;
 	HeapScanDesc heap;
+	bool shared; /* other queries scan the table now, and this relay reads ahead together with them
+				  */
 } ScanRelay;
 
 /* The scan_begin of every relay's access method, by which a relay can be told.  Never called. */
@@ -26,6 +28,14 @@ extern TableScanDesc relay_cannot_begin(Relation rel, Snapshot snapshot, int nke
 
 extern HeapScanDesc relay_heap_scan(TableScanDesc scan);
 
+/* Takes any scan's descriptor. */
+static inline bool
+relay_is_shared(TableScanDesc scan)
+{
+	return scan->rs_rd->rd_tableam->scan_begin == relay_cannot_begin &&
+		   ((ScanRelay *) scan)->shared;
+}
+
 static inline void
 relay_init(ScanRelay *relay, HeapScanDesc heap, Relation dummy)
 {
@@ -33,6 +43,7 @@ relay_init(ScanRelay *relay, HeapScanDesc heap, Relation dummy)
 	relay->base = heap->rs_base;
 	relay->base.rs_rd = dummy;
 	relay->heap = heap;
+	relay->shared = false;
 }
 
 #endif /* FURROW_EXEC_RELAY_H */

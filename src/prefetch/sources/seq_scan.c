@@ -14,7 +14,6 @@
 #include "postgres.h"
 
 #include "common/compat.h"
-#include "convoy/convoy.h"
 #include "exec/relay.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/sources/sources.h"
@@ -108,7 +107,7 @@ turn_page(SeqRelay *relay, TupleTableSlot *slot)
 	/* The engine leaves a step of one block upward to the kernel, and judges others by the wait. */
 	int blocks_on = relay->longest_turn_ns < MIN_WAIT_NS ? 1 : 0;
 
-	if (convoy_has_company(relay->next))
+	if (relay_is_shared(relay->next))
 		prefetcher_rest(prefetcher, MIN_TABLE_BLOCKS);
 	else
 		prefetcher_arrive(prefetcher, step_of(block), position_of(heap, block), blocks_on);
