@@ -98,6 +98,7 @@ def lateral(subquery):
 
 LINK = "(SELECT link FROM a WHERE id = w.id)"
 VALUES = ", ".join(f"({n * 7919 % 6000})" for n in range(300))
+UNCHANGED = "UPDATE wanted_parts SET kind = kind RETURNING id"
 GROUPS = "(SELECT id FROM wanted GROUP BY id HAVING sum(kind::numeric) > 3)"
 
 # name: (what the plan must contain, the query, settings)
@@ -174,6 +175,11 @@ OUTER_SIDES = {
     "CTE that is still being computed": (
         "CTE Scan",
         f"WITH c AS (TABLE wanted) {probing('c')} UNION ALL SELECT n FROM c",
+        {},
+    ),
+    "sample": (
+        "Sample",
+        probing("(SELECT id FROM wanted TABLESAMPLE bernoulli (90) REPEATABLE (1))"),
         {},
     ),
     "partitions": ("Append", probing("wanted_parts"), {}),
@@ -314,6 +320,35 @@ SUBQUERIES = {
                SELECT a.id FROM tree JOIN a ON a.parent = tree.id) TABLE tree""",
         {},
     ),
+    "max as a key": (
+        "Aggregate",
+        """SELECT (SELECT filler FROM b
+                   WHERE id = (SELECT max(link) FROM a WHERE parent = w.id / 3))
+           FROM wanted w""",
+        {},
+    ),
+    "count as a condition": (
+        "Aggregate",
+        """SELECT (SELECT filler FROM b WHERE id = w.id) FROM wanted w
+           WHERE (SELECT count(*) FROM a WHERE parent = w.id / 3 AND link % 3 = 0) > 1""",
+        {},
+    ),
+    "array as a key": (
+        "ANY",
+        """SELECT (SELECT count(filler) FROM b
+                   WHERE id = ANY (ARRAY(SELECT link FROM a WHERE parent = w.id / 3)))
+           FROM wanted w""",
+        {},
+    ),
+    "recursion for each row": (
+        "WorkTable Scan",
+        """SELECT (WITH RECURSIVE chain AS (SELECT w.id, 0 AS steps UNION ALL
+                       SELECT (link + 1) % 6000, steps + 1 FROM chain JOIN a USING (id)
+                       WHERE steps < 3)
+                   SELECT max(id) FROM chain)
+           FROM wanted w""",
+        {},
+    ),
     "UPDATE": ("SubPlan", f"UPDATE wanted w SET kind = {LINK} RETURNING kind", {}),
     "FOR UPDATE": ("LockRows", f"SELECT {LINK} FROM wanted w FOR UPDATE", {}),
 }
@@ -435,13 +470,16 @@ def test_scan_that_is_foreseen_wrongly_does_not_stop_the_others(tables):
             probing(GROUPS.replace("sum", "var_pop").replace("> 3", "= 0")),
             BITMAPS,
         ),
-        ("from their node", probing("(SELECT id FROM wanted TABLESAMPLE system (100))"), {}),
+        ("from their node", f"WITH u AS ({UNCHANGED}) {probing('u')}", {}),
     ],
 )
 def test_explain_says_why_not(tables, reason, query, settings):
     if tables.server.major < 18:
         pytest.skip("EXPLAIN has no hook before 18")
-    with cold_connection(tables, {**PLANNER, **FORCED, **settings}) as connection:
+    with (
+        cold_connection(tables, {**PLANNER, **FORCED, **settings}) as connection,
+        connection.transaction(force_rollback=True),
+    ):
         [explained] = one(connection, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
     [given] = [n["Prefetch Off"] for n in plan_nodes(explained["Plan"]) if "Prefetch Off" in n]
     assert reason in given

@@ -31,13 +31,6 @@ run_detour(Stage *stage, Forecast *forecast)
 	stage_run(stage->next, forecast);
 }
 
-static void
-add_detour(Builder *builder, Detour *detour)
-{
-	if (branch_has_searches(&detour->branch))
-		builder_add(builder, &detour->stage, run_detour);
-}
-
 /* For a node whose rows are all read, and lead nowhere that we can follow. */
 void
 compile_for_reads(Builder *builder, PlanState *node)
@@ -45,7 +38,8 @@ compile_for_reads(Builder *builder, PlanState *node)
 	Detour *detour = palloc(sizeof(Detour));
 
 	compile_node(branch_begin(&detour->branch, builder, NULL), node);
-	add_detour(builder, detour);
+	if (branch_has_searches(&detour->branch))
+		builder_add(builder, &detour->stage, run_detour);
 }
 
 /* A subquery in a condition runs only for the rows that pass those before. */
@@ -130,13 +124,7 @@ compile_aggregate(Builder *builder, AggState *node, Scope *scope)
 		return !on_pipeline || strategy == AGG_SORTED;
 	}
 
-	Detour *detour = palloc(sizeof(Detour));
-	Builder *inside = branch_begin(&detour->branch, builder, NULL);
-	Scope *arguments = builder_scope(inside, &node->ss.ps);
-
-	arguments->outer = compile_node(inside, input);
-	compile_aggregate_subqueries(inside, arguments);
-	add_detour(builder, detour);
+	compile_plain_aggregate(builder, node, scope);
 	return true;
 }
 
@@ -195,8 +183,12 @@ compile_input(Builder *builder, PlanState *node, Scope *scope)
 				below != NULL ? compile_node(builder, below) : compile_append(builder, node);
 			return true;
 		case T_RecursiveUnionState:
-			scope->outer = compile_node(builder, below != NULL ? below : outerPlanState(node));
+			scope->outer = below != NULL ? compile_node(builder, below)
+										 : compile_recursion(builder, (RecursiveUnionState *) node);
 			return true;
+		case T_WorkTableScanState:
+			scope->row = work_table_row(builder, (WorkTableScanState *) node);
+			return scope->row != NULL;
 		case T_SubqueryScanState:
 			scope->outer = compile_node(builder, ((SubqueryScanState *) node)->subplan);
 			return true;

@@ -103,3 +103,18 @@ stage_continue_in_doubt(Stage *stage, Forecast *forecast)
 	stage_run(stage->next, forecast);
 	forecast->doubt--;
 }
+
+/* Returns how well we know that the rows which have come to its end are the executor's. */
+Knowledge
+branch_run(Branch *branch, Forecast *forecast)
+{
+	int delays = forecast->delays;
+	int guesses = forecast->guesses;
+
+	branch->doubt = forecast->doubt;
+	stage_run(branch->first, forecast);
+	if (forecast->delays != delays)
+		return VALUE_PENDING;
+	return forecast->guesses == guesses && forecast_wants_more(forecast, NULL) ? VALUE_KNOWN
+																			   : VALUE_UNKNOWN;
+}

@@ -8,17 +8,14 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "nodes/nodeFuncs.h"
 #include "prefetch/probes/stage.h"
 #include "prefetch/rows/early_calls.h"
-#include "utils/lsyscache.h"
-#include "utils/sortsupport.h"
 
-typedef struct KeptValue
+typedef struct SortRow
 {
-	Knowledge knowledge;
-	NullableDatum value;
-} KeptValue;
+	KeptValue *columns;
+	NullableDatum keys[FLEXIBLE_ARRAY_MEMBER];
+} SortRow;
 
 typedef struct SortStage
 {
@@ -28,132 +25,108 @@ typedef struct SortStage
 	Scope *scope; /* with the input's for "outer" */
 	Loader *columns;
 	Quota *quota;
-	List *keys;			/* a Value for each; NIL if we cannot sort */
-	SortSupport orders; /* and how to compare it */
-
-	/* The present run */
-	List *rows; /* arrays of KeptValues: the keys, and then the wanted columns */
+	List *keys;	  /* a Value for each; NIL if we cannot sort */
+	List *orders; /* and its SortSupport */
+	List *rows;	  /* of the present run */
 } SortStage;
 
 static void
 keep_row(Stage *stage, Forecast *forecast)
 {
 	SortStage *sort = (SortStage *) ((char *) stage - offsetof(SortStage, row));
-	KeptValue *kept =
-		palloc(sizeof(KeptValue) * (list_length(sort->keys) + list_length(sort->columns->wanted)));
-	ListCell *cell;
+	SortRow *row =
+		palloc(offsetof(SortRow, keys) + sizeof(NullableDatum) * list_length(sort->keys));
 
-	sort->rows = lappend(sort->rows, kept);
-	foreach(cell, sort->keys)
+	for (int i = 0; i < list_length(sort->keys); i++)
 	{
-		kept->knowledge = value_get_plain(lfirst(cell), &kept->value);
-		if (kept->knowledge == VALUE_KNOWN)
-			value_copy(lfirst(cell), &kept->value);
-		forecast->delays += kept->knowledge == VALUE_PENDING;
-		forecast->guesses += kept->knowledge == VALUE_UNKNOWN;
-		kept++;
+		Knowledge knowledge = value_get_plain(list_nth(sort->keys, i), &row->keys[i]);
+
+		if (knowledge == VALUE_KNOWN)
+			value_copy(list_nth(sort->keys, i), &row->keys[i]);
+		forecast->delays += knowledge == VALUE_PENDING;
+		forecast->guesses += knowledge == VALUE_UNKNOWN;
 	}
-	foreach(cell, sort->columns->wanted)
-	{
-		kept->knowledge =
-			value_get_copy(linitial(((LoadedColumn *) lfirst(cell))->sources), &kept->value);
-		kept++;
-	}
+	row->columns = loader_keep(sort->columns, 0);
+	sort->rows = lappend(sort->rows, row);
 }
 
 static int
-compare_rows(const void *a, const void *b, void *arg)
+compare_rows(const void *a, const void *b, void *orders)
 {
-	const SortStage *sort = arg;
-	const KeptValue *left = lfirst((const ListCell *) a);
-	const KeptValue *right = lfirst((const ListCell *) b);
+	const NullableDatum *left = ((SortRow *) lfirst((const ListCell *) a))->keys;
+	const NullableDatum *right = ((SortRow *) lfirst((const ListCell *) b))->keys;
 	int order = 0;
 
-	for (int i = 0; order == 0 && i < list_length(sort->keys); i++)
-		order = ApplySortComparator(left[i].value.value, left[i].value.isnull, right[i].value.value,
-									right[i].value.isnull, &sort->orders[i]);
+	for (int i = 0; order == 0 && i < list_length(orders); i++)
+		order = ApplySortComparator(left[i].value, left[i].isnull, right[i].value, right[i].isnull,
+									list_nth(orders, i));
 	return order;
-}
-
-static void
-yield_rows(SortStage *sort, Forecast *forecast)
-{
-	ListCell *row;
-	ListCell *cell;
-
-	if (sort->rows != NIL)
-		qsort_arg(list_head(sort->rows), list_length(sort->rows), sizeof(ListCell), compare_rows,
-				  sort);
-	foreach(row, sort->rows)
-	{
-		const KeptValue *kept = (KeptValue *) lfirst(row) + list_length(sort->keys);
-
-		if (!forecast_wants_more(forecast, sort->quota))
-			break;
-		foreach(cell, sort->columns->wanted)
-		{
-			loader_set(lfirst(cell), kept->knowledge, kept->value);
-			kept++;
-		}
-		forecast->pass.rows++;
-		stage_run(sort->stage.next, forecast);
-	}
 }
 
 static void
 run_sort(Stage *stage, Forecast *forecast)
 {
 	SortStage *sort = (SortStage *) stage;
-	int delays = forecast->delays;
-	int guesses = forecast->guesses;
 
 	sort->rows = NIL;
-	stage_run(sort->branch.first, forecast);
-	if (sort->keys != NIL && forecast->delays != delays)
-		return;
-	if (sort->keys != NIL && forecast->guesses == guesses && forecast_wants_more(forecast, NULL))
-		yield_rows(sort, forecast);
-	else
+
+	Knowledge input = branch_run(&sort->branch, forecast);
+
+	if (sort->keys == NIL || input == VALUE_UNKNOWN)
 	{
 		loader_blank(sort->columns, VALUE_UNKNOWN);
 		stage_continue_in_doubt(stage, forecast);
+		return;
+	}
+	if (input == VALUE_PENDING || sort->rows == NIL)
+		return;
+
+	qsort_arg(list_head(sort->rows), list_length(sort->rows), sizeof(ListCell), compare_rows,
+			  sort->orders);
+	for (int i = 0; i < list_length(sort->rows) && forecast_wants_more(forecast, sort->quota); i++)
+	{
+		forecast->pass.rows++;
+		loader_restore(sort->columns, ((SortRow *) list_nth(sort->rows, i))->columns);
+		stage_run(stage->next, forecast);
 	}
 }
 
-/* We compare only plain values, by the server's own operators, which then cannot fail. */
-static bool
-can_compare(const SortState *node, int key)
+/* Returns NULL unless the operator is the server's and the type plain, so that it cannot fail. */
+SortSupport
+sort_order_begin(Oid sort_operator, const Expr *key, Oid collation, bool nulls_first)
 {
-	const Sort *plan = (Sort *) node->ss.ps.plan;
-	Oid type = exprType(
-		(Node *) list_nth_node(TargetEntry, plan->plan.targetlist, plan->sortColIdx[key] - 1)
-			->expr);
+	if (sort_operator >= FirstGenbkiObjectId ||
+		!early_arguments_are_plain(list_make1(unconstify(Expr *, key)), collation))
+		return NULL;
 
-	return plan->sortOperators[key] < FirstGenbkiObjectId && early_type_is_plain(type) &&
-		   (OidIsValid(plan->collations[key]) || !type_is_collatable(type));
+	SortSupport order = palloc0(sizeof(SortSupportData));
+
+	order->ssup_cxt = CurrentMemoryContext;
+	order->ssup_collation = collation;
+	order->ssup_nulls_first = nulls_first;
+	PrepareSortSupportFromOrderingOp(sort_operator, order);
+	return order;
 }
 
 static void
 compile_keys(SortStage *sort)
 {
 	const Sort *plan = (Sort *) sort->scope->node->plan;
+	List *keys = NIL;
 
 	for (int i = 0; i < plan->numCols; i++)
 	{
-		if (!can_compare((SortState *) sort->scope->node, i))
+		Expr *key =
+			list_nth_node(TargetEntry, plan->plan.targetlist, plan->sortColIdx[i] - 1)->expr;
+		SortSupport order =
+			sort_order_begin(plan->sortOperators[i], key, plan->collations[i], plan->nullsFirst[i]);
+
+		if (order == NULL)
 			return;
+		sort->orders = lappend(sort->orders, order);
+		keys = lappend(keys, value_compile(key, sort->scope));
 	}
-	sort->orders = palloc0(sizeof(SortSupportData) * plan->numCols);
-	for (int i = 0; i < plan->numCols; i++)
-	{
-		TargetEntry *key = list_nth(plan->plan.targetlist, plan->sortColIdx[i] - 1);
-
-		sort->keys = lappend(sort->keys, value_compile(key->expr, sort->scope));
-		sort->orders[i].ssup_cxt = CurrentMemoryContext;
-		sort->orders[i].ssup_collation = plan->collations[i];
-		sort->orders[i].ssup_nulls_first = plan->nullsFirst[i];
-		PrepareSortSupportFromOrderingOp(plan->sortOperators[i], &sort->orders[i]);
-	}
+	sort->keys = keys;
 	builder_add(&sort->branch.builder, &sort->row, keep_row);
 }
 

@@ -10,6 +10,7 @@
 
 #include "prefetch/probes/forecast.h"
 #include "prefetch/probes/values.h"
+#include "utils/sortsupport.h"
 
 typedef struct Stage Stage;
 
@@ -64,6 +65,7 @@ typedef struct Branch
 	Builder builder;
 	Stage *first;
 	int searches_before;
+	int doubt; /* the forecast's, when branch_run() began */
 } Branch;
 
 /* forecast.c */
@@ -71,6 +73,7 @@ extern void forecast_name_block(Forecast *forecast, int scan, Relation rel, Bloc
 								bool awaited);
 extern bool forecast_may_search(Forecast *forecast, int scan);
 extern void stage_continue_in_doubt(Stage *stage, Forecast *forecast);
+extern Knowledge branch_run(Branch *branch, Forecast *forecast);
 
 /* builder.c */
 extern void builder_add(Builder *builder, Stage *stage,
@@ -88,6 +91,9 @@ extern Scope *compile_node(Builder *builder, PlanState *node);
 extern void compile_conditions(Builder *builder, List *conditions, Scope *scope);
 extern void compile_for_reads(Builder *builder, PlanState *node);
 
+/* aggregates.c */
+extern void compile_plain_aggregate(Builder *builder, AggState *node, Scope *scope);
+
 /* appends.c */
 extern Scope *compile_append(Builder *builder, PlanState *node);
 
@@ -96,6 +102,10 @@ extern Scope *compile_hash_search(Builder *builder, HashJoinState *join, Scope *
 
 /* joins.c */
 extern void compile_join(Builder *builder, JoinState *join, Scope *scope);
+
+/* recursions.c */
+extern Scope *compile_recursion(Builder *builder, RecursiveUnionState *node);
+extern Loader *work_table_row(const Builder *builder, const WorkTableScanState *node);
 
 /* searches.c */
 extern bool compile_search(Builder *builder, ScanState *node, Scope *scope);
@@ -106,6 +116,8 @@ extern void compile_limit(Builder *builder, LimitState *node, Scope *scope);
 
 /* sorts.c */
 extern Scope *compile_sort(Builder *builder, SortState *node);
+extern SortSupport sort_order_begin(Oid sort_operator, const Expr *key, Oid collation,
+									bool nulls_first);
 
 /* toast_values.c */
 typedef struct ToastValues ToastValues;

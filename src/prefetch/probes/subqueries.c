@@ -3,9 +3,9 @@
  *	  Forecasts the subqueries in a node's expressions.
  *
  * A subquery is a branch with the row's values for its parameters.  Whether it
- * has a row, or the value of its first, goes into a register, so that conditions
- * and other subqueries can depend on it.  One that lies under CASE, AND, OR or
- * COALESCE gets a guard, which tells whether the executor will come to it.
+ * has a row, the value of its first or an array of all goes into a register, so
+ * that conditions and other subqueries can depend on it.  One that lies under CASE,
+ * AND, OR or COALESCE gets a guard, which tells whether the executor will come to it.
  */
 #include "postgres.h"
 
@@ -14,6 +14,9 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "prefetch/probes/stage.h"
+#include "prefetch/rows/early_calls.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
 
 /* In a long OR or CASE, each subquery would have its own copy of all that comes before it. */
 #define MAX_GUARDS 32
@@ -30,9 +33,11 @@ struct Subquery
 	Scope *scope;	/* of "expr" */
 	Value *value;
 
+	Oid element_type; /* for ARRAY(), which makes "expr" of all rows its result */
+
 	/* The present run */
-	int doubt; /* the forecast's, at the start */
 	bool found;
+	ArrayBuildState *array;
 };
 
 /* Where in a node's expression we are. */
@@ -61,6 +66,16 @@ run_row(Stage *stage, Forecast *forecast)
 	Knowledge knowledge = VALUE_KNOWN;
 
 	subquery->quota.rows--;
+	if (subquery->array != NULL)
+	{
+		knowledge = value_get_plain(subquery->value, &value);
+		if (knowledge == VALUE_KNOWN)
+			accumArrayResult(subquery->array, value.value, value.isnull, subquery->element_type,
+							 CurrentMemoryContext);
+		forecast->delays += knowledge == VALUE_PENDING;
+		forecast->guesses += knowledge == VALUE_UNKNOWN;
+		return;
+	}
 	if (subquery->found)
 		return;
 	subquery->found = true;
@@ -68,7 +83,7 @@ run_row(Stage *stage, Forecast *forecast)
 	/* The value would go with the next row that the same expression is computed for. */
 	if (subquery->expr != NULL)
 		knowledge = value_get_copy(subquery->value, &value);
-	if (knowledge == VALUE_KNOWN && forecast->doubt > subquery->doubt)
+	if (knowledge == VALUE_KNOWN && forecast->doubt > subquery->branch.doubt)
 		knowledge = VALUE_UNKNOWN;
 	set_result(subquery, knowledge, value);
 }
@@ -77,18 +92,20 @@ static void
 run_subquery(Stage *stage, Forecast *forecast)
 {
 	Subquery *subquery = (Subquery *) stage;
-	int delays = forecast->delays;
-	int guesses = forecast->guesses;
 
 	subquery->quota.rows = subquery->one_row ? 1 : PG_INT64_MAX;
-	subquery->doubt = forecast->doubt;
 	subquery->found = false;
-	stage_run(subquery->branch.first, forecast);
-	if (!subquery->found)
-		set_result(subquery,
-				   forecast->delays != delays	  ? VALUE_PENDING
-				   : forecast->guesses != guesses ? VALUE_UNKNOWN
-												  : VALUE_KNOWN,
+	subquery->array = OidIsValid(subquery->element_type) && subquery->result->wanted != NIL
+						  ? initArrayResult(subquery->element_type, CurrentMemoryContext, false)
+						  : NULL;
+
+	Knowledge knowledge = branch_run(&subquery->branch, forecast);
+
+	if (subquery->array != NULL)
+		set_result(subquery, knowledge,
+				   (NullableDatum){makeArrayResult(subquery->array, CurrentMemoryContext)});
+	else if (!subquery->found)
+		set_result(subquery, knowledge,
 				   (NullableDatum){BoolGetDatum(false), subquery->expr != NULL});
 	stage_run(stage->next, forecast);
 }
@@ -138,6 +155,9 @@ subquery_end(Builder *builder, Subquery *subquery, Expr *result, Scope *scope)
 	subquery->result->want = want_result;
 	subquery->result->arg = subquery;
 	builder_add(builder, &subquery->stage, run_subquery);
+	if (OidIsValid(subquery->element_type))
+		result = (Expr *) makeNullConst(get_array_type(subquery->element_type), -1,
+										exprCollation((Node *) result));
 	return (Expr *) loader_var(subquery->result, 1,
 							   result != NULL ? result : (Expr *) makeBoolConst(true, false));
 }
@@ -163,11 +183,14 @@ compile_subplan(const Place *place, const SubPlan *subplan)
 	Expr *result = NULL;
 
 	above->outer = compile_node(inside, plan);
-	if (subplan->subLinkType == EXPR_SUBLINK)
+	if (subplan->subLinkType == ARRAY_SUBLINK && early_type_is_scalar(subplan->firstColType))
+		subquery->element_type = subplan->firstColType;
+	if (subplan->subLinkType == EXPR_SUBLINK || OidIsValid(subquery->element_type))
 		result = (Expr *) outer_column(1, linitial_node(TargetEntry, plan->plan->targetlist)->expr);
-	result = subquery_end(place->builder, subquery, result, above);
-	return subplan->subLinkType == EXISTS_SUBLINK || subplan->subLinkType == EXPR_SUBLINK ? result
-																						  : NULL;
+
+	Expr *found = subquery_end(place->builder, subquery, result, above);
+
+	return subplan->subLinkType == EXISTS_SUBLINK || result != NULL ? found : NULL;
 }
 
 static bool find_subqueries(Node *node, void *context);

@@ -224,6 +224,28 @@ loader_blank(const Loader *loader, Knowledge knowledge)
 		loader_set(lfirst(cell), knowledge, (NullableDatum){.isnull = true});
 }
 
+/* Computes one of each wanted column's "sources", into the current memory context. */
+KeptValue *
+loader_keep(const Loader *loader, int source)
+{
+	KeptValue *kept = palloc(sizeof(KeptValue) * list_length(loader->wanted));
+
+	for (int i = 0; i < list_length(loader->wanted); i++)
+	{
+		const LoadedColumn *column = list_nth(loader->wanted, i);
+
+		kept[i].knowledge = value_get_copy(list_nth(column->sources, source), &kept[i].value);
+	}
+	return kept;
+}
+
+void
+loader_restore(const Loader *loader, const KeptValue *kept)
+{
+	for (int i = 0; i < list_length(loader->wanted); i++)
+		loader_set(list_nth(loader->wanted, i), kept[i].knowledge, kept[i].value);
+}
+
 /* Says which register has the result of a subquery or a function.  "result" may be NULL. */
 void
 scope_add_computed(Scope *scope, Node *expr, Expr *result)

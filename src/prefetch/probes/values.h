@@ -41,6 +41,13 @@ typedef struct Loader
 	void *arg;
 } Loader;
 
+/* A value that has been put aside */
+typedef struct KeptValue
+{
+	Knowledge knowledge;
+	NullableDatum value;
+} KeptValue;
+
 /* What a parameter stands for. */
 typedef struct Binding
 {
@@ -75,6 +82,8 @@ extern Var *loader_var(Loader *loader, AttrNumber number, const Expr *like);
 extern void loader_load(const Loader *loader, TupleTableSlot *row);
 extern void loader_blank(const Loader *loader, Knowledge knowledge);
 extern void loader_set(const LoadedColumn *column, Knowledge knowledge, NullableDatum value);
+extern KeptValue *loader_keep(const Loader *loader, int source);
+extern void loader_restore(const Loader *loader, const KeptValue *kept);
 
 extern void scope_add_computed(Scope *scope, Node *expr, Expr *result);
 extern Var *outer_column(AttrNumber column, const Expr *like);

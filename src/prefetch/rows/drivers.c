@@ -135,6 +135,10 @@ driver_obstacle(const Intercept *intercept)
 			return ((SortState *) node)->randomAccess ? "the rows may be read again" : NULL;
 		case T_AggState:
 			return aggregate_obstacle((AggState *) node);
+		case T_SampleScanState:
+			if (((SampleScan *) plan)->tablesample->tsmhandler >= FirstGenbkiObjectId)
+				return "the sample is taken by another extension";
+			break;
 		case T_ValuesScanState:
 			return computes_something((Node *) ((ValuesScan *) plan)->values_lists, NULL)
 					   ? "VALUES has expressions"

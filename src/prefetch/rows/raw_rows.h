@@ -24,6 +24,7 @@ node_can_be_split(const PlanState *node)
 		case T_IndexScanState:
 		case T_IndexOnlyScanState:
 		case T_BitmapHeapScanState:
+		case T_SampleScanState:
 		case T_TidScanState:
 		case T_TidRangeScanState:
 		case T_FunctionScanState:
