@@ -115,7 +115,11 @@ class Comparison:
                 messages += wire.send(*script.run())
             ending = wire.send(*script.end())
             messages += ending
-        assert_same_messages(*(outcomes if script.ordered else map(sorted, outcomes)))
+        ordered = script.ordered
+        if ordered and outcomes[0] != outcomes[1] and self._may_spill_groups(script):
+            self.seen["groups in another order"] += 1
+            ordered = False
+        assert_same_messages(*(outcomes if ordered else map(sorted, outcomes)))
 
         messages = outcomes[1]
         self.seen["locked rows"] += any(kind == "row" for kind, _ in ending)
@@ -140,12 +144,22 @@ class Comparison:
         assert counts[0] == counts[1], "EXPLAIN ANALYZE counts other rows"
         self.seen["row counts"] += 1
 
+    def _plan_of(self, script):
+        messages = self.stock.send(*script.begin(), *script.explain)
+        self.stock.send("ROLLBACK", "DEALLOCATE ALL")
+        return b"\n".join(body for _, body in messages).decode(errors="replace")
+
+    def _may_spill_groups(self, script):
+        """A miss in the catalog cache counts towards a hashed aggregate's memory.
+
+        So on stock too, two sessions can spill other groups, and return them in another order.
+        """
+        return script.settings["work_mem"] == "64kB" and "HashAggregate" in self._plan_of(script)
+
     def note_plan(self, script):
         """Crosses off the features that the script's plan has."""
         if self.missing_features:
-            messages = self.stock.send(*script.begin(), *script.explain)
-            self.stock.send("ROLLBACK", "DEALLOCATE ALL")
-            plan = b"\n".join(body for _, body in messages).decode(errors="replace")
+            plan = self._plan_of(script)
             self.missing_features = {f for f in self.missing_features if not re.search(f, plan)}
 
     def assert_not_vacuous(self, shares):
@@ -153,6 +167,7 @@ class Comparison:
         for thing, share in shares.items():
             assert self.seen[thing] > share * self.scripts, (thing, self.seen)
         assert self.unintended_errors.total() < self.scripts / 50, self.unintended_errors
+        assert self.seen["groups in another order"] <= 1 + self.scripts / 20_000
         assert stats(self.third).used > self.scripts / 4
 
 
