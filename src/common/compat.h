@@ -112,6 +112,13 @@ extern bool ignore_checksum_failure;
 	index_beginscan(heap, index, snapshot, nkeys, norderbys)
 #endif
 
+/* From 16 on, a DISTINCT aggregate over sorted input remembers its last value. */
+#if PG_VERSION_NUM >= 160000
+#define compat_forget_distinct_value(transition) ((transition)->haslast = false)
+#else
+#define compat_forget_distinct_value(transition) ((void) (transition))
+#endif
+
 #if PG_VERSION_NUM >= 160000
 #define compat_btree_root(index) _bt_getroot(index, NULL, BT_READ)
 #else

@@ -6,7 +6,11 @@ from tables import FORCED, OFF, cold_connection, stats
 from wire import Wire, error_in
 
 SCHEMA = [
-    "CREATE TABLE wanted AS SELECT n, n * 7919 % 3000 AS id FROM generate_series(1, 300) n",
+    "CREATE TYPE mood AS ENUM ('calm')",
+    """CREATE TABLE wanted AS
+       SELECT n, n * 7919 % 3000 AS id, 1 AS one, 'calm'::mood, ARRAY[point(n, 0)] AS spots,
+              'x' COLLATE "C" AS c, 'x' COLLATE "POSIX" AS posix
+       FROM generate_series(1, 300) n""",
     "CREATE INDEX ON wanted (n)",
     """CREATE TABLE a WITH (fillfactor = 10) AS
        SELECT id, repeat('x', 400) AS filler
@@ -14,6 +18,11 @@ SCHEMA = [
     "CREATE UNIQUE INDEX ON a (id)",
     """CREATE FUNCTION noisy(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql
        AS $$ BEGIN RAISE NOTICE '%', n; RETURN n; END $$""",
+    "CREATE FUNCTION noisy(mood) RETURNS json RETURN to_json(noisy((random() * 0)::int))",
+    "CREATE CAST (mood AS json) WITH FUNCTION noisy(mood)",
+    "CREATE FUNCTION compare(a point, b point) RETURNS int RETURN noisy((a[0] - b[0])::int)",
+    """CREATE OPERATOR CLASS point_order DEFAULT FOR TYPE point USING btree
+       AS OPERATOR 1 <<, OPERATOR 3 ~=, FUNCTION 1 compare(point, point)""",
     "VACUUM (FREEZE, ANALYZE)",
 ]
 PLANNER = {
@@ -50,9 +59,13 @@ def tables(created):
     check_log(created)
 
 
-def probing(part, value):
+def probing_from(rows):
     inner = "LATERAL (SELECT * FROM a WHERE id = w.id AND filler <> '' OFFSET 0) a"
-    return f"SELECT a.id FROM ({PARTS[part].format(value)} OFFSET 0) w, {inner}"
+    return f"SELECT a.id FROM ({rows} OFFSET 0) w, {inner}"
+
+
+def probing(part, value):
+    return probing_from(PARTS[part].format(value))
 
 
 def compare(cluster, script):
@@ -100,3 +113,61 @@ def test_users_function_is_not_run_early(tables, part):
     messages, _ = compare(tables, probing(part, "noisy(id)"))
     kinds = [kind for kind, _ in messages if kind in ("row", "notice")]
     assert kinds[:20].count("row") >= 8
+
+
+def test_rescan_forgets_the_distinct_values_of_a_group_that_failed(tables):
+    """The group that fails has been given the value that the next run begins with."""
+    groups = f"SELECT count(DISTINCT one) * max({FAILS_AT_100}) AS id FROM wanted GROUP BY n"
+    query = f"""SELECT n * 7919 % 3000 IN ({probing_from(groups)} OFFSET 0 * n)
+                FROM unnest(ARRAY[95, 1]) n"""
+    messages, used = compare(tables, query)
+    assert not error_in(messages)
+    assert used > 60
+
+
+@pytest.mark.parametrize("rows", ["GROUP BY n", ""])
+def test_aggregate_does_not_run_a_users_cast_early(tables, rows):
+    """jsonb_object_agg() is marked immutable, though its transition function is not."""
+    window = "" if rows else "OVER (ORDER BY n ROWS 0 PRECEDING)"
+    value = f"(jsonb_object_agg(id, mood) {window} ->> 'none')::int"
+    key = "max(id)" if rows else "id"
+    part = f"SELECT coalesce({value}, {key}) AS id FROM wanted {rows}"
+    messages, _ = compare(tables, probing_from(part))
+    assert not error_in(messages)
+
+
+def test_aggregate_without_a_collation_fails_in_its_turn(tables):
+    """Only the last group has two values to compare."""
+    part = "SELECT max(id) + 0 * (max(coalesce(c, posix)) IS NULL)::int AS id FROM wanted"
+    messages, _ = compare(tables, probing_from(f"{part} GROUP BY least(n, 299)"))
+    assert error_in(messages) == "42P22"
+
+
+@pytest.mark.parametrize(
+    "one",
+    [
+        "max((spots <= spots)::int)",
+        "max(greatest(spots[1], spots[1]) <-> spots[1])::int + 1",
+        "count(DISTINCT spots[1])::int",
+    ],
+)
+def test_users_order_of_a_built_in_type_is_not_run_early(tables, one):
+    part = f"SELECT max(id) * {one} AS id FROM wanted GROUP BY n / 2"
+    messages, _ = compare(tables, probing_from(part))
+    assert not error_in(messages)
+
+
+def test_recursion_is_not_followed_while_its_values_double(tables):
+    """The subquery stops at its second row.  Its last would take 64 MB."""
+    query = """SELECT 1 IN (WITH RECURSIVE r (depth, id, s) AS (
+                                SELECT 0, w.id, 'x' UNION ALL
+                                SELECT depth + 1, a.id, s || s FROM r, LATERAL (
+                                    SELECT id FROM a WHERE id = r.id + octet_length(s) / 999999999
+                                    AND filler <> '' OFFSET 0) a WHERE depth < 26)
+                            SELECT depth FROM r)
+               FROM wanted w WHERE n < 12"""
+    peak = r"SELECT substring(pg_read_file('/proc/self/status'), 'VmHWM:\s*(\d+)')::int"
+    with cold_connection(tables, {**PLANNER, **FORCED}) as connection:
+        before = connection.execute(peak).fetchone()[0]
+        connection.execute(query)
+        assert connection.execute(peak).fetchone()[0] - before < 50_000

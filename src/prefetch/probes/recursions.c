@@ -9,6 +9,10 @@
 #include "postgres.h"
 
 #include "prefetch/probes/stage.h"
+#include "utils/memutils.h"
+
+/* Of a pass.  A value may double with each row, and the executor may stop long before we would. */
+#define MAX_MEMORY (4 * 1024 * 1024)
 
 typedef struct Term
 {
@@ -53,7 +57,8 @@ run_recursion(Stage *stage, Forecast *forecast)
 		forecast->pass.rows++;
 		loader_restore(recursion->columns, list_nth(recursion->rows, i));
 		stage_run(stage->next, forecast);
-		if (forecast_wants_more(forecast, recursion->quota))
+		if (forecast_wants_more(forecast, recursion->quota) &&
+			MemoryContextMemAllocated(forecast->scratch, true) < MAX_MEMORY)
 			branch_run(&recursion->terms[1].branch, forecast);
 	}
 

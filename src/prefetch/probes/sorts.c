@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "nodes/nodeFuncs.h"
 #include "prefetch/probes/stage.h"
 #include "prefetch/rows/early_calls.h"
 
@@ -96,6 +97,7 @@ SortSupport
 sort_order_begin(Oid sort_operator, const Expr *key, Oid collation, bool nulls_first)
 {
 	if (sort_operator >= FirstGenbkiObjectId ||
+		!early_order_is_plain(exprType((const Node *) key)) ||
 		!early_arguments_are_plain(list_make1(unconstify(Expr *, key)), collation))
 		return NULL;
 

@@ -44,6 +44,15 @@ early_type_is_scalar(Oid type)
 	return false;
 }
 
+/* A user can give an order to a type that the server has none for, such as json or point. */
+bool
+early_order_is_plain(Oid type)
+{
+	Oid family = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+
+	return OidIsValid(family) && family < FirstGenbkiObjectId;
+}
+
 /* May the server's functions be applied to its values early? */
 bool
 early_type_is_plain(Oid type)
@@ -54,7 +63,7 @@ early_type_is_plain(Oid type)
 
 	/* Arrays of what has no order cannot be compared, and that is no data exception. */
 	if (early_type_is_scalar(get_element_type(type)))
-		return OidIsValid(lookup_type_cache(type, TYPECACHE_CMP_PROC)->cmp_proc);
+		return early_order_is_plain(get_element_type(type));
 	return early_type_is_scalar(type) || type_is_enum(type) ||
 		   (type < FirstGenbkiObjectId && type_is_range(type));
 }

@@ -8,6 +8,7 @@
 #include "nodes/pg_list.h"
 
 extern bool early_type_is_scalar(Oid type);
+extern bool early_order_is_plain(Oid type);
 extern bool early_type_is_plain(Oid type);
 extern bool early_arguments_are_plain(const List *arguments, Oid collation);
 extern bool early_call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name);

@@ -100,7 +100,8 @@ is_unsafe(Node *node, void *context)
 			break;
 		}
 		case T_MinMaxExpr:
-			safe = early_arguments_are_plain(((MinMaxExpr *) node)->args,
+			safe = early_order_is_plain(exprType(node)) &&
+				   early_arguments_are_plain(((MinMaxExpr *) node)->args,
 											 ((MinMaxExpr *) node)->inputcollid);
 			break;
 		case T_CoerceViaIO:

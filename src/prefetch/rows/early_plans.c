@@ -15,13 +15,16 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/sysattr.h"
 #include "access/transam.h"
+#include "catalog/pg_aggregate.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "common/compat.h"
 #include "exec/index_node.h"
+#include "executor/nodeAgg.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -31,6 +34,7 @@
 #include "prefetch/rows/early_expr.h"
 #include "prefetch/rows/early_plans.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 static bool expr_is_plain(Node *expr);
 
@@ -53,7 +57,8 @@ operators_are_plain(const Oid *operators, int count)
 		if (operators[i] >= FirstGenbkiObjectId)
 			return false;
 		op_input_types(operators[i], &left, &right);
-		if (left != ANYENUMOID && get_typtype(left) == TYPTYPE_PSEUDO)
+		if (left != ANYENUMOID &&
+			(get_typtype(left) == TYPTYPE_PSEUDO || !early_order_is_plain(left)))
 			return false;
 	}
 	return true;
@@ -61,7 +66,7 @@ operators_are_plain(const Oid *operators, int count)
 
 /* Takes the arguments of an aggregate or a window function, bare or in TargetEntries. */
 static bool
-arguments_are_plain(List *arguments)
+arguments_are_plain(List *arguments, Oid collation)
 {
 	ListCell *cell;
 
@@ -71,10 +76,27 @@ arguments_are_plain(List *arguments)
 
 		if (IsA(argument, TargetEntry))
 			argument = (Node *) ((TargetEntry *) argument)->expr;
-		if (!early_type_is_plain(exprType(argument)) || !expr_is_plain(argument))
+		if (!early_arguments_are_plain(list_make1(argument), collation) || !expr_is_plain(argument))
 			return false;
 	}
 	return true;
+}
+
+/* An aggregate's own mark is not enough: jsonb_object_agg() runs a user's casts. */
+static bool
+aggregate_functions_are_plain(Oid aggregate)
+{
+	HeapTuple tuple = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(aggregate));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for aggregate %u", aggregate);
+
+	Form_pg_aggregate form = (Form_pg_aggregate) GETSTRUCT(tuple);
+	bool plain = function_is_plain(aggregate) && function_is_plain(form->aggtransfn) &&
+				 function_is_plain(form->aggfinalfn);
+
+	ReleaseSysCache(tuple);
+	return plain;
 }
 
 static bool
@@ -84,13 +106,15 @@ aggregate_is_plain(const Aggref *call)
 
 	foreach(cell, list_concat_copy(call->aggorder, call->aggdistinct))
 	{
-		const SortGroupClause *order = lfirst(cell);
+		SortGroupClause *order = lfirst(cell);
 
-		if (order->sortop >= FirstGenbkiObjectId || order->eqop >= FirstGenbkiObjectId)
+		if (order->sortop >= FirstGenbkiObjectId || order->eqop >= FirstGenbkiObjectId ||
+			!early_order_is_plain(exprType(get_sortgroupclause_expr(order, call->args))))
 			return false;
 	}
-	return function_is_plain(call->aggfnoid) && call->aggsplit == AGGSPLIT_SIMPLE &&
-		   arguments_are_plain(call->args) && arguments_are_plain(call->aggdirectargs) &&
+	return aggregate_functions_are_plain(call->aggfnoid) && call->aggsplit == AGGSPLIT_SIMPLE &&
+		   arguments_are_plain(call->args, call->inputcollid) &&
+		   arguments_are_plain(call->aggdirectargs, call->inputcollid) &&
 		   expr_is_plain((Node *) call->aggfilter);
 }
 
@@ -105,7 +129,9 @@ is_plain_input(Node *node)
 		case T_Aggref:
 			return aggregate_is_plain((Aggref *) node);
 		case T_WindowFunc:
-			return function_is_plain(window->winfnoid) && arguments_are_plain(window->args) &&
+			return (window->winagg ? aggregate_functions_are_plain(window->winfnoid)
+								   : function_is_plain(window->winfnoid)) &&
+				   arguments_are_plain(window->args, window->inputcollid) &&
 				   expr_is_plain((Node *) window->aggfilter);
 		case T_GroupingFunc:
 			return true;
@@ -310,13 +336,18 @@ early_plan_is_ready(const List *nodes)
 	return true;
 }
 
-/* EXPLAIN ANALYZE would complain of the calls that an error has cut short. */
+/* Clears up what an error has left, and a rescan would not.  The top node's call goes on. */
 static bool
-stop_clocks(PlanState *node, void *context)
+clear_up(PlanState *node, void *top)
 {
-	if (node->instrument != NULL)
+	/* EXPLAIN ANALYZE would complain of the calls that were cut short. */
+	if (node != top && node->instrument != NULL)
 		INSTR_TIME_SET_ZERO(node->instrument->starttime);
-	return planstate_tree_walker(node, stop_clocks, context);
+
+	/* Only the end of a group does this, and a rescan frees the value. */
+	for (int i = 0; IsA(node, AggState) && i < ((AggState *) node)->numtrans; i++)
+		compat_forget_distinct_value(&((AggState *) node)->pertrans[i]);
+	return planstate_tree_walker(node, clear_up, top);
 }
 
 /*
@@ -338,7 +369,7 @@ early_plan_call(const Intercept *intercept, ErrorData **error)
 	PG_CATCH();
 	{
 		*error = early_error_hold(caller);
-		planstate_tree_walker(intercept->node, stop_clocks, NULL);
+		clear_up(intercept->node, intercept->node);
 	}
 	PG_END_TRY();
 	return TupIsNull(row) ? NULL : row;
