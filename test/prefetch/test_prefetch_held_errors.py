@@ -147,8 +147,8 @@ def test_aggregate_without_a_collation_fails_in_its_turn(tables):
     "one",
     [
         "max((spots <= spots)::int)",
-        "max(greatest(spots[1], spots[1]) <-> spots[1])::int + 1",
-        "count(DISTINCT spots[1])::int",
+        "max(greatest(point(n, 0), point(0, 0)) <-> point(n, 0))::int + 1",
+        "count(DISTINCT point(one, 0))::int",
     ],
 )
 def test_users_order_of_a_built_in_type_is_not_run_early(tables, one):
@@ -171,3 +171,19 @@ def test_recursion_is_not_followed_while_its_values_double(tables):
         before = connection.execute(peak).fetchone()[0]
         connection.execute(query)
         assert connection.execute(peak).fetchone()[0] - before < 50_000
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        PARTS["window"].format("id + length(c::bytea::text)"),
+        "SELECT id FROM wanted WHERE c::bytea::text = 'x' OR n <= 20",
+    ],
+    ids=["window", "filter"],
+)
+def test_text_of_a_value_follows_a_setting_that_changes(tables, rows):
+    """The output functions for bytea and floats are marked immutable."""
+    script = f"""BEGIN; DECLARE c CURSOR FOR {probing_from(rows)};
+                 FETCH 19 c; SET bytea_output = escape; FETCH 20 c; COMMIT"""
+    messages, _ = compare(tables, script)
+    assert not error_in(messages)

@@ -12,10 +12,12 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "catalog/pg_type.h"
 #include "common/compat.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "prefetch/rows/early_calls.h"
 #include "prefetch/rows/early_expr.h"
 #include "utils/lsyscache.h"
@@ -137,6 +139,29 @@ bool
 early_expr_is_possible(Expr *expr)
 {
 	return !is_unsafe((Node *) expr, &(ExprInputs){0});
+}
+
+/* These output functions are marked immutable, but follow bytea_output or extra_float_digits. */
+static bool
+output_follows_setting(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, CoerceViaIO))
+	{
+		Oid type = exprType((Node *) ((CoerceViaIO *) node)->arg);
+
+		if (type == BYTEAOID || type == FLOAT4OID || type == FLOAT8OID || type == POINTOID ||
+			type == BOXOID || type == CIRCLEOID)
+			return true;
+	}
+	return expression_tree_walker(node, output_follows_setting, context);
+}
+
+/* Can it be computed early, with a result that no change of a setting would affect? */
+bool
+early_expr_is_final(Expr *expr)
+{
+	return early_expr_is_possible(expr) && !contain_mutable_functions((Node *) expr) &&
+		   !output_follows_setting((Node *) expr, NULL);
 }
 
 /*

@@ -159,8 +159,7 @@ replace_plain_inputs(Node *node, void *context)
 static bool
 expr_is_plain(Node *expr)
 {
-	expr = replace_plain_inputs(expr, NULL);
-	return early_expr_is_possible((Expr *) expr) && !contain_mutable_functions(expr);
+	return early_expr_is_final((Expr *) replace_plain_inputs(expr, NULL));
 }
 
 /* An error in an operator class would come with a page locked.  The server's B-trees raise none. */

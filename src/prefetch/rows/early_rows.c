@@ -16,7 +16,6 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "optimizer/optimizer.h"
 #include "prefetch/core/stalls.h"
 #include "prefetch/rows/early_rows.h"
 
@@ -48,7 +47,7 @@ early_rows_init(EarlyRows *rows, const Intercept *intercept)
 	};
 	foreach(cell, node_can_be_split(node) ? node->plan->qual : NIL)
 	{
-		if (contain_mutable_functions(lfirst(cell)) || !early_expr_is_possible(lfirst(cell)))
+		if (!early_expr_is_final(lfirst(cell)))
 			break;
 		conditions = lappend(conditions, lfirst(cell));
 	}
