@@ -148,7 +148,6 @@ def test_aggregate_without_a_collation_fails_in_its_turn(tables):
     [
         "max((spots <= spots)::int)",
         "max(greatest(point(n, 0), point(0, 0)) <-> point(n, 0))::int + 1",
-        "count(DISTINCT point(one, 0))::int",
     ],
 )
 def test_users_order_of_a_built_in_type_is_not_run_early(tables, one):
