@@ -186,3 +186,14 @@ def test_text_of_a_value_follows_a_setting_that_changes(tables, rows):
                  FETCH 19 c; SET bytea_output = escape; FETCH 20 c; COMMIT"""
     messages, _ = compare(tables, script)
     assert not error_in(messages)
+
+
+def test_join_is_not_run_early_through_all_pairs(tables):
+    """After 50 rows all keys are equal, and no pair passes.  The subquery stops before that."""
+    side = "(SELECT n, least(n, 51) AS k FROM generate_series(1, 20000) n OFFSET 0)"
+    rows = f"""SELECT x.n * 7919 % 3000 AS id
+               FROM {side} x JOIN {side} y ON x.k = y.k AND x.n + y.n <= 100"""
+    query = f"""SELECT n * 7919 % 3000 IN ({probing_from(rows)} OFFSET 0 * n)
+                FROM unnest(ARRAY[45]) n"""
+    messages, _ = compare(tables, f"SET statement_timeout = '10s'; {query}")
+    assert not error_in(messages)

@@ -262,6 +262,25 @@ is_blocking(const PlanState *node)
 		   (IsA(node, SetOpState) && ((SetOp *) node->plan)->strategy == SETOP_HASHED);
 }
 
+/* A call cannot be broken off, so it must not go through all pairs of two sets of equal keys. */
+static bool
+may_pair_all_rows(const PlanState *node, bool is_top)
+{
+	const Join *join = (const Join *) node->plan;
+
+	if ((!IsA(node, MergeJoinState) && !IsA(node, HashJoinState)) || join->inner_unique)
+		return false;
+	if (join->joinqual != NIL)
+		return true;
+	if (join->jointype == JOIN_SEMI || join->jointype == JOIN_ANTI)
+		return false;
+
+	/* These return with each pair. */
+	return !is_top || join->plan.qual != NIL ||
+		   (join->jointype != JOIN_INNER && join->jointype != JOIN_LEFT &&
+			join->jointype != JOIN_RIGHT && join->jointype != JOIN_FULL);
+}
+
 /* Returns true if a node could be noticed.  Otherwise it adds those that would run to a list. */
 static bool
 collect_nodes(PlanState *node, void *nodes)
@@ -269,6 +288,7 @@ collect_nodes(PlanState *node, void *nodes)
 	if (IsA(node, HashState))
 		return false;
 	if (node->initPlan != NIL || node->subPlan != NIL || !node_is_plain(node) ||
+		may_pair_all_rows(node, *(List **) nodes == NIL) ||
 		!expr_is_plain((Node *) list_make2(node->plan->targetlist, node->plan->qual)))
 		return true;
 	*(List **) nodes = lappend(*(List **) nodes, node);
