@@ -3,9 +3,13 @@
 import re
 import shutil
 import subprocess
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from devtools.cluster import Cluster, Settings, one
+from devtools.cluster import INDEX_SCANS_ONLY, Cluster, Settings, one
 from devtools.host import DevError, as_server, give_to_server, run, say
 from devtools.server import Server
 
@@ -47,6 +51,27 @@ def _prepare(server: Server, source: Path, suite: str, folder: Path) -> None:
     give_to_server(folder)
 
 
+@contextmanager
+def _evicting(cluster: Cluster) -> Iterator[None]:
+    """Keeps turning the pool over, since the isolation suite's tiny tables would never leave it."""
+    finished = threading.Event()
+    settings: Settings = {"furrow.prefetch": "off", **INDEX_SCANS_ONLY}
+    with cluster.connect(settings) as db, ThreadPoolExecutor(1) as pool:
+        db.execute("CREATE TABLE ballast (id int PRIMARY KEY, pad text) WITH (fillfactor = 10)")
+        db.execute("INSERT INTO ballast SELECT i, repeat('x', 900) FROM generate_series(1, 9000) i")
+
+        def scan() -> None:
+            while not finished.is_set():
+                db.execute("SELECT count(pad) FROM ballast WHERE id > 0")
+
+        scanning = pool.submit(scan)
+        try:
+            yield
+        finally:
+            finished.set()
+        scanning.result()
+
+
 def _run(server: Server, source: Path, suite: str, mode: str) -> list[str]:
     """Returns the names of the tests that failed."""
     driver, schedule = SUITES[suite]
@@ -56,9 +81,10 @@ def _run(server: Server, source: Path, suite: str, mode: str) -> list[str]:
         _prepare(server, source, suite, folder)
         options = [f"--bindir={server.folder('BINDIR')}", "--dlpath=.", f"--schedule={schedule}"]
         command = as_server([folder / driver, *options])
-        done = subprocess.run(
-            command, cwd=folder, env=cluster.env(), capture_output=True, text=True
-        )
+        with _evicting(cluster) if (suite, mode) == ("isolation", "forced") else nullcontext():
+            done = subprocess.run(
+                command, cwd=folder, env=cluster.env(), capture_output=True, text=True
+            )
         with cluster.connect() as db:
             requested = one(db, "SELECT blocks_requested FROM furrow.stats")
 

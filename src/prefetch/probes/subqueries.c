@@ -103,7 +103,7 @@ run_subquery(Stage *stage, Forecast *forecast)
 
 	if (subquery->array != NULL)
 		set_result(subquery, knowledge,
-				   (NullableDatum){makeArrayResult(subquery->array, CurrentMemoryContext)});
+				   (NullableDatum){makeArrayResult(subquery->array, CurrentMemoryContext), false});
 	else if (!subquery->found)
 		set_result(subquery, knowledge,
 				   (NullableDatum){BoolGetDatum(false), subquery->expr != NULL});

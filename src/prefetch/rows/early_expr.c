@@ -56,8 +56,11 @@ is_unsafe(Node *node, void *context)
 		case T_CaseWhen:
 		case T_CaseTestExpr:
 		case T_CoalesceExpr:
-		case T_SQLValueFunction:
 			safe = true;
+			break;
+		case T_SQLValueFunction:
+			/* This one may create the session's temporary schema. */
+			safe = ((SQLValueFunction *) node)->op != SVFOP_CURRENT_SCHEMA;
 			break;
 		case T_NullTest:
 			safe = !((NullTest *) node)->argisrow;

@@ -108,7 +108,7 @@ raw_row_fetch(const Intercept *intercept)
 	{
 		TupleTableSlot *result = intercept->next(node);
 
-		return (RawRow){TupIsNull(result) ? NULL : result};
+		return (RawRow){TupIsNull(result) ? NULL : result, false};
 	}
 
 	ExprState *recheck = recheck_of(node);
@@ -156,7 +156,8 @@ raw_row_fetch_early(const Intercept *intercept, bool *ended, ErrorData **error)
 
 	if (!node_can_be_split(intercept->node))
 	{
-		row = (RawRow){early_error_can_be_dropped() ? early_plan_call(intercept, error) : NULL};
+		row = (RawRow){early_error_can_be_dropped() ? early_plan_call(intercept, error) : NULL,
+					   false};
 		*ended = row.slot == NULL && early_error_can_be_dropped();
 	}
 	else if (IsA(intercept->node, CteScanState))
