@@ -157,7 +157,8 @@ targets_request(Prefetcher *prefetcher, Target *target)
 /*
  * Somebody has just read the target's block, having begun to at "start_ns".
  * A wait tells the governor the device's latency, and the policy too if it has
- * seen no stall of the consumer's own.
+ * seen no stall of the consumer's own.  Those of a long step can seem far too
+ * short, where the kernel had some of its blocks.
  */
 void
 targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
@@ -166,7 +167,8 @@ targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
 	bool waited = stall_was_real(ns, &prefetcher->sleeps);
 
 	readahead_arrived(&target->ticket, waited);
-	if (waited && prefetcher->policy.stall_ns == 0)
+	if (waited && (prefetcher->policy.stall_ns == 0 ||
+				   (prefetcher->source->long_steps && ns > 2 * prefetcher->policy.stall_ns)))
 		policy_stalled(&prefetcher->policy, ns, 1);
 }
 
