@@ -76,8 +76,8 @@ static const PrefetchSource seq_source = {
 	.seek = seq_seek,
 	.produce = seq_produce,
 	.proof = PROOF_PASSING,
-	.patience = USUAL_PATIENCE,
-	.credit = 2 * BLOCKS_PER_READ,
+	.patience = 2,
+	.credit = 4 * BLOCKS_PER_READ,
 	.max_skip = PREFETCH_MAX_DEPTH,
 	.step_cost_ns = COST_STEP,
 };
