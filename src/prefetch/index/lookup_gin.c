@@ -128,6 +128,13 @@ is_consistent(GinLookup *lookup, const Entries *entries, GinTernaryValue *has_en
 			   PointerGetDatum(categories))) != GIN_FALSE;
 }
 
+/* Returns NULL if the entry has no more. */
+static inline ItemPointer
+row_of(const Entries *entries, int entry, int number)
+{
+	return number < entries->nrows[entry] ? &entries->rows[entry][number] : NULL;
+}
+
 /* Merges the entries' rows, and adds those that the operator class accepts. */
 static void
 add_matches(GinLookup *lookup, Entries *entries, LookupResult *result)
@@ -141,16 +148,17 @@ add_matches(GinLookup *lookup, Entries *entries, LookupResult *result)
 
 		for (int i = 0; i < entries->count; i++)
 		{
-			if (next[i] < entries->nrows[i] &&
-				(least == NULL || ginCompareItemPointers(&entries->rows[i][next[i]], least) < 0))
-				least = &entries->rows[i][next[i]];
+			ItemPointer row = row_of(entries, i, next[i]);
+
+			if (row != NULL && (least == NULL || ginCompareItemPointers(row, least) < 0))
+				least = row;
 		}
 		if (least == NULL)
 			return;
 		for (int i = 0; i < entries->count; i++)
 		{
-			bool has = next[i] < entries->nrows[i] &&
-					   ginCompareItemPointers(&entries->rows[i][next[i]], least) == 0;
+			ItemPointer row = row_of(entries, i, next[i]);
+			bool has = row != NULL && ginCompareItemPointers(row, least) == 0;
 
 			has_entry[i] = has ? GIN_TRUE : GIN_FALSE;
 			next[i] += has;
