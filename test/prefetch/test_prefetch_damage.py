@@ -231,6 +231,42 @@ def test_gin_entry_parents_that_a_prefix_search_does_not_read(gin, mode, kind):
     assert_same_search(gin, image, "k:*")
 
 
+def in_posting_lists(offset, value):
+    """A leaf's tuple says where its list begins: a row, the length of the rest, and the rest."""
+
+    def change(image, block):
+        for tuple_ in image.tuples(block):
+            image.put("H", block, tuple_ + image.get("H", block, tuple_ + 2) + offset, value)
+
+    return change
+
+
+ENTRY_LEAF_DAMAGE = {
+    **{kind: DAMAGE[kind] for kind in [*SHARED, "rows or columns 0"]},
+    "null keys": null_keys,
+    "called a parent": flags(0),
+    "lists beyond their tuples": in_tuples("H", 2, 0xFFFE),
+    "first rows 0": in_posting_lists(4, 0),
+    "lengths of lists": in_posting_lists(6, 0xFFFF),
+}
+
+
+@pytest.mark.parametrize("kind", ENTRY_LEAF_DAMAGE)
+def test_gin_leaf_just_beyond_where_a_join_is_abandoned(gin, kind):
+    restart(gin.cluster, "buffered")
+    image = without_pending_list(gin.image())
+    block = ENTRY_ROOT
+    while not image.get("H", block, FLAGS) & GIN_LEAF:
+        block = image.target(block, image.tuples(block)[0])
+    leaves = image.rightward(block)
+    rows = sum(len(image.tuples(leaf)) for leaf in leaves[:10]) - 1
+    ENTRY_LEAF_DAMAGE[kind](image, leaves[10])
+
+    keys = [f"k{i:04}{'x' * 350}" for i in range(1, 2 * rows)]
+    join = f"SELECT i FROM unnest(ARRAY{keys}::tsquery[]) k JOIN g ON words @@ k"
+    assert_same_as_stock(gin, image, join, rows - 1, BITMAPS)
+
+
 def later_children(target):
     def change(image, root):
         for item in image.posting_items(root)[2:]:
