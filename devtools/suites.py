@@ -20,6 +20,9 @@ MODES: dict[str, Settings] = {
     "forced": {"furrow.debug_force_prefetch": "on", "shared_buffers": "16MB"},
 }
 
+# For the isolation suite, whose tables are tiny and last a moment. See _evicting().
+TINY_POOL: Settings = {"shared_buffers": "2MB", "max_connections": 16, "max_wal_senders": 0}
+
 # Each suite's driver and schedule, by its folder below src/test.
 SUITES = {
     "regress": ("pg_regress", "parallel_schedule"),
@@ -53,12 +56,12 @@ def _prepare(server: Server, source: Path, suite: str, folder: Path) -> None:
 
 @contextmanager
 def _evicting(cluster: Cluster) -> Iterator[None]:
-    """Keeps turning the pool over, since the isolation suite's tiny tables would never leave it."""
+    """Keeps turning the pool over, so that even a table that was just made has to be read."""
     finished = threading.Event()
     settings: Settings = {"furrow.prefetch": "off", **INDEX_SCANS_ONLY}
     with cluster.connect(settings) as db, ThreadPoolExecutor(1) as pool:
         db.execute("CREATE TABLE ballast (id int PRIMARY KEY, pad text) WITH (fillfactor = 10)")
-        db.execute("INSERT INTO ballast SELECT i, repeat('x', 900) FROM generate_series(1, 9000) i")
+        db.execute("INSERT INTO ballast SELECT i, repeat('x', 900) FROM generate_series(1, 900) i")
 
         def scan() -> None:
             while not finished.is_set():
@@ -76,12 +79,14 @@ def _run(server: Server, source: Path, suite: str, mode: str) -> list[str]:
     """Returns the names of the tests that failed."""
     driver, schedule = SUITES[suite]
     with Cluster(server) as cluster:
-        cluster.create({"autovacuum": "on", "max_prepared_transactions": 2, **MODES[mode]})
+        evicts = (suite, mode) == ("isolation", "forced")
+        pool = TINY_POOL if evicts else {}
+        cluster.create({"autovacuum": "on", "max_prepared_transactions": 2, **MODES[mode], **pool})
         folder = cluster.home / suite
         _prepare(server, source, suite, folder)
         options = [f"--bindir={server.folder('BINDIR')}", "--dlpath=.", f"--schedule={schedule}"]
         command = as_server([folder / driver, *options])
-        with _evicting(cluster) if (suite, mode) == ("isolation", "forced") else nullcontext():
+        with _evicting(cluster) if evicts else nullcontext():
             done = subprocess.run(
                 command, cwd=folder, env=cluster.env(), capture_output=True, text=True
             )
