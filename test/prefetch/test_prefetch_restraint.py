@@ -198,7 +198,7 @@ def test_replay_stays_off_where_snapshots_expire(cluster):
 
 
 @pytest.mark.parametrize(
-    ("key", "depth"), [("to_number(i::text, '9999')::int", DEPTH), ("i", 4)], ids=["scan", "probes"]
+    ("key", "depth"), [("(ascii(chr(i + 1)) - 1)", DEPTH), ("i", 4)], ids=["scan", "probes"]
 )
 def test_memory_does_not_grow_with_the_scan(cluster, mode, key, depth):
     """Probes fill their queue only where most are cached, and a short one soon enough."""

@@ -173,7 +173,7 @@ check_driver(Feeder *feeder)
 	feeder->obstacle = feeder->reader->pipeline->reversible ? "the rows may be read again"
 															: driver_obstacle(&feeder->intercept);
 	feeder->checked = true;
-	if (IsA(feeder->intercept.node, SeqScanState))
+	if (IsA(feeder->intercept.node, SeqScanState) && feeder->obstacle == NULL)
 		seq_scan_attach((SeqScanState *) feeder->intercept.node, feeder->intercept.root);
 	MemoryContextSwitchTo(caller);
 
