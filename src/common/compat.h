@@ -103,6 +103,13 @@ extern bool ignore_checksum_failure;
 #define compat_setop_operators(plan) ((plan)->dupOperators)
 #endif
 
+/* The PartitionPruneStates that a statement shares with its rechecks of updated rows */
+#if PG_VERSION_NUM >= 180000
+#define compat_shared_prune_states(estate) ((estate)->es_part_prune_states)
+#else
+#define compat_shared_prune_states(estate) NIL
+#endif
+
 /* "instrument" is not evaluated before 18, so it may name a field that is new there. */
 #if PG_VERSION_NUM >= 180000
 #define compat_index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                \

@@ -169,3 +169,26 @@ def test_hidden_rows_lead_to_no_read(tables, means, condition, helped):
     _, on = off_and_on(tables, script, PLANNER, kinds="ri")
     assert on.stats.wasted == 0
     assert (on.stats.used > 100) == helped
+
+
+def test_recheck_of_an_updated_row_that_prunes_partitions(fresh):
+    """On 18 the recheck computes its pruning from the last outer row of the main plan's join."""
+    with fresh.connect() as other:
+        other.execute(
+            """CREATE TABLE locked AS SELECT id, 0 AS n FROM generate_series(1, 50) id;
+               CREATE TABLE docs AS SELECT id % 50 AS id, jsonb_build_object('to', id) AS doc,
+                   repeat('x', 400) AS filler FROM generate_series(1, 200) id;
+               CREATE TABLE parts (id int PRIMARY KEY, filler text) PARTITION BY RANGE (id);
+               CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (1000);
+               CREATE TABLE high PARTITION OF parts FOR VALUES FROM (1000) TO (9000);
+               INSERT INTO parts SELECT id, repeat('x', 400) FROM generate_series(1, 2000) id;
+               ANALYZE"""
+        )
+        query = """SELECT id, (SELECT count(p.filler) FROM docs d
+                               LEFT JOIN parts p ON p.id = (doc ->> 'to')::int WHERE d.id = l.id)
+                   FROM locked l WHERE id < 50 FOR UPDATE"""
+        with fresh.connect(PLANNER) as connection, connection.transaction():
+            connection.execute(f"DECLARE c CURSOR FOR {query}")
+            other.execute("UPDATE locked SET n = 1 WHERE id > 10")
+            rows = connection.execute("FETCH ALL c").fetchall()
+    assert rows == [(id_, 4) for id_ in range(1, 50)]

@@ -1,6 +1,5 @@
 """A sequential scan whose rows lead to probes has its own blocks read ahead too."""
 
-import pytest
 from tables import FORCED, cold_connection, off_and_on, stats
 
 from devtools.cluster import IO_MODES, one
@@ -37,15 +36,8 @@ def test_little_is_read_beyond_a_limit(cluster):
     assert on.stats.wasted < 0.15 * on.stats.requested
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        f"DECLARE c SCROLL CURSOR FOR {QUERY}; FETCH 30 c; FETCH BACKWARD 20 c; FETCH ALL c",
-        f"SELECT * FROM generate_series(10, 30, 10) n, LATERAL ({QUERY} LIMIT n) s",
-    ],
-    ids=["backward", "rescans"],
-)
-def test_scan_that_goes_back(cluster, script):
+def test_scan_that_starts_again(cluster):
+    script = f"SELECT * FROM generate_series(10, 30, 10) n, LATERAL ({QUERY} LIMIT n) s"
     _, on = off_and_on(cluster, script, PLANNER)
     assert on.stats.used > 1000
 

@@ -17,12 +17,14 @@
 #include "common/compat.h"
 #include "exec/index_node.h"
 #include "exec/limit.h"
+#include "executor/execPartition.h"
 #include "executor/nodeAgg.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/index/scout.h"
 #include "prefetch/rows/drivers.h"
 #include "prefetch/rows/raw_rows.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 
 /* The snapshot fixes a row's ctid and tableoid, but not its other system columns. */
 static bool
@@ -101,6 +103,33 @@ index_obstacle(IndexScanDesc scan)
 	return NULL;
 }
 
+/*
+ * On 18, EvalPlanQual prunes partitions by the parameters of the main plan, which
+ * may point into a row that its node has left.  A row in a buffer mostly outlasts
+ * that.  Our copy would have been freed.
+ */
+static bool
+recheck_may_read_old_row(const EState *estate)
+{
+	const PlannedStmt *statement = estate->es_plannedstmt;
+	ListCell *cell;
+
+	if (statement->commandType == CMD_SELECT && statement->rowMarks == NIL &&
+		!statement->hasModifyingCTE)
+		return false;
+	foreach(cell, compat_shared_prune_states(estate))
+	{
+		const Bitmapset *params = ((PartitionPruneState *) lfirst(cell))->execparamids;
+
+		for (int param = -1; (param = bms_next_member(params, param)) >= 0;)
+		{
+			if (!get_typbyval(list_nth_oid(statement->paramExecTypes, param)))
+				return true;
+		}
+	}
+	return false;
+}
+
 /* What keeps any scan of a table from being run early, or NULL. */
 const char *
 table_obstacle(Relation table)
@@ -124,6 +153,8 @@ driver_obstacle(const Intercept *intercept)
 
 	if (!intercept_is_innermost(intercept))
 		return "another extension follows the rows";
+	if (recheck_may_read_old_row(node->state))
+		return "a recheck could prune partitions by an earlier row";
 	if (!node_can_be_split(node))
 		return NULL;
 	if (uses_row_header((Node *) list_make2(plan->targetlist, plan->qual), NULL))
