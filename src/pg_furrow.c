@@ -22,6 +22,7 @@
 #include "common/stats.h"
 #include "storage/ipc.h"
 #include "tcop/utility.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 
 #if HAVE_EXPLAIN_NODE_HOOK
@@ -74,7 +75,7 @@ furrow_executor_start(QueryDesc *query, int eflags)
 		standard_ExecutorStart(query, eflags);
 
 	if (!(eflags & EXEC_FLAG_EXPLAIN_ONLY))
-		plans_prepare(query->planstate);
+		plans_prepare(query, eflags);
 }
 
 static void
@@ -124,7 +125,7 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 
 	if (preloaded && IsA(statement->utilityStmt, CopyStmt))
 	{
-		CopyWatch *watch = plans_prepare_copy((CopyStmt *) statement->utilityStmt);
+		CopyWatches watches = plans_prepare_copy((CopyStmt *) statement->utilityStmt);
 
 		PG_TRY();
 		{
@@ -132,7 +133,7 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 		}
 		PG_FINALLY();
 		{
-			copy_watch_end(watch);
+			plans_end_copy(watches);
 		}
 		PG_END_TRY();
 		return;
@@ -149,6 +150,8 @@ furrow_object_access(ObjectAccessType access, Oid catalog, Oid object, int colum
 {
 	if (next_object_access)
 		next_object_access(access, catalog, object, column, arg);
+	if (object == F_SETSEED && access == OAT_FUNCTION_EXECUTE)
+		prefetch_seed_is_set = true;
 	if (access == OAT_POST_CREATE && catalog == RelationRelationId && column == 0)
 		index_check_created(object);
 }
@@ -180,9 +183,9 @@ check_preloaded(bool *value, void **extra, GucSource source)
 static void
 define_settings(void)
 {
-	DefineCustomBoolVariable("furrow.prefetch", "Lets scans, joins and large values be read ahead.",
-							 NULL, &prefetch_enabled, true, PGC_USERSET, 0, check_preloaded, NULL,
-							 NULL);
+	DefineCustomBoolVariable("furrow.prefetch",
+							 "Lets scans, joins, large values and writes be read ahead.", NULL,
+							 &prefetch_enabled, true, PGC_USERSET, 0, check_preloaded, NULL, NULL);
 	DefineCustomIntVariable("furrow.prefetch_depth",
 							"Sets how many blocks one scan may read ahead.",
 							"0 turns prefetching off.", &prefetch_depth, PREFETCH_DEFAULT_DEPTH, 0,
@@ -243,6 +246,8 @@ _PG_init(void)
 	shmem_startup_hook = furrow_shmem_startup;
 	next_executor_start = ExecutorStart_hook;
 	ExecutorStart_hook = furrow_executor_start;
+	prefetch_init_apply();
+	prefetch_init_seed();
 #if HAVE_EXPLAIN_NODE_HOOK
 	next_explain_node = explain_per_node_hook;
 	explain_per_node_hook = furrow_explain_node;

@@ -6,6 +6,8 @@
 
 #include "convoy/convoy.h"
 #include "exec/intercept.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "plans.h"
 #include "prefetch/prefetch.h"
@@ -58,8 +60,10 @@ await_first_call(PlanState *node, PlanState *root)
 }
 
 static bool
-prepare_node(PlanState *node, void *root)
+prepare_node(PlanState *node, void *query)
 {
+	PlanState *root = ((QueryDesc *) query)->planstate;
+
 	if ((prefetch_enabled && prefetch_may_help(node)) ||
 		(convoy_enabled && IsA(node, SeqScanState)))
 		await_first_call(node, root);
@@ -70,15 +74,24 @@ prepare_node(PlanState *node, void *root)
 		await_first_call(outerPlanState(node), root);
 	if (unlikely(node->subPlan != NIL) && prefetch_enabled)
 		prefetch_attach_filter(node, root);
-	return !is_leaf(node) && planstate_tree_walker(node, prepare_node, root);
+	if (is_leaf(node))
+		return false;
+
+	planstate_tree_walker(node, prepare_node, query);
+	if (IsA(node, ModifyTableState) && prefetch_enabled)
+		prefetch_attach_write((ModifyTableState *) node, query);
+	return false;
 }
 
 /* Call this when the executor has started. */
 void
-plans_prepare(PlanState *root)
+plans_prepare(QueryDesc *query, int eflags)
 {
+	/* That is how the triggers of foreign keys run their queries. */
+	if (unlikely(eflags & EXEC_FLAG_SKIP_TRIGGERS) && InNoForceRLSOperation() && prefetch_enabled)
+		prefetch_key_query(query);
 	if (prefetch_enabled || convoy_enabled)
-		prepare_node(root, root);
+		prepare_node(query->planstate, query);
 }
 
 static TableScanDesc
@@ -89,9 +102,19 @@ attach_copy(HeapScanDesc scan)
 	return convoy_enabled ? convoy_attach_copy(scan) : &scan->rs_base;
 }
 
-/* Call this before a COPY runs, and copy_watch_end() after it. */
-CopyWatch *
+/* Call this before a COPY runs, and plans_end_copy() after it, even if it fails. */
+CopyWatches
 plans_prepare_copy(const CopyStmt *statement)
 {
-	return prefetch_enabled || convoy_enabled ? copy_watch_begin(statement, attach_copy) : NULL;
+	return (CopyWatches){
+		.to = prefetch_enabled || convoy_enabled ? copy_watch_begin(statement, attach_copy) : NULL,
+		.from = prefetch_enabled ? copy_from_watch_begin(statement, prefetch_copy_row) : NULL,
+	};
+}
+
+void
+plans_end_copy(CopyWatches watches)
+{
+	copy_watch_end(watches.to);
+	copy_from_watch_end(watches.from);
 }

@@ -6,9 +6,17 @@
 #define FURROW_PLANS_H
 
 #include "exec/copy.h"
-#include "nodes/execnodes.h"
+#include "exec/copy_from.h"
+#include "executor/execdesc.h"
 
-extern void plans_prepare(PlanState *root);
-extern CopyWatch *plans_prepare_copy(const CopyStmt *statement);
+typedef struct CopyWatches
+{
+	CopyWatch *to;
+	CopyFromWatch *from;
+} CopyWatches;
+
+extern void plans_prepare(QueryDesc *query, int eflags);
+extern CopyWatches plans_prepare_copy(const CopyStmt *statement);
+extern void plans_end_copy(CopyWatches watches);
 
 #endif /* FURROW_PLANS_H */

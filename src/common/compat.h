@@ -24,6 +24,7 @@
 #include "storage/fd.h"
 #include "storage/lmgr.h"
 #include "storage/smgr.h"
+#include "utils/guc_tables.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/wait_event.h"
@@ -414,5 +415,71 @@ compat_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated
 #define compat_insert_index_tuples(result, slot, estate, only_summarizing)                         \
 	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL)
 #endif
+
+/* The columns whose change keeps an update from being HOT */
+#if PG_VERSION_NUM >= 160000
+#define compat_hot_blocking_columns(rel)                                                           \
+	RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_HOT_BLOCKING)
+#else
+#define compat_hot_blocking_columns(rel) RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_ALL)
+#endif
+
+/* The lists that go with a ModifyTableState's first result relation, which 18 may have pruned. */
+#if PG_VERSION_NUM >= 180000
+#define compat_update_columns(node) ((List *) linitial((node)->mt_updateColnosLists))
+#define compat_merge_actions(node) ((List *) linitial((node)->mt_mergeActionLists))
+#else
+#define compat_update_columns(node)                                                                \
+	((List *) linitial(((ModifyTable *) (node)->ps.plan)->updateColnosLists))
+#define compat_merge_actions(node)                                                                 \
+	((List *) linitial(((ModifyTable *) (node)->ps.plan)->mergeActionLists))
+#endif
+
+/* From 17, MERGE has actions for the target's rows that match nothing, and a condition to tell them
+ * by. */
+#if PG_VERSION_NUM >= 170000
+#define compat_action_has_target(action) ((action)->matchKind != MERGE_WHEN_NOT_MATCHED_BY_TARGET)
+#define compat_action_has_source(action) ((action)->matchKind != MERGE_WHEN_NOT_MATCHED_BY_SOURCE)
+#else
+#define compat_action_has_target(action) ((action)->matched)
+#define compat_action_has_source(action) true
+#endif
+#if PG_VERSION_NUM >= 180000
+#define compat_merge_condition(node) ((List *) linitial((node)->mt_mergeJoinConditions))
+#elif PG_VERSION_NUM >= 170000
+#define compat_merge_condition(node)                                                               \
+	((List *) linitial(((ModifyTable *) (node)->ps.plan)->mergeJoinConditions))
+#else
+#define compat_merge_condition(node) NIL
+#endif
+
+/* Where a CopyFromState has the expression of its default number "i" */
+#if PG_VERSION_NUM >= 160000
+#define compat_copy_default(copy, i) ((copy)->defexprs[(copy)->defmap[i]])
+#else
+#define compat_copy_default(copy, i) ((copy)->defexprs[i])
+#endif
+
+/* How copyfrom.c's private CopyMultiInsertBuffer begins, in every supported version */
+typedef struct CompatCopyBuffer
+{
+	TupleTableSlot *slots[1000];
+	ResultRelInfo *result;
+} CompatCopyBuffer;
+
+/* The record of a setting that exists */
+static inline struct config_generic *
+compat_find_setting(const char *name)
+{
+#if PG_VERSION_NUM >= 160000
+	return find_option(name, false, false, ERROR);
+#else
+	struct config_generic **setting = get_guc_variables();
+
+	while (strcmp((*setting)->name, name) != 0)
+		setting++;
+	return *setting;
+#endif
+}
 
 #endif /* FURROW_COMPAT_H */

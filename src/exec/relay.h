@@ -18,8 +18,7 @@ typedef struct ScanRelay
 {
 	TableScanDescData base;
 	HeapScanDesc heap;
-	bool shared; /* other queries scan the table now, and this relay reads ahead together with them
-				  */
+	bool shared; /* it reads ahead together with other queries that scan the table now */
 } ScanRelay;
 
 /* The scan_begin of every relay's access method, by which a relay can be told.  Never called. */

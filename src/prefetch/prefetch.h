@@ -5,13 +5,14 @@
 #ifndef FURROW_PREFETCH_H
 #define FURROW_PREFETCH_H
 
-#include "nodes/execnodes.h"
+#include "executor/execdesc.h"
 #include "utils/rel.h"
 
 /* 1 MB: enough single reads to fill a cloud volume, and eight of the largest. */
 #define PREFETCH_DEFAULT_DEPTH 128
 #define PREFETCH_MAX_DEPTH 1024
 
+struct CopyFromStateData;
 struct ExplainState;
 struct HeapScanDescData;
 
@@ -23,6 +24,23 @@ extern bool prefetch_forced;
 extern void prefetch_attach(PlanState *node, PlanState *root);
 extern void prefetch_attach_filter(PlanState *node, PlanState *root);
 extern void prefetch_attach_copy(struct HeapScanDescData *scan);
+
+/* sources/apply.c */
+extern void prefetch_init_apply(void);
+
+/* sources/copy_from.c */
+extern bool prefetch_copy_row(struct CopyFromStateData *copy, ExprContext *context, void **state);
+
+/* sources/key_checks.c */
+extern void prefetch_key_query(QueryDesc *query);
+
+/* sources/modify_table.c */
+extern void prefetch_attach_write(ModifyTableState *node, const QueryDesc *query);
+
+/* rows/early_draws.c */
+extern bool prefetch_seed_is_set;
+
+extern void prefetch_init_seed(void);
 
 /* explain.c */
 extern void prefetch_explain(PlanState *node, struct ExplainState *es);

@@ -49,7 +49,7 @@ static int blocks_in_flight;
 int
 pool_max_blocks(Relation rel)
 {
-	if (RelationUsesLocalBuffers(rel))
+	if (rel != NULL && RelationUsesLocalBuffers(rel))
 		return (int) GetLocalPinLimit() / 2;
 	return GetAdditionalPinLimit() > 0 ? (int) GetPinLimit() * 2 : 0;
 }

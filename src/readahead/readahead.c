@@ -117,11 +117,11 @@ readahead_kernel_caches(void)
 	return !compat_direct_io();
 }
 
-/* Can and may this relation be read ahead, under the present settings? */
+/* Can and may this relation be read ahead, under the present settings?  NULL stands for any. */
 bool
 readahead_possible(Relation rel)
 {
-	if (get_tablespace_io_concurrency(rel->rd_rel->reltablespace) == 0)
+	if (rel != NULL && get_tablespace_io_concurrency(rel->rd_rel->reltablespace) == 0)
 		return false;
 	return readahead_kernel_caches() || HAVE_AIO;
 }
@@ -137,7 +137,8 @@ readahead_would_hide_damage(void)
 	return zero_damaged_pages || ignore_checksum_failure;
 }
 
-/* How many blocks can be read ahead without pushing each other out of memory. */
+/* How many blocks can be read ahead without pushing each other out of memory.  "rel" may be NULL.
+ */
 int
 readahead_max_blocks(Relation rel)
 {

@@ -23,6 +23,9 @@
 /* With this patience, a scan that ends within four blocks reads nothing extra. */
 #define USUAL_PATIENCE 4
 
+/* Only an error keeps a write from needing its coming rows, so it starts with this many blocks. */
+#define WRITE_CREDIT 32
+
 typedef struct Policy
 {
 	int stalls;		   /* in this run, since it last looked cached */

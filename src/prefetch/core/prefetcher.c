@@ -70,6 +70,15 @@ prefetcher_watch_now(Prefetcher *prefetcher)
 	prefetcher->wake_at = 0;
 }
 
+/* Has the next step look ahead, for a consumer whose stalls we cannot see.  The budget still holds.
+ */
+void
+prefetcher_presume_stalls(Prefetcher *prefetcher)
+{
+	prefetcher_watch_now(prefetcher);
+	prefetcher->policy.stalls = Max(prefetcher->policy.stalls, prefetcher->policy.patience);
+}
+
 /* Will the next prefetcher_enter() want to look ahead? */
 bool
 prefetcher_wants_help(const Prefetcher *prefetcher)
@@ -150,9 +159,12 @@ begin(Prefetcher *prefetcher)
 	return true;
 }
 
-/* How many more rows the consumer is likely to take after its row number "rows". */
-static int64
-rows_wanted(const Prefetcher *prefetcher, int64 rows)
+/*
+ * How many more rows the consumer is likely to take after its row number "rows".
+ * A source's functions may use any unit that grows with the consumer's rows.
+ */
+int64
+prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows)
 {
 	const LimitState *limit = prefetcher->queue->limit;
 	int64 left = limit_rows_left(limit);
@@ -161,13 +173,6 @@ rows_wanted(const Prefetcher *prefetcher, int64 rows)
 		return PG_INT32_MAX;
 	return policy_rows_wanted(rows - prefetcher->rows_early, limit->position, left) -
 		   prefetcher->rows_early;
-}
-
-/* The same for a source's functions, in any unit that grows with the consumer's rows. */
-int64
-prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows)
-{
-	return rows_wanted(prefetcher, rows);
 }
 
 /* For a source's functions: should it leave blocks that ascend to the kernel's read-ahead? */
@@ -232,7 +237,7 @@ follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 	bool lost = queue->lost && (!prefetcher->source->any_order || any_order_is_full(queue));
 	dlist_iter iter;
 
-	queue->rows_wanted = rows_wanted(prefetcher, rows);
+	queue->rows_wanted = prefetcher_rows_wanted(prefetcher, rows);
 	queue->lost = false;
 	if (!lookahead_find_step(prefetcher, step))
 	{
@@ -250,7 +255,7 @@ follow(Prefetcher *prefetcher, uint64 step, int64 rows)
 		if (prefetcher->source->long_steps)
 			lookahead_find_step(prefetcher, step);
 	}
-	else if (prefetcher->source->proof <= PROOF_PASSING)
+	if (prefetcher->source->proof <= PROOF_PASSING)
 	{
 		dlist_foreach(iter, &queue->taken)
 			targets_count(prefetcher, dlist_container(Target, link, iter.cur), true);
@@ -505,5 +510,15 @@ prefetcher_end(Prefetcher *prefetcher)
 		return;
 	prefetcher_end_run(prefetcher);
 	MemoryContextDelete(prefetcher->queue->context);
+	prefetcher_lose_queue(prefetcher);
+}
+
+/* That memory is gone, or going.  The prefetcher can begin again, and keeps what it has learnt. */
+void
+prefetcher_lose_queue(Prefetcher *prefetcher)
+{
 	prefetcher->queue = NULL;
+	prefetcher->in_step = false;
+	if (prefetcher->state == PREFETCHER_AWAKE)
+		prefetcher->state = PREFETCHER_WATCHING;
 }

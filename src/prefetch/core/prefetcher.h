@@ -129,7 +129,7 @@ struct Prefetcher
 	const PrefetchSource *source;
 	PlanState *node;		   /* whose counts these are; NULL outside a plan */
 	PlanState *root;		   /* of the plan, if a LIMIT in it may end the consumer */
-	Relation rel;			   /* the consumer's main relation */
+	Relation rel;			   /* the consumer's main relation; NULL for any in shared buffers */
 	struct TargetQueue *queue; /* made at the first waking */
 
 	/* For the source to set */
@@ -147,6 +147,7 @@ extern bool prefetcher_possible(Relation rel);
 extern void prefetcher_init(Prefetcher *prefetcher, const PrefetchSource *source, Relation rel,
 							PlanState *node, PlanState *root);
 extern void prefetcher_watch_now(Prefetcher *prefetcher);
+extern void prefetcher_presume_stalls(Prefetcher *prefetcher);
 extern bool prefetcher_wants_help(const Prefetcher *prefetcher);
 extern int64 prefetcher_rows_wanted(const Prefetcher *prefetcher, int64 rows);
 extern bool prefetcher_kernel_suffices(const Prefetcher *prefetcher);
@@ -160,6 +161,7 @@ extern void prefetcher_rest(Prefetcher *prefetcher, int reads);
 extern void prefetcher_disable(Prefetcher *prefetcher);
 extern void prefetcher_end_run(Prefetcher *prefetcher);
 extern void prefetcher_end(Prefetcher *prefetcher);
+extern void prefetcher_lose_queue(Prefetcher *prefetcher);
 
 /* targets.c: for a source's functions */
 extern Target *prefetcher_add(Prefetcher *prefetcher, uint64 step, Relation rel, BlockNumber block);

@@ -11,12 +11,13 @@
 
 extern bool stall_was_real(int64 ns, int64 *sleeps);
 
-/* The backend's count of blocks that it has read into the relation's buffer pool. */
+/* The backend's count of blocks that it has read into the relation's buffer pool.  NULL is shared.
+ */
 static inline const int64 *
 read_counter(Relation rel)
 {
-	return RelationUsesLocalBuffers(rel) ? &pgBufferUsage.local_blks_read
-										 : &pgBufferUsage.shared_blks_read;
+	return rel != NULL && RelationUsesLocalBuffers(rel) ? &pgBufferUsage.local_blks_read
+														: &pgBufferUsage.shared_blks_read;
 }
 
 /* The blocks that this backend has not found in the pool so far. */

@@ -113,6 +113,20 @@ add_counts(TargetQueue *queue, PrefetchCounts more)
 		counts_add(queue->node_counts, more);
 }
 
+/* Returns NULL if there is no such block.  A relation that was closed may have shrunk meanwhile. */
+static Relation
+relation_to_read(Prefetcher *prefetcher, const Target *target)
+{
+	if (!BlockNumberIsValid(target->block))
+		return NULL;
+	if (target->rel != NULL)
+		return target->rel;
+
+	Relation rel = prefetcher->source->open_relation(prefetcher, target->relid);
+
+	return rel != NULL && target->block < RelationGetNumberOfBlocks(rel) ? rel : NULL;
+}
+
 /* Asks for the target's block, unless it is in the pool or on its way. */
 RequestResult
 targets_request(Prefetcher *prefetcher, Target *target)
@@ -124,14 +138,12 @@ targets_request(Prefetcher *prefetcher, Target *target)
 		[REQUEST_DUPLICATES_KERNEL] = COST_LONE_READ,
 	};
 	TargetQueue *queue = prefetcher->queue;
-	Relation rel = target->rel;
+	Relation rel = relation_to_read(prefetcher, target);
 	RequestResult result = REQUEST_IN_POOL;
 
 	Assert(!target->requested);
 	unstage(queue, target);
-	if (rel == NULL && BlockNumberIsValid(target->block))
-		rel = prefetcher->source->open_relation(prefetcher, target->relid);
-	if (rel != NULL && BlockNumberIsValid(target->block))
+	if (rel != NULL)
 		result = readahead_request(queue->readahead, rel, target->block, &target->ticket);
 	policy_spend(&prefetcher->policy, costs[result]);
 
@@ -175,9 +187,7 @@ targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
 static void
 read_into_pool(Prefetcher *prefetcher, const Target *target)
 {
-	Relation rel = target->rel != NULL
-					   ? target->rel
-					   : prefetcher->source->open_relation(prefetcher, target->relid);
+	Relation rel = relation_to_read(prefetcher, target);
 
 	if (rel != NULL)
 		ReleaseBuffer(ReadBuffer(rel, target->block));

@@ -15,6 +15,9 @@ typedef struct IndexFile
 	BlockNumber nblocks; /* it has at least this many */
 } IndexFile;
 
+/* Hears of a block that is not in the pool.  If it is "awaited", it would lead to more. */
+typedef void (*BlockNamer)(void *arg, Relation rel, BlockNumber block, bool awaited);
+
 extern bool index_file_has_block(IndexFile *file, BlockNumber block);
 extern Buffer index_file_lock_page(IndexFile *file, BlockNumber block, Size special_size);
 extern Buffer index_file_lock_first_page(Relation index, Size special_size);

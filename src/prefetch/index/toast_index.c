@@ -8,12 +8,14 @@
 #include "postgres.h"
 
 #include "access/heaptoast.h"
-#include "access/relation.h"
 #include "catalog/catalog.h"
 #include "index/index.h"
 #include "prefetch/index/btree_parent.h"
 #include "prefetch/index/toast_index.h"
-#include "storage/lmgr.h"
+#include "readahead/residence.h"
+
+/* The fetch of a larger value soon starts to prefetch for itself. */
+#define MAX_NAMED_CHUNKS 256
 
 /* Cuts a range of chunks down to a value of "size" bytes. */
 void
@@ -104,24 +106,49 @@ toast_index_blocks(Relation index, BlockNumber leaf, ChunkRange *chunks,
 }
 
 /*
- * Opens a TOAST table or its index with AccessShareLock, as a fetch does.
- * Returns NULL instead of waiting for the lock, or if there is no such relation.
+ * Names the blocks of some chunks that are not in the pool, or else the page of the
+ * index that stops it.  Returns the number of descents.
  */
-Relation
-toast_try_open(Oid relid)
+int
+toast_name_chunks(Relation table, Relation index, ChunkRange chunks, BlockNamer name, void *arg)
 {
-	if (!OidIsValid(relid) || !ConditionalLockRelationOid(relid, AccessShareLock))
-		return NULL;
+	BlockNumber blocks[MaxIndexTuplesPerPage];
+	int descents = 0;
 
-	Relation rel = try_relation_open(relid, NoLock);
+	chunks.last = (int32) Min(chunks.last, (int64) chunks.next + MAX_NAMED_CHUNKS);
+	while (chunks.next <= chunks.last)
+	{
+		bool is_leaf;
+		BlockNumber page = toast_index_next_page(index, &chunks, InvalidBlockNumber, &is_leaf);
 
-	/* The pointer to a value may be damaged. */
-	if (rel != NULL && IsToastRelation(rel) && !RELATION_IS_OTHER_TEMP(rel))
-		return rel;
-	if (rel != NULL)
-		relation_close(rel, NoLock);
-	UnlockRelationOid(relid, AccessShareLock);
-	return NULL;
+		descents++;
+		if (!BlockNumberIsValid(page))
+			break;
+		if (residence_of(index, page) != BLOCK_PRESENT)
+		{
+			name(arg, index, page, true);
+			break;
+		}
+
+		int count = toast_index_blocks(index, page, &chunks, blocks);
+
+		for (int i = 0; i < count; i++)
+		{
+			if ((i == 0 || blocks[i] != blocks[i - 1]) &&
+				residence_of(table, blocks[i]) != BLOCK_PRESENT)
+				name(arg, table, blocks[i], false);
+		}
+	}
+	return descents;
+}
+
+/* Like brief_open(), for a TOAST table or its index.  The pointer to a value may be damaged. */
+Relation
+toast_open(BriefLocks *locks, Oid relid)
+{
+	Relation rel = brief_open(locks, relid);
+
+	return rel != NULL && IsToastRelation(rel) ? rel : NULL;
 }
 
 /* The index of a TOAST table, or InvalidOid if it has two, as during REINDEX CONCURRENTLY. */
@@ -133,34 +160,4 @@ toast_sole_index(Relation table)
 
 	list_free(indexes);
 	return index;
-}
-
-/* Like toast_try_open(), but keeps the relation in a list, and finds it there the next time. */
-Relation
-toast_try_open_once(Oid relid, List **opened)
-{
-	ListCell *cell;
-
-	foreach(cell, *opened)
-	{
-		if (RelationGetRelid((Relation) lfirst(cell)) == relid)
-			return lfirst(cell);
-	}
-
-	Relation rel = toast_try_open(relid);
-
-	if (rel != NULL)
-		*opened = lappend(*opened, rel);
-	return rel;
-}
-
-void
-toast_close_all(List **opened)
-{
-	ListCell *cell;
-
-	foreach(cell, *opened)
-		relation_close(lfirst(cell), AccessShareLock);
-	list_free(*opened);
-	*opened = NIL;
 }

@@ -6,6 +6,8 @@
 #define FURROW_PREFETCH_TOAST_INDEX_H
 
 #include "access/nbtree.h"
+#include "prefetch/core/brief_locks.h"
+#include "prefetch/index/index_file.h"
 
 /* The chunks of one value that are still to be looked up. */
 typedef struct ChunkRange
@@ -20,9 +22,9 @@ extern BlockNumber toast_index_next_page(Relation index, const ChunkRange *chunk
 										 BlockNumber arrived, bool *is_leaf);
 extern int toast_index_blocks(Relation index, BlockNumber leaf, ChunkRange *chunks,
 							  BlockNumber blocks[MaxIndexTuplesPerPage]);
-extern Relation toast_try_open(Oid relid);
-extern Relation toast_try_open_once(Oid relid, List **opened);
-extern void toast_close_all(List **opened);
+extern int toast_name_chunks(Relation table, Relation index, ChunkRange chunks, BlockNamer name,
+							 void *arg);
+extern Relation toast_open(BriefLocks *locks, Oid relid);
 extern Oid toast_sole_index(Relation table);
 
 #endif /* FURROW_PREFETCH_TOAST_INDEX_H */

@@ -214,6 +214,12 @@ compile_input(Builder *builder, PlanState *node, Scope *scope)
 			scope->outer = builder->quota != NULL ? compile_sort(builder, (SortState *) node)
 												  : compile_node(builder, outerPlanState(node));
 			return true;
+		case T_ModifyTableState:
+			if (below == NULL)
+				return false;
+			scope->outer = compile_node(builder, below);
+			compile_modify(builder, (ModifyTableState *) node, scope);
+			return true;
 		case T_IncrementalSortState:
 		case T_GroupState:
 		case T_LockRowsState:
@@ -284,6 +290,7 @@ forecast_begin(const Pipeline *pipeline)
 	Builder builder = {.forecast = forecast, .pipeline = pipeline, .tail = &forecast->first};
 
 	forecast->hides_rows = pipeline->hides_rows;
+	forecast->locks.context = CurrentMemoryContext;
 	forecast->registers = registers_begin(pipeline_driver(pipeline)->state);
 	forecast->driver = loader_begin(forecast->registers);
 	compile_node(&builder, linitial(pipeline->nodes));

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/catalog.h"
 #include "prefetch/probes/stage.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -37,8 +36,9 @@ forecast_row(Forecast *forecast, TupleTableSlot *row)
 	return &forecast->pass;
 }
 
-void
-forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber block, bool awaited)
+static void
+name_block(Forecast *forecast, int scan, Relation rel, bool stays_open, BlockNumber block,
+		   bool awaited)
 {
 	ScanRecord *record = list_nth(forecast->records, scan);
 	BlockNumber *last = rel->rd_index != NULL ? &record->last_page : &record->last;
@@ -49,13 +49,30 @@ forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber bloc
 	if (previous != NULL && previous->relid == RelationGetRelid(rel) && previous->block == block)
 		previous->awaited |= awaited;
 	else if (pass->nblocks < FORECAST_MAX_BLOCKS)
-		pass->blocks[pass->nblocks++] = (NamedBlock){IsToastRelation(rel) ? NULL : rel,
-													 RelationGetRelid(rel),
-													 block,
-													 awaited,
-													 block - *last,
-													 scan};
+		pass->blocks[pass->nblocks++] = (NamedBlock){
+			stays_open ? rel : NULL, RelationGetRelid(rel), block, awaited, block - *last, scan};
 	*last = block;
+}
+
+/* Takes one of forecast_relations(). */
+void
+forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber block, bool awaited)
+{
+	name_block(forecast, scan, rel, true, block, awaited);
+}
+
+/* A BlockNamer for the relations that are opened with forecast_locks(). */
+void
+forecast_name_brief_block(void *namer, Relation rel, BlockNumber block, bool awaited)
+{
+	name_block(((ScanNamer *) namer)->forecast, ((ScanNamer *) namer)->scan, rel, false, block,
+			   awaited);
+}
+
+BriefLocks *
+forecast_locks(Forecast *forecast)
+{
+	return &forecast->locks;
 }
 
 /* Is a scan's search worth making for the present row? */

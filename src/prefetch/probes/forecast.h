@@ -5,6 +5,7 @@
 #ifndef FURROW_PREFETCH_FORECAST_H
 #define FURROW_PREFETCH_FORECAST_H
 
+#include "prefetch/core/brief_locks.h"
 #include "prefetch/probes/pipelines.h"
 
 /* The most blocks that one pass names. */
@@ -25,7 +26,7 @@ typedef struct ScanRecord
 /* A block that is not in the pool. */
 typedef struct NamedBlock
 {
-	Relation rel; /* NULL for a TOAST table or its index */
+	Relation rel; /* NULL if it is open only under a brief lock */
 	Oid relid;
 	BlockNumber block;
 	bool awaited;	 /* with it in the pool, another pass would name more */
@@ -47,8 +48,7 @@ extern Forecast *forecast_begin(const Pipeline *pipeline);
 /* forecast.c */
 extern const ForecastPass *forecast_row(Forecast *forecast, TupleTableSlot *row);
 extern void forecast_count_outcome(Forecast *forecast, int scan, bool used);
-extern Relation forecast_open_toast(Forecast *forecast, Oid relid);
-extern void forecast_close_toast(Forecast *forecast);
+extern BriefLocks *forecast_locks(Forecast *forecast);
 extern List *forecast_relations(const Forecast *forecast);
 
 #endif /* FURROW_PREFETCH_FORECAST_H */

@@ -3,9 +3,9 @@
  *	  Finds the nodes of a plan whose rows lead to probes.
  *
  * A node probes if it is a nested loop that passes parameters to an index scan,
- * or has a subquery that does.  We go down the plan, remembering the nodes that
- * we have passed since the last one that takes in all its input.  If one of those
- * probes, then the next node that has rows of its own is the driver of a pipeline.
+ * or has a subquery that does, or if it changes a table.  We go down the plan, remembering the
+ *nodes that we have passed since the last one that takes in all its input.  If one of those probes,
+ *then the next node that has rows of its own is the driver of a pipeline.
  */
 #include "postgres.h"
 
@@ -16,12 +16,15 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/probes/pipelines.h"
+#include "prefetch/rows/early_input.h"
 #include "prefetch/rows/early_plans.h"
 #include "prefetch/rows/raw_rows.h"
+#include "prefetch/sources/sources.h"
 #include "utils/syscache.h"
 
 typedef struct Walk
 {
+	PlanState *root;
 	List *cte_scans;
 	List *pipelines;
 	Bitmapset *subplans; /* that have been walked */
@@ -29,6 +32,7 @@ typedef struct Walk
 } Walk;
 
 static void walk_node(Walk *walk, PlanState *node, Pipeline above);
+static bool walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through);
 
 static bool
 find_probed_table(PlanState *node, void *table)
@@ -151,6 +155,37 @@ walk_children(Walk *walk, PlanState **children, int count, Pipeline through)
 		walk_node(walk, children[i], through);
 }
 
+static void
+add_pipeline(Walk *walk, Pipeline found)
+{
+	Pipeline *pipeline = palloc(sizeof(Pipeline));
+
+	*pipeline = found;
+	pipeline->hides_rows = walk->hides_rows;
+	walk->pipelines = lappend(walk->pipelines, pipeline);
+}
+
+static void
+walk_modify(Walk *walk, ModifyTableState *node, Pipeline above)
+{
+	PlanState *input = outerPlanState(node);
+	Pipeline through =
+		forward_only(extend(above, &node->ps, node->rootResultRelInfo->ri_RelationDesc), false);
+
+	through.writes = true;
+	if (!modify_table_takes_all_rows(node) || !early_input_is_needed(node, walk->root))
+	{
+		walk_node(walk, input, through);
+		return;
+	}
+
+	through = extend(through, input, NULL);
+	through.early_plan = list_make1(input);
+	add_pipeline(walk, through);
+	walk_subplans(walk, input->initPlan);
+	walk_inputs(walk, input, (Pipeline){0}, (Pipeline){0});
+}
+
 /* Returns false if the node has rows of its own, so that the pipeline ends there. */
 static bool
 walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
@@ -163,6 +198,9 @@ walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
 		case T_HashJoinState:
 		case T_MergeJoinState:
 			walk_join(walk, (JoinState *) node, above, through);
+			return true;
+		case T_ModifyTableState:
+			walk_modify(walk, (ModifyTableState *) node, above);
 			return true;
 		case T_AppendState:
 			walk_children(walk, ((AppendState *) node)->appendplans,
@@ -265,13 +303,7 @@ walk_node(Walk *walk, PlanState *node, Pipeline above)
 		walk_inputs(walk, node, (Pipeline){0}, (Pipeline){0});
 	if (through.early_plan != NIL ||
 		(!walk_inputs(walk, node, above, through) && through.prober != NULL))
-	{
-		Pipeline *pipeline = palloc(sizeof(Pipeline));
-
-		*pipeline = through;
-		pipeline->hides_rows = walk->hides_rows;
-		walk->pipelines = lappend(walk->pipelines, pipeline);
-	}
+		add_pipeline(walk, through);
 }
 
 static bool
@@ -310,7 +342,7 @@ statement_hides_rows(const EState *estate)
 List *
 pipelines_of_plan(PlanState *root)
 {
-	Walk walk = {.hides_rows = statement_hides_rows(root->state)};
+	Walk walk = {.root = root, .hides_rows = statement_hides_rows(root->state)};
 
 	collect_cte_scans(root, &walk);
 	walk_node(&walk, root,

@@ -14,6 +14,7 @@ typedef struct Pipeline
 	PlanState *prober; /* the lowest that probes */
 	List *early_plan;  /* see early_plan_nodes(); NIL unless the driver is run as a whole */
 	Relation table;	   /* one that it probes */
+	bool writes;	   /* its rows lead to a ModifyTable */
 	bool lags;		   /* a node may keep rows back for a while, as for a group */
 	bool reversible;   /* the driver may be run backward, or sent back to a mark */
 	bool hides_rows;   /* row security or a security barrier may apply in the statement */

@@ -165,8 +165,8 @@ load_entry(const Search *search, IndexTuple entry)
 		NullableDatum value = {.isnull = true};
 
 		/* A name is stored as a C string. */
-		bool known =
-			entry != NULL && TupleDescAttr(desc, column->column - 1)->atttypid != CSTRINGOID;
+		bool known = entry != NULL && column->column > 0 &&
+					 TupleDescAttr(desc, column->column - 1)->atttypid != CSTRINGOID;
 
 		if (known)
 			value.value = index_getattr(entry, column->column, desc, &value.isnull);

@@ -31,20 +31,21 @@ struct Forecast
 	Registers *registers;
 	Stage *first;
 	Loader *driver;
-	int nnodes;		 /* that have been compiled */
-	int nsearches;	 /* among the stages */
-	List *relations; /* that blocks are named in */
-	List *toast;	 /* TOAST tables and their indexes, while they are open */
-	List *records;	 /* a ScanRecord for each scan */
-	bool hides_rows; /* see stage_run() */
+	int nnodes;		  /* that have been compiled */
+	int nsearches;	  /* among the stages */
+	List *relations;  /* that blocks are named in */
+	BriefLocks locks; /* on any others */
+	List *records;	  /* a ScanRecord for each scan */
+	bool hides_rows;  /* see stage_run() */
 	MemoryContext scratch;
 
 	/* The present pass */
 	ForecastPass pass;
 	TupleTableSlot *driver_row;
-	int doubt;	 /* the reasons why the present row may not really exist */
-	int guesses; /* counts the times that we could not tell what the executor will do */
-	int delays;	 /* and those that we will be able to tell once a block has arrived */
+	int writes_running; /* stages for a ModifyTable that have not returned */
+	int doubt;			/* the reasons why the present row may not really exist */
+	int guesses;		/* counts the times that we could not tell what the executor will do */
+	int delays;			/* and those that we will be able to tell once a block has arrived */
 };
 
 /* Where the next stage goes, while a forecast is being made. */
@@ -68,7 +69,15 @@ typedef struct Branch
 	int doubt; /* the forecast's, when branch_run() began */
 } Branch;
 
+/* The argument of forecast_name_brief_block() */
+typedef struct ScanNamer
+{
+	Forecast *forecast;
+	int scan;
+} ScanNamer;
+
 /* forecast.c */
+extern void forecast_name_brief_block(void *namer, Relation rel, BlockNumber block, bool awaited);
 extern void forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber block,
 								bool awaited);
 extern bool forecast_may_search(Forecast *forecast, int scan);
@@ -102,6 +111,9 @@ extern Scope *compile_hash_search(Builder *builder, HashJoinState *join, Scope *
 
 /* joins.c */
 extern void compile_join(Builder *builder, JoinState *join, Scope *scope);
+
+/* modify.c */
+extern void compile_modify(Builder *builder, ModifyTableState *node, Scope *scope);
 
 /* recursions.c */
 extern Scope *compile_recursion(Builder *builder, RecursiveUnionState *node);

@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/sysattr.h"
 #include "common/compat.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -209,7 +210,8 @@ loader_load(const Loader *loader, TupleTableSlot *row)
 		const LoadedColumn *column = lfirst(cell);
 		NullableDatum value;
 
-		value.value = slot_getattr(row, column->column, &value.isnull);
+		value.value = column->column > 0 ? slot_getattr(row, column->column, &value.isnull)
+										 : slot_getsysattr(row, column->column, &value.isnull);
 		loader_set(column, VALUE_KNOWN, value);
 	}
 }
@@ -282,7 +284,10 @@ flatten_in(Flattening *flattening, Expr *expr, Scope *scope)
 static Node *
 use_register(Flattening *flattening, Loader *loader, AttrNumber column, Node *like)
 {
-	Var *var = loader != NULL && column > 0 ? loader_var(loader, column, (Expr *) like) : NULL;
+	/* Of the system columns, a copy of a row has only these. */
+	bool stored =
+		column > 0 || column == SelfItemPointerAttributeNumber || column == TableOidAttributeNumber;
+	Var *var = loader != NULL && stored ? loader_var(loader, column, (Expr *) like) : NULL;
 
 	return var != NULL ? flatten((Node *) var, flattening) : give_up(flattening, like);
 }

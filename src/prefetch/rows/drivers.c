@@ -22,7 +22,6 @@
 #include "nodes/nodeFuncs.h"
 #include "prefetch/index/scout.h"
 #include "prefetch/rows/drivers.h"
-#include "prefetch/rows/raw_rows.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
@@ -45,6 +44,13 @@ computes_something(Node *node, void *context)
 		return ((Param *) node)->paramkind != PARAM_EXTERN;
 	return (!IsA(node, List) && !IsA(node, RelabelType)) ||
 		   expression_tree_walker(node, computes_something, context);
+}
+
+/* Those are computed as the row is fetched. */
+bool
+values_have_expressions(const ValuesScan *plan)
+{
+	return computes_something((Node *) plan->values_lists, NULL);
 }
 
 /* A group is finished when it is fetched.  These functions only put its state into shape. */
@@ -146,8 +152,9 @@ table_obstacle(Relation table)
 
 /* Returns NULL if there is none.  The node must have given a row. */
 const char *
-driver_obstacle(const Intercept *intercept)
+driver_obstacle(const Driver *driver)
 {
+	const Intercept *intercept = &driver->intercept;
 	PlanState *node = intercept->node;
 	Plan *plan = node->plan;
 
@@ -155,7 +162,7 @@ driver_obstacle(const Intercept *intercept)
 		return "another extension follows the rows";
 	if (recheck_may_read_old_row(node->state))
 		return "a recheck could prune partitions by an earlier row";
-	if (!node_can_be_split(node))
+	if (driver->whole)
 		return NULL;
 	if (uses_row_header((Node *) list_make2(plan->targetlist, plan->qual), NULL))
 		return "a system column is read";
@@ -171,9 +178,7 @@ driver_obstacle(const Intercept *intercept)
 				return "the sample is taken by another extension";
 			break;
 		case T_ValuesScanState:
-			return computes_something((Node *) ((ValuesScan *) plan)->values_lists, NULL)
-					   ? "VALUES has expressions"
-					   : NULL;
+			return values_have_expressions((ValuesScan *) plan) ? "VALUES has expressions" : NULL;
 		case T_GatherState:
 		case T_GatherMergeState:
 			return limits_above(intercept->root, node) != NIL ? "a LIMIT may end a parallel plan"

@@ -56,8 +56,9 @@ ready_guard(PlanState *plan, PlanState *root)
  * be run, the scan is told that it has ended, and so gives only the rows that are stored.
  */
 RawRow
-early_cte_fetch(const Intercept *intercept, bool *ended)
+early_cte_fetch(const Driver *driver, bool *ended)
 {
+	const Intercept *intercept = &driver->intercept;
 	CteScanState *leader = castNode(CteScanState, intercept->node)->leader;
 	bool complete = leader->eof_cte;
 	CteGuard *guard = complete ? NULL : ready_guard(leader->cteplanstate, intercept->root);
@@ -66,7 +67,7 @@ early_cte_fetch(const Intercept *intercept, bool *ended)
 		guard->early = true;
 	leader->eof_cte = guard == NULL;
 
-	RawRow row = raw_row_fetch(intercept);
+	RawRow row = raw_row_fetch(driver);
 
 	if (guard != NULL)
 	{

@@ -7,6 +7,6 @@
 
 #include "prefetch/rows/raw_rows.h"
 
-extern RawRow early_cte_fetch(const Intercept *intercept, bool *ended);
+extern RawRow early_cte_fetch(const Driver *driver, bool *ended);
 
 #endif /* FURROW_PREFETCH_EARLY_CTES_H */

@@ -169,7 +169,8 @@ early_expr_is_final(Expr *expr)
 
 /*
  * Takes an expression whose Vars all belong to one row, whichever varno they
- * have.  Returns NULL if it cannot be computed early.
+ * have.  Returns NULL if it cannot be computed early.  "estate" is for its
+ * parameters, and may be NULL if it has none.
  */
 EarlyExpr *
 early_expr_begin(Expr *expr, EState *estate)
@@ -189,8 +190,11 @@ early_expr_begin(Expr *expr, EState *estate)
 	early->context->ecxt_per_query_memory = CurrentMemoryContext;
 	early->context->ecxt_per_tuple_memory = AllocSetContextCreate(
 		CurrentMemoryContext, "pg_furrow expression", ALLOCSET_START_SMALL_SIZES);
-	early->context->ecxt_param_list_info = estate->es_param_list_info;
-	early->context->ecxt_param_exec_vals = estate->es_param_exec_vals;
+	if (estate != NULL)
+	{
+		early->context->ecxt_param_list_info = estate->es_param_list_info;
+		early->context->ecxt_param_exec_vals = estate->es_param_exec_vals;
+	}
 	return early;
 }
 
@@ -237,11 +241,21 @@ early_error_can_be_dropped(void)
 static void
 rethrow_unless_about_values(void)
 {
-	/* The last two are for a range's bounds, and for a cast of infinity or LIKE's collation. */
-	if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
-		ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
-		geterrcode() != ERRCODE_SYNTAX_ERROR && geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
-		PG_RE_THROW();
+	int code = geterrcode();
+
+	switch (code)
+	{
+		case ERRCODE_SYNTAX_ERROR:			/* a range's bounds */
+		case ERRCODE_FEATURE_NOT_SUPPORTED: /* a cast of infinity, or LIKE's collation */
+		case ERRCODE_PROTOCOL_VIOLATION:	/* a binary field that is too short */
+		case ERRCODE_CHECK_VIOLATION:		/* a domain */
+		case ERRCODE_NOT_NULL_VIOLATION:
+			return;
+		default:
+			if (ERRCODE_TO_CATEGORY(code) != ERRCODE_DATA_EXCEPTION &&
+				ERRCODE_TO_CATEGORY(code) != ERRCODE_PROGRAM_LIMIT_EXCEEDED)
+				PG_RE_THROW();
+	}
 }
 
 /* Call this in PG_CATCH().  It throws the error again unless that is about a row's values. */

@@ -119,8 +119,8 @@ aggregate_is_plain(const Aggref *call)
 }
 
 /* Is it a plain part of an expression, of a kind that early_expr.c does not know? */
-static bool
-is_plain_input(Node *node)
+bool
+early_operand_is_plain(Node *node)
 {
 	const WindowFunc *window = (WindowFunc *) node;
 
@@ -150,7 +150,7 @@ replace_plain_inputs(Node *node, void *context)
 		return NULL;
 	if (IsA(node, TargetEntry))
 		return replace_plain_inputs((Node *) ((TargetEntry *) node)->expr, context);
-	if (is_plain_input(node))
+	if (early_operand_is_plain(node))
 		return (Node *) makeNullConst(exprType(node), exprTypmod(node), exprCollation(node));
 	return expression_tree_mutator(node, replace_plain_inputs, context);
 }
@@ -163,8 +163,8 @@ expr_is_plain(Node *expr)
 }
 
 /* An error in an operator class would come with a page locked.  The server's B-trees raise none. */
-static bool
-index_is_plain(Relation index)
+bool
+early_index_is_plain(Relation index)
 {
 	if (index->rd_rel->relam != BTREE_AM_OID)
 		return false;
@@ -201,8 +201,8 @@ window_is_plain(const WindowAgg *plan)
 }
 
 /* Looks at what a node computes beside its filter and its projection. */
-static bool
-node_is_plain(PlanState *node)
+bool
+early_node_is_plain(PlanState *node)
 {
 	Plan *plan = node->plan;
 
@@ -213,7 +213,7 @@ node_is_plain(PlanState *node)
 		case T_IndexScanState:
 		case T_IndexOnlyScanState:
 			return table_obstacle(((ScanState *) node)->ss_currentRelation) == NULL &&
-				   index_is_plain(index_node(node).index);
+				   early_index_is_plain(index_node(node).index);
 		case T_BitmapHeapScanState:
 			return table_obstacle(((ScanState *) node)->ss_currentRelation) == NULL &&
 				   expr_is_plain((Node *) ((BitmapHeapScan *) plan)->bitmapqualorig);
@@ -254,8 +254,8 @@ node_is_plain(PlanState *node)
 }
 
 /* Does the node take in all its input before its first row? */
-static bool
-is_blocking(const PlanState *node)
+bool
+early_node_stores_input(const PlanState *node)
 {
 	return IsA(node, SortState) || IsA(node, BitmapHeapScanState) ||
 		   (IsA(node, AggState) && ((Agg *) node->plan)->aggstrategy == AGG_HASHED) ||
@@ -287,12 +287,12 @@ collect_nodes(PlanState *node, void *nodes)
 {
 	if (IsA(node, HashState))
 		return false;
-	if (node->initPlan != NIL || node->subPlan != NIL || !node_is_plain(node) ||
+	if (node->initPlan != NIL || node->subPlan != NIL || !early_node_is_plain(node) ||
 		may_pair_all_rows(node, *(List **) nodes == NIL) ||
 		!expr_is_plain((Node *) list_make2(node->plan->targetlist, node->plan->qual)))
 		return true;
 	*(List **) nodes = lappend(*(List **) nodes, node);
-	return !is_blocking(node) && planstate_tree_walker(node, collect_nodes, nodes);
+	return !early_node_stores_input(node) && planstate_tree_walker(node, collect_nodes, nodes);
 }
 
 /* The nodes that run when "top" is asked for a further row, or NIL if that could be noticed. */
@@ -305,8 +305,8 @@ early_plan_nodes(PlanState *top)
 }
 
 /* Has the node done what it does only once in a run? */
-static bool
-has_begun(PlanState *node)
+bool
+early_node_has_begun(PlanState *node)
 {
 	switch (nodeTag(node))
 	{
@@ -318,9 +318,9 @@ has_begun(PlanState *node)
 		case T_SortState:
 			return ((SortState *) node)->sort_Done;
 		case T_AggState:
-			return !is_blocking(node) || ((AggState *) node)->table_filled;
+			return !early_node_stores_input(node) || ((AggState *) node)->table_filled;
 		case T_SetOpState:
-			return !is_blocking(node) || ((SetOpState *) node)->table_filled;
+			return !early_node_stores_input(node) || ((SetOpState *) node)->table_filled;
 		case T_HashJoinState:
 			return ((HashJoinState *) node)->hj_HashTable != NULL;
 		case T_AppendState:
@@ -349,7 +349,7 @@ early_plan_is_ready(const List *nodes)
 	{
 		PlanState *node = lfirst(cell);
 
-		if (node->chgParam != NULL || !has_begun(node))
+		if (node->chgParam != NULL || !early_node_has_begun(node))
 			return false;
 	}
 	return true;

@@ -26,18 +26,18 @@
 
 /* What the rows need lasts as long as the query. */
 void
-early_rows_init(EarlyRows *rows, const Intercept *intercept)
+early_rows_init(EarlyRows *rows, const Driver *driver)
 {
-	PlanState *node = intercept->node;
+	PlanState *node = driver->intercept.node;
 	MemoryContext caller = MemoryContextSwitchTo(node->state->es_query_cxt);
-	TupleTableSlot *home = raw_row_home(node);
-	TupleDesc desc = raw_row_desc(node, home);
-	List *limits = limits_above(intercept->root, node);
+	TupleTableSlot *home = raw_row_home(driver);
+	TupleDesc desc = raw_row_desc(driver, home);
+	List *limits = limits_above(driver->intercept.root, node);
 	List *conditions = NIL;
 	ListCell *cell;
 
 	*rows = (EarlyRows){
-		.intercept = intercept,
+		.driver = driver,
 		.desc = desc,
 		.limit = limits != NIL ? linitial(limits) : NULL,
 		.home = home,
@@ -45,7 +45,7 @@ early_rows_init(EarlyRows *rows, const Intercept *intercept)
 		.mask = INITIAL_ROWS - 1,
 		.peek = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple),
 	};
-	foreach(cell, node_can_be_split(node) ? node->plan->qual : NIL)
+	foreach(cell, driver->whole ? NIL : node->plan->qual)
 	{
 		if (!early_expr_is_final(lfirst(cell)))
 			break;
@@ -79,9 +79,9 @@ size_of(HeapTuple tuple)
 void
 early_rows_hold(EarlyRows *rows, RawRow row)
 {
-	PlanState *node = rows->intercept->node;
+	PlanState *node = rows->driver->intercept.node;
 	MemoryContext caller = MemoryContextSwitchTo(node->state->es_query_cxt);
-	HeapTuple tuple = raw_row_copy(node, row, rows->desc);
+	HeapTuple tuple = raw_row_copy(rows->driver, row, rows->desc);
 
 	if (early_rows_count(rows) > rows->mask)
 		grow_ring(rows);
@@ -113,7 +113,7 @@ is_rejected(const EarlyRows *rows, RawRow row)
 TakeResult
 early_rows_take(EarlyRows *rows)
 {
-	PlanState *node = rows->intercept->node;
+	PlanState *node = rows->driver->intercept.node;
 
 	if (rows->ended || rows->bytes >= (Size) work_mem * 1024 ||
 		(IsA(node, SortState) &&
@@ -124,7 +124,7 @@ early_rows_take(EarlyRows *rows)
 
 	for (int count = 0; count < MAX_DROPPED && pages_read() == reads; count++)
 	{
-		RawRow row = raw_row_fetch_early(rows->intercept, &rows->ended, &rows->error);
+		RawRow row = raw_row_fetch_early(rows->driver, &rows->ended, &rows->error);
 
 		if (row.slot == NULL)
 			return TAKE_NONE;
@@ -153,7 +153,7 @@ early_rows_peek(EarlyRows *rows, uint32 number)
 RawRow
 early_rows_release(EarlyRows *rows)
 {
-	PlanState *node = rows->intercept->node;
+	PlanState *node = rows->driver->intercept.node;
 	EarlyRow *row = early_rows_find(rows, rows->oldest);
 
 	if (row == NULL)
@@ -168,7 +168,7 @@ early_rows_release(EarlyRows *rows)
 		return (RawRow){0};
 	}
 
-	raw_row_restore(node, rows->home, early_rows_peek(rows, rows->oldest));
+	raw_row_restore(rows->driver, rows->home, early_rows_peek(rows, rows->oldest));
 	if (rows->present != NULL)
 		heap_freetuple(rows->present);
 	rows->present = row->tuple;

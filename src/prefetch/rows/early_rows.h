@@ -27,13 +27,13 @@ typedef struct EarlyRow
 /* Rows are numbered as they come in, and leave in the same order.  The numbers may wrap. */
 typedef struct EarlyRows
 {
-	const Intercept *intercept; /* in front of the node */
-	uint32 oldest;				/* the number of the next to leave */
-	uint32 next;				/* and of the next to come in */
-	bool ended;					/* the node has said that no row follows those held */
-	int64 taken;				/* rows held or dropped that the node has yet to come to */
-	int64 given;				/* rows that have left in this run */
-	const LimitState *limit;	/* the nearest above the node, or NULL */
+	const Driver *driver;
+	uint32 oldest;			 /* the number of the next to leave */
+	uint32 next;			 /* and of the next to come in */
+	bool ended;				 /* the node has said that no row follows those held */
+	int64 taken;			 /* rows held or dropped that the node has yet to come to */
+	int64 given;			 /* rows that have left in this run */
+	const LimitState *limit; /* the nearest above the node, or NULL */
 
 	/* Private to early_rows.c */
 	EarlyRow *ring;
@@ -55,7 +55,7 @@ typedef enum TakeResult
 	TAKE_NONE	  /* there is none to be had now */
 } TakeResult;
 
-extern void early_rows_init(EarlyRows *rows, const Intercept *intercept);
+extern void early_rows_init(EarlyRows *rows, const Driver *driver);
 extern void early_rows_hold(EarlyRows *rows, RawRow row);
 extern TakeResult early_rows_take(EarlyRows *rows);
 extern TupleTableSlot *early_rows_peek(EarlyRows *rows, uint32 number);

@@ -129,7 +129,6 @@ heap_page_row(Relation table, Snapshot snapshot, const ItemPointerData *tid)
 	HeapTuple copy = NULL;
 	HeapTupleData tuple;
 
-	Assert(IsMVCCSnapshot(snapshot));
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	if (search_chain(table, buffer, snapshot, ItemPointerGetOffsetNumberNoCheck(tid), 0, &tuple))
 		copy = heap_copytuple(&tuple);

@@ -8,7 +8,7 @@
  * for its recheck, filter and projection, which pass every row and compute nothing.
  *
  * drivers.c says for which nodes that is safe.  Some others can be run early as a
- * whole (see early_plans.c), and their raw rows are their results.
+ * whole (see early_plans.c and early_input.c), and their raw rows are their results.
  */
 #include "postgres.h"
 
@@ -51,9 +51,9 @@ row_is_outer(const PlanState *node)
 }
 
 static inline bool
-has_raw_groups(const PlanState *node)
+has_raw_groups(const Driver *driver)
 {
-	return IsA(node, AggState) && node_can_be_split(node);
+	return IsA(driver->intercept.node, AggState) && !driver->whole;
 }
 
 /* Passes any row, and leaves word in the expression's own result that it was called. */
@@ -100,11 +100,12 @@ slot_beneath(PlanState *node, TupleTableSlot *result)
 
 /* An error leaves the stand-ins in place, but a query that has failed is never run again. */
 RawRow
-raw_row_fetch(const Intercept *intercept)
+raw_row_fetch(const Driver *driver)
 {
+	const Intercept *intercept = &driver->intercept;
 	PlanState *node = intercept->node;
 
-	if (!node_can_be_split(node))
+	if (driver->whole)
 	{
 		TupleTableSlot *result = intercept->next(node);
 
@@ -129,13 +130,13 @@ raw_row_fetch(const Intercept *intercept)
 
 /* A hashed aggregate must not go on to the rows that it has spilled. */
 static RawRow
-fetch_group_in_memory(const Intercept *intercept, bool *ended)
+fetch_group_in_memory(const Driver *driver, bool *ended)
 {
-	AggState *agg = castNode(AggState, intercept->node);
+	AggState *agg = castNode(AggState, driver->intercept.node);
 	List *batches = agg->hash_batches;
 
 	agg->hash_batches = NIL;
-	RawRow row = raw_row_fetch(intercept);
+	RawRow row = raw_row_fetch(driver);
 	agg->hash_batches = batches;
 
 	*ended = agg->agg_done = row.slot == NULL && batches == NIL;
@@ -149,24 +150,25 @@ fetch_group_in_memory(const Intercept *intercept, bool *ended)
  * "error" gets what to raise in the place of that row.
  */
 RawRow
-raw_row_fetch_early(const Intercept *intercept, bool *ended, ErrorData **error)
+raw_row_fetch_early(const Driver *driver, bool *ended, ErrorData **error)
 {
+	const Intercept *intercept = &driver->intercept;
 	MemoryContext caller = MemoryContextSwitchTo(intercept->node->state->es_query_cxt);
 	RawRow row;
 
-	if (!node_can_be_split(intercept->node))
+	if (driver->whole)
 	{
 		row = (RawRow){early_error_can_be_dropped() ? early_plan_call(intercept, error) : NULL,
 					   false};
 		*ended = row.slot == NULL && early_error_can_be_dropped();
 	}
 	else if (IsA(intercept->node, CteScanState))
-		row = early_cte_fetch(intercept, ended);
+		row = early_cte_fetch(driver, ended);
 	else if (IsA(intercept->node, AggState))
-		row = fetch_group_in_memory(intercept, ended);
+		row = fetch_group_in_memory(driver, ended);
 	else
 	{
-		row = raw_row_fetch(intercept);
+		row = raw_row_fetch(driver);
 		*ended = row.slot == NULL;
 	}
 	MemoryContextSwitchTo(caller);
@@ -175,11 +177,12 @@ raw_row_fetch_early(const Intercept *intercept, bool *ended, ErrorData **error)
 
 /* Does the rest of the node's work for a row.  Returns its result, or NULL if it is rejected. */
 TupleTableSlot *
-raw_row_finish(PlanState *node, RawRow row)
+raw_row_finish(const Driver *driver, RawRow row)
 {
+	PlanState *node = driver->intercept.node;
 	ExprContext *context = node->ps_ExprContext;
 
-	if (context == NULL || !node_can_be_split(node))
+	if (context == NULL || driver->whole)
 		return row.slot;
 	if (row_is_outer(node))
 		context->ecxt_outertuple = row.slot;
@@ -201,15 +204,16 @@ raw_row_finish(PlanState *node, RawRow row)
 
 /* Finds or makes the slot that the node's rows are put back into. */
 TupleTableSlot *
-raw_row_home(PlanState *node)
+raw_row_home(const Driver *driver)
 {
-	if (IsA(node, SortState))
-		return node->ps_ResultTupleSlot;
+	PlanState *node = driver->intercept.node;
 
 	/* The node may compare its next row with the one in its own slot. */
-	if (!node_can_be_split(node))
+	if (driver->whole)
 		return ExecInitExtraTupleSlot(node->state, ExecGetResultType(node),
 									  ExecGetResultSlotOps(node, NULL));
+	if (IsA(node, SortState))
+		return node->ps_ResultTupleSlot;
 
 	/* Their parents take a slot of any kind. */
 	if (IsA(node, GatherState) || IsA(node, GatherMergeState))
@@ -224,14 +228,14 @@ raw_row_home(PlanState *node)
  * reference count, so that a slot for it needs no clean-up.
  */
 TupleDesc
-raw_row_desc(PlanState *node, const TupleTableSlot *home)
+raw_row_desc(const Driver *driver, const TupleTableSlot *home)
 {
 	TupleDesc input = home->tts_tupleDescriptor;
 
-	if (!has_raw_groups(node))
+	if (!has_raw_groups(driver))
 		return CreateTupleDescCopyConstr(input);
 
-	AggState *agg = (AggState *) node;
+	AggState *agg = (AggState *) driver->intercept.node;
 	TupleDesc desc = CreateTemplateTupleDesc(input->natts + agg->numaggs);
 
 	for (int i = 1; i <= input->natts; i++)
@@ -260,10 +264,11 @@ copy_group(AggState *agg, TupleTableSlot *group, TupleDesc desc)
 
 /* Copies a row that has just been fetched. */
 HeapTuple
-raw_row_copy(PlanState *node, RawRow row, TupleDesc desc)
+raw_row_copy(const Driver *driver, RawRow row, TupleDesc desc)
 {
-	HeapTuple tuple = has_raw_groups(node) ? copy_group((AggState *) node, row.slot, desc)
-										   : ExecCopySlotHeapTuple(row.slot);
+	PlanState *node = driver->intercept.node;
+	HeapTuple tuple = has_raw_groups(driver) ? copy_group((AggState *) node, row.slot, desc)
+											 : ExecCopySlotHeapTuple(row.slot);
 
 	tuple->t_tableOid = row.slot->tts_tableOid;
 	tuple->t_self = IsA(node, IndexOnlyScanState)
@@ -292,13 +297,14 @@ restore_group(AggState *agg, TupleTableSlot *group, TupleTableSlot *copy)
 
 /* Leaves the node as if it had just fetched a row, whose copy must last until the next. */
 void
-raw_row_restore(PlanState *node, TupleTableSlot *slot, TupleTableSlot *copy)
+raw_row_restore(const Driver *driver, TupleTableSlot *slot, TupleTableSlot *copy)
 {
+	PlanState *node = driver->intercept.node;
 	HeapTuple tuple = ExecFetchSlotHeapTuple(copy, false, NULL);
 
-	if (node->ps_ExprContext != NULL && node_can_be_split(node))
+	if (node->ps_ExprContext != NULL && !driver->whole)
 		ResetExprContext(node->ps_ExprContext);
-	if (has_raw_groups(node))
+	if (has_raw_groups(driver))
 		restore_group((AggState *) node, slot, copy);
 	else
 		ExecForceStoreHeapTuple(tuple, slot, false);

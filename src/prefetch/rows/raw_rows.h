@@ -14,6 +14,13 @@ typedef struct RawRow
 	bool recheck;		  /* the index is not sure that it matches */
 } RawRow;
 
+/* Stands in front of a node whose rows are taken early. */
+typedef struct Driver
+{
+	Intercept intercept;
+	bool whole; /* the node is run as a whole, so that its raw rows are its results */
+} Driver;
+
 /* Is it a kind of node whose fetching we can part from its expressions? */
 static inline bool
 node_can_be_split(const PlanState *node)
@@ -45,14 +52,14 @@ node_can_be_split(const PlanState *node)
 	}
 }
 
-extern RawRow raw_row_fetch(const Intercept *intercept);
-extern RawRow raw_row_fetch_early(const Intercept *intercept, bool *ended, ErrorData **error);
-extern TupleTableSlot *raw_row_finish(PlanState *node, RawRow row);
+extern RawRow raw_row_fetch(const Driver *driver);
+extern RawRow raw_row_fetch_early(const Driver *driver, bool *ended, ErrorData **error);
+extern TupleTableSlot *raw_row_finish(const Driver *driver, RawRow row);
 
-extern TupleTableSlot *raw_row_home(PlanState *node);
-extern TupleDesc raw_row_desc(PlanState *node, const TupleTableSlot *home);
-extern HeapTuple raw_row_copy(PlanState *node, RawRow row, TupleDesc desc);
-extern void raw_row_restore(PlanState *node, TupleTableSlot *slot, TupleTableSlot *copy);
+extern TupleTableSlot *raw_row_home(const Driver *driver);
+extern TupleDesc raw_row_desc(const Driver *driver, const TupleTableSlot *home);
+extern HeapTuple raw_row_copy(const Driver *driver, RawRow row, TupleDesc desc);
+extern void raw_row_restore(const Driver *driver, TupleTableSlot *slot, TupleTableSlot *copy);
 
 /* Ends a scan's search for a row that passes its filter, from within that filter. */
 typedef struct ScanBreak

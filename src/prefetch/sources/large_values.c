@@ -55,7 +55,7 @@ struct ValueReader
 	int64 blocks_on;
 	Oid step_value;
 
-	List *opened; /* relations that we have opened during this step */
+	BriefLocks locks;
 };
 
 static inline uint64
@@ -166,7 +166,7 @@ values_open_relation(Prefetcher *prefetcher, Oid relid)
 		return scan->heapRelation;
 	if (relid == RelationGetRelid(scan->indexRelation))
 		return scan->indexRelation;
-	return toast_try_open_once(relid, &reader->opened);
+	return toast_open(&reader->locks, relid);
 }
 
 /* The index of a TOAST table, or InvalidOid. */
@@ -381,6 +381,7 @@ value_reader_begin(PlanState *node, PlanState *root, HeapScanDesc copy_scan,
 
 	prefetcher_init(&reader->prefetcher, &values_source, fetch->scan->heapRelation, node, root);
 	prefetcher_watch_now(&reader->prefetcher);
+	reader->locks.context = CurrentMemoryContext;
 	reader->columns = opened_columns_begin(node);
 	reader->copy_scan = copy_scan;
 	reader->block = InvalidBlockNumber;
@@ -412,7 +413,7 @@ value_reader_enter(ValueReader *reader, const ValueFetch *fetch)
 	prefetcher->rel = fetch->scan->heapRelation;
 	prefetcher_enter(prefetcher, step_of(fetch->wanted.value, block), reader->columns->nvalues);
 	reader->fetch = NULL;
-	toast_close_all(&reader->opened);
+	brief_close_all(&reader->locks);
 }
 
 /* The server has read the chunk.  Returns true if the reader needs to hear of the next values. */

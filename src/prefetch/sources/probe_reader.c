@@ -52,7 +52,7 @@ step_of(uint32 row_number)
 static void
 set_driver_running(const ProbeReader *reader, bool running)
 {
-	Instrumentation *instrument = reader->rows.intercept->node->instrument;
+	Instrumentation *instrument = reader->rows.driver->intercept.node->instrument;
 
 	if (instrument != NULL && running)
 		InstrStartNode(instrument);
@@ -233,13 +233,13 @@ reader_count_outcome(Prefetcher *prefetcher, const Target *target, bool used)
 static Relation
 reader_open_relation(Prefetcher *prefetcher, Oid relid)
 {
-	return forecast_open_toast(((ProbeReader *) prefetcher)->forecast, relid);
+	return brief_open(forecast_locks(((ProbeReader *) prefetcher)->forecast), relid);
 }
 
 static void
 reader_close_relations(Prefetcher *prefetcher)
 {
-	forecast_close_toast(((ProbeReader *) prefetcher)->forecast);
+	brief_close_all(forecast_locks(((ProbeReader *) prefetcher)->forecast));
 }
 
 /* Frees the forecast.  The reader starts afresh if its driver stalls again. */
@@ -291,26 +291,23 @@ reader_begin(Prefetcher *prefetcher)
 	return true;
 }
 
+#define READER_SOURCE                                                                              \
+	.begin = reader_begin, .seek = reader_seek, .produce = reader_produce,                         \
+	.open_relation = reader_open_relation, .close_relations = reader_close_relations,              \
+	.count_outcome = reader_count_outcome, .proof = PROOF_PIN, .long_steps = true,                 \
+	.outruns_kernel = true, .step_cost_ns = COST_DROPPED_ROW
+
 /* The alarm has counted one stall already. */
-static const PrefetchSource probe_source = {
-	.begin = reader_begin,
-	.seek = reader_seek,
-	.produce = reader_produce,
-	.open_relation = reader_open_relation,
-	.close_relations = reader_close_relations,
-	.count_outcome = reader_count_outcome,
-	.proof = PROOF_PIN,
-	.patience = USUAL_PATIENCE - 1,
-	.long_steps = true,
-	.outruns_kernel = true,
-	.step_cost_ns = COST_DROPPED_ROW,
-};
+static const PrefetchSource probe_source = {READER_SOURCE, .patience = USUAL_PATIENCE - 1};
+
+static const PrefetchSource write_source = {READER_SOURCE, .patience = 1, .credit = WRITE_CREDIT};
 
 /* "reader" must be all zeros.  The caller sets up its rows before it holds the first. */
 void
 probe_reader_init(ProbeReader *reader, const Pipeline *pipeline)
 {
-	prefetcher_init(&reader->prefetcher, &probe_source, pipeline->table, pipeline->prober, NULL);
+	prefetcher_init(&reader->prefetcher, pipeline->writes ? &write_source : &probe_source,
+					pipeline->table, pipeline->prober, NULL);
 	prefetcher_watch_now(&reader->prefetcher);
 	reader->prefetcher.lag = pipeline->lags ? MAX_LAG : 0;
 	reader->pipeline = pipeline;

@@ -21,7 +21,7 @@
 /* Stands between a driver and its parent. */
 typedef struct Feeder
 {
-	Intercept intercept;
+	Driver driver;
 	ProbeReader *reader; /* NULL until the alarm has rung */
 	bool probes_itself;	 /* the driver's own expressions have subqueries */
 	bool checked;		 /* "obstacle" is known */
@@ -53,7 +53,7 @@ feeder_of(const PlanState *node)
 static inline bool
 probes_in_filter(const Feeder *feeder)
 {
-	return feeder->probes_itself && feeder->intercept.node->qual != NULL;
+	return feeder->probes_itself && feeder->driver.intercept.node->qual != NULL;
 }
 
 /* The driver is being rescanned, or has ended. */
@@ -65,7 +65,7 @@ end_run(Datum arg)
 	feeder->hears_end = false;
 
 	/* A sorted aggregate also resets its expression context for each group. */
-	feeder->listens_again = feeder->in_call && IsA(feeder->intercept.node, AggState);
+	feeder->listens_again = feeder->in_call && IsA(feeder->driver.intercept.node, AggState);
 	if (feeder->listens_again)
 		return;
 	prefetcher_end_run(&feeder->reader->prefetcher);
@@ -76,7 +76,7 @@ end_run(Datum arg)
 static void
 listen_for_end(Feeder *feeder)
 {
-	ExprContext *context = feeder->intercept.node->ps_ExprContext;
+	ExprContext *context = feeder->driver.intercept.node->ps_ExprContext;
 
 	if (!feeder->hears_end && context != NULL)
 		RegisterExprContextCallback(context, end_run, PointerGetDatum(feeder));
@@ -94,7 +94,7 @@ finish_run(Feeder *feeder)
 		*feeder->handed_down = reader->prefetcher.policy;
 
 	/* Thousands of partitions would otherwise keep a forecast each. */
-	if (feeder->intercept.node->plan->extParam == NULL && !reader->pipeline->lags)
+	if (feeder->driver.intercept.node->plan->extParam == NULL && !reader->pipeline->lags)
 		probe_reader_end(reader);
 	return NULL;
 }
@@ -124,15 +124,15 @@ begin_step(Feeder *feeder, RawRow row)
 
 	const char *obstacle = feeder->obstacle != NULL
 							   ? feeder->obstacle
-							   : driver_obstacle_in_run(feeder->intercept.node);
+							   : driver_obstacle_in_run(feeder->driver.intercept.node);
 
 	if (obstacle != NULL)
 	{
 		give_up(feeder, obstacle);
 		return row;
 	}
-	if (reader->rows.intercept == NULL)
-		early_rows_init(&reader->rows, &feeder->intercept);
+	if (reader->rows.driver == NULL)
+		early_rows_init(&reader->rows, &feeder->driver);
 	early_rows_hold(&reader->rows, row);
 	return probe_reader_next(reader);
 }
@@ -147,7 +147,7 @@ next_raw_row(Feeder *feeder)
 	if (reader->rows.taken > 0 || reader->rows.ended)
 		early_rows_release(&reader->rows);
 	prefetcher_leave(&reader->prefetcher, 0);
-	return reader->rows.ended ? (RawRow){0} : begin_step(feeder, raw_row_fetch(&feeder->intercept));
+	return reader->rows.ended ? (RawRow){0} : begin_step(feeder, raw_row_fetch(&feeder->driver));
 }
 
 /* Do we have to come between the two halves of the driver's work? */
@@ -168,13 +168,15 @@ needs_raw_rows(const Feeder *feeder)
 static void
 check_driver(Feeder *feeder)
 {
-	MemoryContext caller = MemoryContextSwitchTo(feeder->intercept.node->state->es_query_cxt);
+	MemoryContext caller =
+		MemoryContextSwitchTo(feeder->driver.intercept.node->state->es_query_cxt);
 
 	feeder->obstacle = feeder->reader->pipeline->reversible ? "the rows may be read again"
-															: driver_obstacle(&feeder->intercept);
+															: driver_obstacle(&feeder->driver);
 	feeder->checked = true;
-	if (IsA(feeder->intercept.node, SeqScanState) && feeder->obstacle == NULL)
-		seq_scan_attach((SeqScanState *) feeder->intercept.node, feeder->intercept.root);
+	if (IsA(feeder->driver.intercept.node, SeqScanState) && feeder->obstacle == NULL)
+		seq_scan_attach((SeqScanState *) feeder->driver.intercept.node,
+						feeder->driver.intercept.root);
 	MemoryContextSwitchTo(caller);
 
 	/* We cannot time subqueries that run within the driver's call. */
@@ -185,8 +187,9 @@ check_driver(Feeder *feeder)
 static void
 break_into_filter(Feeder *feeder)
 {
-	if (!feeder->checked && probes_in_filter(feeder) && intercept_is_innermost(&feeder->intercept))
-		scan_break_request(&feeder->scan_break, feeder->intercept.node);
+	if (!feeder->checked && probes_in_filter(feeder) &&
+		intercept_is_innermost(&feeder->driver.intercept))
+		scan_break_request(&feeder->scan_break, feeder->driver.intercept.node);
 }
 
 /* The first call after the alarm. */
@@ -204,7 +207,7 @@ start_following(Feeder *feeder)
 static bool
 call_driver(Feeder *feeder, RawRow *row)
 {
-	PlanState *node = feeder->intercept.node;
+	PlanState *node = feeder->driver.intercept.node;
 
 	if (feeder->reader != NULL)
 	{
@@ -212,7 +215,7 @@ call_driver(Feeder *feeder, RawRow *row)
 		break_into_filter(feeder);
 	}
 	feeder->in_driver = true;
-	row->slot = feeder->intercept.next(node);
+	row->slot = feeder->driver.intercept.next(node);
 	feeder->in_driver = false;
 	return unlikely(feeder->scan_break.filter != NULL) &&
 		   scan_break_finish(&feeder->scan_break, node, row);
@@ -259,7 +262,7 @@ next_result(Feeder *feeder, PlanState *node)
 		if (row.slot == NULL)
 			return finish_run(feeder);
 
-		TupleTableSlot *result = raw_row_finish(node, row);
+		TupleTableSlot *result = raw_row_finish(&feeder->driver, row);
 
 		if (result != NULL)
 			return result;
@@ -295,7 +298,7 @@ attach_feeder(PlanState *node, PlanState *root)
 	{
 		feeder = MemoryContextAllocZero(node->state->es_query_cxt, sizeof(Feeder));
 		feeder->probes_itself = subqueries_probe(node) != NULL;
-		intercept_begin_late(&feeder->intercept, root, node, feeder_next);
+		intercept_begin_late(&feeder->driver.intercept, root, node, feeder_next);
 	}
 	return feeder;
 }
@@ -349,6 +352,7 @@ probes_attach_drivers(PlanState *root)
 
 		if (feeder->reader != NULL)
 			continue;
+		feeder->driver.whole = pipeline->early_plan != NIL;
 		feeder->reader = palloc0(sizeof(ProbeReader));
 		probe_reader_init(feeder->reader, pipeline);
 		feeder->handed_down = last != NULL && last->reader->pipeline->prober == pipeline->prober

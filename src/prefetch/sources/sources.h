@@ -52,6 +52,9 @@ extern void index_leaves_end_run(IndexLeaves *leaves);
 extern void index_scan_attach(PlanState *node, PlanState *root);
 extern const uint32 *index_scan_resets(IndexScanDesc scan);
 
+/* modify_table.c */
+extern bool modify_table_takes_all_rows(const ModifyTableState *node);
+
 /* probes.c */
 extern void probes_attach_filter(PlanState *node, PlanState *root);
 extern void probes_attach_drivers(PlanState *root);

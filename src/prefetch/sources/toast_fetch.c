@@ -308,12 +308,9 @@ has_large_values(Relation table)
 static bool
 follow_index_of(Oid toast_table)
 {
-	Relation table = toast_try_open(toast_table);
-
-	if (table == NULL)
-		return false;
-
-	Relation index = toast_try_open(toast_sole_index(table));
+	BriefLocks locks = {.context = CurrentMemoryContext};
+	Relation table = toast_open(&locks, toast_table);
+	Relation index = table != NULL ? toast_open(&locks, toast_sole_index(table)) : NULL;
 	bool followed = false;
 
 	if (index != NULL)
@@ -322,9 +319,8 @@ follow_index_of(Oid toast_table)
 			index->rd_indam->amgettuple = next_chunk;
 		followed = index->rd_indam->amgettuple == next_chunk;
 		remember_relation(RelationGetRelid(index), toast_table);
-		relation_close(index, AccessShareLock);
 	}
-	relation_close(table, AccessShareLock);
+	brief_close_all(&locks);
 	return followed;
 }
 

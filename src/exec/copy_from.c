@@ -1,0 +1,208 @@
+/*
+ * copy_from.c
+ *	  Gets hold of the rows of a COPY FROM, which has no plan.
+ *
+ * COPY evaluates its WHERE clause for each row, so we become that clause.  To do so
+ * we need its state, which is on the stack of error contexts while it goes through
+ * the rows, and one call from within that loop.  As in copy.c, we get the call by
+ * opening the table first and changing its relcache entry for a moment: a heap gets
+ * a copy of its methods, and a partitioned table another function for its key.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/catalog.h"
+#include "catalog/pg_authid.h"
+#include "exec/copy_from.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "utils/acl.h"
+#include "utils/partcache.h"
+
+struct CopyFromWatch
+{
+	ExprState condition; /* first, so that it leads back here */
+	CopyRowCallback callback;
+	void *state;
+	Relation table;
+	CopyFromWatch *outer; /* a trigger can run another COPY */
+
+	/* Until we have the call */
+	TableAmRoutine methods;
+	FmgrInfo *key_function;
+	PGFunction real_key_function;
+
+	/* From then on */
+	CopyFromState copy;
+	Node *real_clause;
+	ExprState *real_condition;
+};
+
+static CopyFromWatch *innermost;
+
+static void
+restore_table(CopyFromWatch *watch)
+{
+	if (watch->table->rd_tableam == &watch->methods)
+		watch->table->rd_tableam = GetHeapamTableAmRoutine();
+	if (watch->key_function != NULL)
+		watch->key_function->fn_addr = watch->real_key_function;
+	watch->key_function = NULL;
+}
+
+static Datum
+hear_row(ExprState *condition, ExprContext *context, bool *isnull)
+{
+	CopyFromWatch *watch = (CopyFromWatch *) condition;
+	bool passes = ExecQual(watch->real_condition, context);
+
+	if (passes && !watch->callback(watch->copy, context, &watch->state))
+	{
+		watch->copy->whereClause = watch->real_clause;
+		watch->copy->qualexpr = watch->real_condition;
+	}
+	*isnull = false;
+	return BoolGetDatum(passes);
+}
+
+/* Takes the place of the WHERE clause, if this call has come from COPY's loop. */
+static bool
+enter_loop(CopyFromWatch *watch)
+{
+	if (error_context_stack == NULL || error_context_stack->callback != CopyFromErrorCallback ||
+		((CopyFromState) error_context_stack->arg)->rel != watch->table)
+		return false;
+
+	CopyFromState copy = watch->copy = error_context_stack->arg;
+	MemoryContext caller = MemoryContextSwitchTo(copy->copycontext);
+
+	watch->real_clause = copy->whereClause;
+	watch->real_condition = copy->qualexpr;
+	copy->whereClause = makeBoolConst(true, false);
+	copy->qualexpr = &watch->condition;
+	MemoryContextSwitchTo(caller);
+	return true;
+}
+
+static inline CopyFromWatch *
+watch_of(Relation table)
+{
+	return (CopyFromWatch *) ((char *) table->rd_tableam - offsetof(CopyFromWatch, methods));
+}
+
+/* A COPY that works in batches asks this within its loop. */
+static const TupleTableSlotOps *
+slot_callbacks(Relation table)
+{
+	if (enter_loop(watch_of(table)))
+		restore_table(watch_of(table));
+	return GetHeapamTableAmRoutine()->slot_callbacks(table);
+}
+
+/* One that does not comes here with its first row. */
+static void
+tuple_insert(Relation table, TupleTableSlot *slot, CommandId command, int options,
+			 struct BulkInsertStateData *bulk)
+{
+	enter_loop(watch_of(table));
+	restore_table(watch_of(table));
+	table_tuple_insert(table, slot, command, options, bulk);
+}
+
+/* A trigger may scan the table before that, in a way that insists on the heap's own methods. */
+static TableScanDesc
+scan_begin(Relation table, Snapshot snapshot, int nkeys, ScanKey keys,
+		   ParallelTableScanDesc parallel, uint32 flags)
+{
+	restore_table(watch_of(table));
+	return table->rd_tableam->scan_begin(table, snapshot, nkeys, keys, parallel, flags);
+}
+
+static Datum
+key_function(PG_FUNCTION_ARGS)
+{
+	CopyFromWatch *watch = innermost;
+
+	while (watch->key_function != fcinfo->flinfo)
+		watch = watch->outer;
+	enter_loop(watch);
+	restore_table(watch);
+	return fcinfo->flinfo->fn_addr(fcinfo);
+}
+
+/* Is the statement refused, if at all, only after its table has been locked? */
+static bool
+locks_first(const CopyStmt *statement)
+{
+	return !RecoveryInProgress() && !IsInParallelMode() &&
+		   (statement->filename == NULL ||
+			has_privs_of_role(GetUserId(), statement->is_program ? ROLE_PG_EXECUTE_SERVER_PROGRAM
+																 : ROLE_PG_READ_SERVER_FILES));
+}
+
+/*
+ * Call this just before the statement runs.  Returns NULL if there is no index or
+ * trigger that its rows could wait for.  Give the result to copy_from_watch_end()
+ * afterwards, also after an error.
+ */
+CopyFromWatch *
+copy_from_watch_begin(const CopyStmt *statement, CopyRowCallback callback)
+{
+	if (!statement->is_from || !locks_first(statement))
+		return NULL;
+
+	Relation table = table_openrv(statement->relation, RowExclusiveLock);
+	FmgrInfo *function = table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE
+							 ? RelationGetPartitionKey(table)->partsupfunc
+							 : NULL;
+
+	if (function != NULL
+			? function->fn_addr == key_function
+			: table->rd_tableam != GetHeapamTableAmRoutine() || IsCatalogRelation(table) ||
+				  (!table->rd_rel->relhasindex && table->trigdesc == NULL))
+	{
+		table_close(table, NoLock);
+		return NULL;
+	}
+
+	CopyFromWatch *watch = palloc0(sizeof(CopyFromWatch));
+
+	NodeSetTag(&watch->condition, T_ExprState);
+	watch->condition.flags = EEO_FLAG_IS_QUAL;
+	watch->condition.evalfunc = hear_row;
+	watch->callback = callback;
+	watch->table = table;
+	watch->outer = innermost;
+	innermost = watch;
+	if (function != NULL)
+	{
+		watch->key_function = function;
+		watch->real_key_function = function->fn_addr;
+		function->fn_addr = key_function;
+	}
+	else
+	{
+		watch->methods = *table->rd_tableam;
+		watch->methods.slot_callbacks = slot_callbacks;
+		watch->methods.tuple_insert = tuple_insert;
+		watch->methods.scan_begin = scan_begin;
+		table->rd_tableam = &watch->methods;
+	}
+	return watch;
+}
+
+/* Safe while an error is being thrown. */
+void
+copy_from_watch_end(CopyFromWatch *watch)
+{
+	if (watch == NULL)
+		return;
+	restore_table(watch);
+	innermost = watch->outer;
+	table_close(watch->table, NoLock);
+	pfree(watch);
+}

@@ -1,0 +1,40 @@
+/*
+ * invalidations.c
+ *	  Tells whether what has been found out about some relations may be out of date.
+ *
+ * There is one count for all of them.  A filter by OID keeps other sessions'
+ * temporary tables and the like from raising it all the time.
+ */
+#include "postgres.h"
+
+#include "prefetch/core/invalidations.h"
+#include "utils/inval.h"
+
+#define FILTER_SIZE 4093
+
+static bool watched[FILTER_SIZE];
+static bool listening;
+static uint64 count;
+
+static void
+note_invalidation(Datum arg, Oid relid)
+{
+	count += !OidIsValid(relid) || watched[relid % FILTER_SIZE];
+}
+
+/* Call this before looking at the relation. */
+void
+invalidations_watch(Oid relid)
+{
+	if (!listening)
+		CacheRegisterRelcacheCallback(note_invalidation, (Datum) 0);
+	listening = true;
+	watched[relid % FILTER_SIZE] = true;
+}
+
+/* A number that grows whenever a watched relation's relcache entry is invalidated. */
+uint64
+invalidations_seen(void)
+{
+	return count;
+}

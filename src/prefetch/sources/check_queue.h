@@ -1,0 +1,41 @@
+/*
+ * check_queue.h
+ *	  Our own record of the foreign key triggers that the server has queued.
+ */
+#ifndef FURROW_PREFETCH_CHECK_QUEUE_H
+#define FURROW_PREFETCH_CHECK_QUEUE_H
+
+#include "nodes/execnodes.h"
+#include "prefetch/writes/foreign_keys.h"
+
+typedef struct QueuedCheck
+{
+	Oid constraint;
+	uint32 hash; /* of the key's last column */
+	ItemPointerData tid;
+	uint8 task; /* a KeyTask */
+	bool deferrable;
+} QueuedCheck;
+
+/* The checks are numbered from 0, in the order in which they will run. */
+typedef struct CheckQueue
+{
+	MemoryContext context;
+	SubTransactionId subtransaction; /* in which they will */
+	uint32 length;
+	uint32 next; /* the first that has not been seen to run */
+
+	/* Private to check_queue.c */
+	const EState *statement; /* at whose end they run; NULL if that is not known */
+	List *chunks;
+	MemoryContextCallback forget;
+} CheckQueue;
+
+/* Either may be NULL. */
+extern CheckQueue *immediate_checks;
+extern CheckQueue *deferred_checks;
+
+extern const QueuedCheck *check_queue_at(const CheckQueue *queue, uint32 number);
+extern uint32 check_hash(Datum value, bool by_value, int16 length);
+
+#endif /* FURROW_PREFETCH_CHECK_QUEUE_H */

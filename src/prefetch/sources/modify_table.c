@@ -1,0 +1,122 @@
+/*
+ * modify_table.c
+ *	  Listens to an INSERT, UPDATE, DELETE or MERGE, and calls in the sources that it needs.
+ *
+ * We stand between a ModifyTable node and its input, and so get a turn after each
+ * row has been written.  On cached data, all that we do there is count.
+ */
+#include "postgres.h"
+
+#include "exec/intercept.h"
+#include "executor/executor.h"
+#include "prefetch/prefetch.h"
+#include "prefetch/sources/sources.h"
+#include "prefetch/sources/write_sources.h"
+
+typedef struct WriteWatch
+{
+	Intercept intercept; /* in front of the input */
+	int64 rows;
+	int64 reads;		 /* pages_read() when the last row was handed on */
+	int64 look_again_at; /* the row after which to look for newly opened indexes */
+	bool has_read;		 /* since we last did so */
+	bool has_drivers;
+	bool takes_all_rows;
+	ResultCursor keyed; /* the tables whose foreign keys are followed */
+} WriteWatch;
+
+static void
+follow_indexes(WriteWatch *watch)
+{
+	ResultCursor cursor = {0};
+	const ResultRelInfo *result;
+
+	while ((result = result_cursor_next(&cursor, watch->intercept.node->state)) != NULL)
+		index_inserts_follow(result);
+
+	/* There may be thousands of partitions. */
+	watch->look_again_at = 2 * watch->rows;
+	watch->has_read = false;
+}
+
+/* The writing of a row has had to read a block. */
+static pg_noinline void
+note_reads(WriteWatch *watch)
+{
+	watch->has_read = true;
+	if (watch->rows >= watch->look_again_at)
+		follow_indexes(watch);
+
+	/* Most statements have one row, and should not pay for a look at their plan. */
+	if (!watch->has_drivers && (watch->rows > 1 || watch->intercept.node->plan->plan_rows > 1))
+	{
+		watch->has_drivers = true;
+		probes_attach_drivers(watch->intercept.root);
+	}
+}
+
+static void
+follow_keys(WriteWatch *watch, EState *estate)
+{
+	ResultRelInfo *result;
+
+	while ((result = result_cursor_next(&watch->keyed, estate)) != NULL)
+	{
+		if (result->ri_TrigDesc != NULL)
+			key_checks_follow(result, estate);
+	}
+}
+
+static TupleTableSlot *
+watch_next(PlanState *input)
+{
+	WriteWatch *watch = (WriteWatch *) intercept_find(input, watch_next);
+
+	if (unlikely(pages_read() != watch->reads || prefetch_forced) && watch->rows > 0)
+		note_reads(watch);
+
+	TupleTableSlot *row = watch->intercept.next(input);
+
+	watch->reads = pages_read();
+	if (TupIsNull(row))
+	{
+		if (unlikely(watch->has_read))
+			follow_indexes(watch);
+		return row;
+	}
+
+	/* One row's checks are not worth recording, unless such checks have been waiting lately. */
+	writing_first_row = ++watch->rows == 1;
+	if (watch->rows > 1 || key_checks_are_waiting())
+		follow_keys(watch, input->state);
+	return row;
+}
+
+/* Call this when the executor has started, and any other function of ours is in front of the input.
+ */
+void
+prefetch_attach_write(ModifyTableState *node, const QueryDesc *query)
+{
+	PlanState *input = outerPlanState(node);
+
+	/* A CTE's plan can be reached twice. */
+	if (intercept_find(input, watch_next) != NULL)
+		return;
+
+	WriteWatch *watch = MemoryContextAllocZero(node->ps.state->es_query_cxt, sizeof(WriteWatch));
+
+	intercept_begin(&watch->intercept, query->planstate, input, watch_next);
+	watch->intercept.keeps_place = true;
+
+	/* A caller of SPI can end a statement after some rows of its RETURNING. */
+	watch->takes_all_rows = !query->plannedstmt->hasReturning || query->dest->mydest != DestSPI;
+}
+
+/* Can only an error keep the node from asking for all the rows of its input? */
+bool
+modify_table_takes_all_rows(const ModifyTableState *node)
+{
+	const WriteWatch *watch = (WriteWatch *) intercept_find(outerPlanState(node), watch_next);
+
+	return watch != NULL && watch->takes_all_rows;
+}

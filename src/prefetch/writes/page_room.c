@@ -1,0 +1,92 @@
+/*
+ * page_room.c
+ *	  Tells whether a row's new version will fit on its page, which a HOT update needs.
+ *
+ * The updates before it may take up that room first.  So each one that fits leaves
+ * a claim on the page, which counts until its row has really been updated.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "prefetch/writes/tables.h"
+#include "storage/bufmgr.h"
+#include "utils/snapmgr.h"
+
+/* The pages are direct-mapped.  Rows that share a page mostly come close together. */
+#define CLAIMED_PAGES 64
+
+typedef struct PageClaims
+{
+	Oid relid;
+	BlockNumber block;
+	bool claimed[MaxHeapTuplesPerPage + 1]; /* by the old version's offset */
+} PageClaims;
+
+static PageClaims *
+claims_on(WriteForecast *forecast, Oid relid, BlockNumber block)
+{
+	if (forecast->claims == NULL)
+		forecast->claims =
+			MemoryContextAllocZero(forecast->locks->context, sizeof(PageClaims) * CLAIMED_PAGES);
+
+	PageClaims *claims = &forecast->claims[(relid + block) % CLAIMED_PAGES];
+
+	if (claims->relid != relid || claims->block != block)
+		*claims = (PageClaims){.relid = relid, .block = block};
+	return claims;
+}
+
+/* The free space of a locked page, once it has been pruned and the claims have been met. */
+static int64
+room_left(Relation table, Page page, const PageClaims *claims)
+{
+	GlobalVisState *horizon = GlobalVisTestFor(table);
+	TransactionId prune_xid = ((PageHeader) page)->pd_prune_xid;
+	bool prunable =
+		TransactionIdIsNormal(prune_xid) && GlobalVisTestIsRemovableXid(horizon, prune_xid);
+	int64 room = (int64) PageGetHeapFreeSpace(page);
+
+	for (int i = FirstOffsetNumber;
+		 i <= (int) Min(PageGetMaxOffsetNumber(page), MaxHeapTuplesPerPage); i++)
+	{
+		ItemId item = PageGetItemId(page, i);
+
+		if (!ItemIdIsNormal(item) || ItemIdGetOffset(item) != MAXALIGN(ItemIdGetOffset(item)) ||
+			ItemIdGetOffset(item) > BLCKSZ - SizeofHeapTupleHeader)
+			continue;
+
+		HeapTupleHeader tuple = (HeapTupleHeader) PageGetItem(page, item);
+		TransactionId xmax = HeapTupleHeaderGetRawXmax(tuple);
+		int64 size = (int64) MAXALIGN(ItemIdGetLength(item));
+
+		if (!TransactionIdIsNormal(xmax) || (tuple->t_infomask & HEAP_XMAX_INVALID) ||
+			HEAP_XMAX_IS_LOCKED_ONLY(tuple->t_infomask))
+			room -= claims->claimed[i] ? size + (int64) sizeof(ItemIdData) : 0;
+		else if (prunable && !(tuple->t_infomask & HEAP_XMAX_IS_MULTI) &&
+				 GlobalVisTestIsRemovableXid(horizon, xmax))
+			room += size;
+	}
+	return room;
+}
+
+/* Takes a row that has been read from its page.  Its new version is taken to be as long. */
+bool
+page_has_room_for_update(WriteForecast *forecast, const PartialRow *old)
+{
+	Relation table = old->table->rel;
+	BlockNumber block = ItemPointerGetBlockNumber(&old->tid);
+	PageClaims *claims = claims_on(forecast, RelationGetRelid(table), block);
+	bool *claimed =
+		&claims->claimed[Min(ItemPointerGetOffsetNumber(&old->tid), MaxHeapTuplesPerPage)];
+
+	if (*claimed)
+		return true;
+
+	Buffer buffer = ReadBuffer(table, block);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	*claimed =
+		room_left(table, BufferGetPage(buffer), claims) >= (int64) MAXALIGN(old->tuple->t_len);
+	UnlockReleaseBuffer(buffer);
+	return *claimed;
+}

@@ -1,0 +1,230 @@
+/*
+ * partial_rows.c
+ *	  Rows of which only some columns can be known, and only those are computed that are needed.
+ *
+ * Which columns matter is known only once a row has been routed to its partition.
+ * So a row is a function from columns to values, and one row can be defined in
+ * terms of another: in a partition's column order, or with an update's changes.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "common/compat.h"
+#include "prefetch/writes/tables.h"
+#include "utils/datum.h"
+
+PartialRow *
+row_begin(WriteTable *table, ColumnFetch fetch, void *source, bool is_new)
+{
+	PartialRow *row = palloc(sizeof(PartialRow));
+
+	*row = (PartialRow){
+		.table = table,
+		.fetch = fetch,
+		.source = source,
+		.is_new = is_new,
+		.slot = ExecStoreAllNullTuple(MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual)),
+		.states = palloc0(sizeof(ColumnState) * table->desc->natts),
+	};
+	ItemPointerSetInvalid(&row->tid);
+	return row;
+}
+
+TupleDesc
+row_desc(const PartialRow *row)
+{
+	return row->table->desc;
+}
+
+static ColumnState
+generate_column(PartialRow *row, AttrNumber column, NullableDatum *value)
+{
+	const TableExpr *expr = write_table_generated(row->table, column);
+	Form_pg_attribute attribute = TupleDescAttr(row_desc(row), column - 1);
+	bool inputs_differ = row->old == NULL;
+
+	for (int input = -1; (input = bms_next_member(expr->inputs, input)) >= 0;)
+		inputs_differ = inputs_differ || row_column_differs(row, (AttrNumber) input);
+	if (!inputs_differ)
+		return row_get(row->old, column, value);
+	if (!row_compute(row, expr, value))
+		return COLUMN_UNKNOWN;
+	if (!value->isnull)
+		value->value = datumCopy(value->value, attribute->attbyval, attribute->attlen);
+	return COLUMN_KNOWN;
+}
+
+/* The value is null unless it is known.  It may be compressed or stored out of line. */
+ColumnState
+row_get(PartialRow *row, AttrNumber column, NullableDatum *value)
+{
+	*value = (NullableDatum){.isnull = true};
+	if (column <= 0 || column > row_desc(row)->natts ||
+		TupleDescAttr(row_desc(row), column - 1)->attisdropped)
+		return COLUMN_UNKNOWN;
+
+	int i = column - 1;
+
+	if (row->states[i] == COLUMN_UNASKED)
+	{
+		bool generated = row->is_new && TupleDescAttr(row_desc(row), i)->attgenerated ==
+											ATTRIBUTE_GENERATED_STORED;
+
+		row->states[i] =
+			generated ? generate_column(row, column, value) : row->fetch(row, column, value);
+		row->slot->tts_values[i] = value->value;
+		row->slot->tts_isnull[i] = value->isnull || row->states[i] != COLUMN_KNOWN;
+	}
+	*value = (NullableDatum){row->slot->tts_values[i], row->slot->tts_isnull[i]};
+	return row->states[i];
+}
+
+static inline bool
+is_on_disk(NullableDatum value)
+{
+	return !value.isnull && VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value.value));
+}
+
+/*
+ * Returns false if the result cannot be had early.  Otherwise it is detoasted,
+ * and lasts until the same expression is computed again.
+ */
+bool
+row_compute(PartialRow *row, const TableExpr *expr, NullableDatum *value)
+{
+	if (expr->column != InvalidAttrNumber)
+	{
+		if (row_get(row, expr->column, value) != COLUMN_KNOWN)
+			return false;
+	}
+	else
+	{
+		if (expr->expr == NULL)
+			return false;
+		for (int input = -1; (input = bms_next_member(expr->inputs, input)) >= 0;)
+		{
+			if (row_get(row, (AttrNumber) input, value) != COLUMN_KNOWN)
+				return false;
+		}
+		if (!early_expr_eval(expr->expr, row->slot, &value->value, &value->isnull))
+			return false;
+	}
+
+	if (value->isnull || !expr->is_varlena)
+		return true;
+	if (is_on_disk(*value))
+		return false;
+	value->value = PointerGetDatum(PG_DETOAST_DATUM(value->value));
+	return true;
+}
+
+/* Takes the new version of an updated row.  What cannot be known is taken to differ. */
+bool
+row_column_differs(PartialRow *row, AttrNumber column)
+{
+	Form_pg_attribute attribute = TupleDescAttr(row_desc(row), column - 1);
+	NullableDatum before;
+	NullableDatum after;
+
+	if (row_get(row, column, &after) != COLUMN_KNOWN ||
+		row_get(row->old, column, &before) != COLUMN_KNOWN)
+		return true;
+	if (before.isnull || after.isnull)
+		return before.isnull != after.isnull;
+	if (before.value == after.value)
+		return false;
+	if (attribute->attlen == -1 && (is_on_disk(before) || is_on_disk(after)))
+		return true;
+	return !datum_image_eq(before.value, after.value, attribute->attbyval, attribute->attlen);
+}
+
+static ColumnState
+fetch_from_tuple(const PartialRow *row, AttrNumber column, NullableDatum *value)
+{
+	value->value = heap_getattr(row->tuple, column, row_desc(row), &value->isnull);
+	return COLUMN_KNOWN;
+}
+
+PartialRow *
+row_from_tuple(WriteTable *table, HeapTuple tuple)
+{
+	PartialRow *row = row_begin(table, fetch_from_tuple, NULL, false);
+
+	row->tuple = tuple;
+	row->tid = tuple->t_self;
+	return row;
+}
+
+static ColumnState
+fetch_from_slot(const PartialRow *row, AttrNumber column, NullableDatum *value)
+{
+	value->value = slot_getattr(row->source, column, &value->isnull);
+	return COLUMN_KNOWN;
+}
+
+/* Takes a slot with the table's own columns. */
+PartialRow *
+row_from_slot(WriteTable *table, TupleTableSlot *slot, bool is_new)
+{
+	PartialRow *row = row_begin(table, fetch_from_slot, slot, is_new);
+
+	if (!is_new)
+		row->tid = slot->tts_tid;
+	return row;
+}
+
+static inline bool
+is_same_column(Form_pg_attribute a, Form_pg_attribute b)
+{
+	return a->atttypid == b->atttypid && strcmp(NameStr(a->attname), NameStr(b->attname)) == 0;
+}
+
+/* The number in "other" of one of the row's columns, or 0.  Mostly it is the same. */
+static AttrNumber
+find_column(const PartialRow *row, AttrNumber column, const PartialRow *other)
+{
+	Form_pg_attribute wanted = TupleDescAttr(row_desc(row), column - 1);
+	int ncolumns = row_desc(other)->natts;
+
+	for (int tried = 0; tried < ncolumns; tried++)
+	{
+		int i = (column - 1 + tried) % ncolumns;
+
+		if (is_same_column(wanted, TupleDescAttr(row_desc(other), i)))
+			return (AttrNumber) (i + 1);
+	}
+	return InvalidAttrNumber;
+}
+
+static ColumnState
+fetch_by_name(const PartialRow *row, AttrNumber column, NullableDatum *value)
+{
+	return row_get(row->source, find_column(row, column, row->source), value);
+}
+
+/* Shows a row as one of another table in the same hierarchy. */
+PartialRow *
+row_convert(PartialRow *row, WriteTable *table)
+{
+	return row->table == table ? row : row_begin(table, fetch_by_name, row, row->is_new);
+}
+
+static ColumnState
+fetch_changed(const PartialRow *row, AttrNumber column, NullableDatum *value)
+{
+	AttrNumber changed = find_column(row, column, row->source);
+	ColumnState state =
+		changed != InvalidAttrNumber ? row_get(row->source, changed, value) : COLUMN_UNCHANGED;
+
+	return state != COLUMN_UNCHANGED ? state : row_get(row->old, column, value);
+}
+
+/* The new version of a row.  "changes" may be of another table in the same hierarchy. */
+PartialRow *
+row_with_changes(PartialRow *old, PartialRow *changes)
+{
+	PartialRow *row = row_begin(old->table, fetch_changed, changes, true);
+
+	row->old = old;
+	return row;
+}

@@ -1,0 +1,256 @@
+/*
+ * tables.c
+ *	  What a backend keeps about the tables whose changes it foresees.
+ *
+ * The descriptions point into the relcache, but hold no lock and no reference
+ * between steps.  They stay true until a relation is invalidated, and then all of
+ * them go, at the start of the next pass.  Until then no table can be opened.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/tableam.h"
+#include "catalog/catalog.h"
+#include "catalog/partition.h"
+#include "common/compat.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "prefetch/index/scout.h"
+#include "prefetch/core/invalidations.h"
+#include "prefetch/writes/tables.h"
+#include "readahead/readahead.h"
+#include "readahead/residence.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/partcache.h"
+
+/* A description takes some tens of kilobytes, about as much as the table's relcache entries. */
+#define MAX_TABLES 4096
+
+typedef struct TableEntry
+{
+	Oid relid;
+	WriteTable *table; /* NULL if an error has kept it from being described */
+} TableEntry;
+
+static MemoryContext tables_context;
+static HTAB *tables;
+static uint64 tables_age; /* invalidations_seen() when the hash table was made */
+
+/* Call this before anything else in each pass. */
+void
+write_pass_begin(WriteForecast *forecast)
+{
+	forecast->searches = 0;
+	if (tables != NULL && tables_age == invalidations_seen() &&
+		hash_get_num_entries(tables) < MAX_TABLES)
+		return;
+
+	tables = NULL;
+	if (tables_context == NULL)
+		tables_context =
+			AllocSetContextCreate(TopMemoryContext, "pg_furrow tables", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextReset(tables_context);
+
+	HASHCTL layout = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(TableEntry), .hcxt = tables_context};
+
+	tables_age = invalidations_seen();
+	tables = hash_create("pg_furrow tables", 16, &layout, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
+
+/* Takes a set as pull_varattnos() makes it, and returns the numbers of the user columns in it. */
+static Bitmapset *
+user_columns(const Bitmapset *offset_columns)
+{
+	Bitmapset *columns = NULL;
+
+	for (int i = -FirstLowInvalidHeapAttributeNumber;
+		 (i = bms_next_member(offset_columns, i)) >= 0;)
+		columns = bms_add_member(columns, i + FirstLowInvalidHeapAttributeNumber);
+	return columns;
+}
+
+static TableExpr *
+describe_expr(Expr *expr)
+{
+	TableExpr *result = palloc0(sizeof(TableExpr));
+	Bitmapset *inputs = NULL;
+
+	pull_varattnos((Node *) expr, 1, &inputs);
+	result->inputs = user_columns(inputs);
+	result->expr = early_expr_begin(expr, NULL);
+	result->is_varlena = get_typlen(exprType((Node *) expr)) == -1;
+	return result;
+}
+
+/* Takes a key's column number, which is 0 for the next of "exprs". */
+static TableExpr *
+describe_key(TupleDesc desc, AttrNumber column, List **exprs)
+{
+	if (column == InvalidAttrNumber)
+	{
+		Expr *expr = linitial(*exprs);
+
+		*exprs = list_delete_first(*exprs);
+		return describe_expr(expr);
+	}
+
+	TableExpr *result = palloc0(sizeof(TableExpr));
+
+	result->column = column;
+	result->is_varlena = TupleDescAttr(desc, column - 1)->attlen == -1;
+	return result;
+}
+
+static bool
+can_follow(Relation index)
+{
+	IndexScanDescData no_keys = {.indexRelation = index};
+
+	return (index->rd_rel->relam == BTREE_AM_OID || index->rd_rel->relam == HASH_AM_OID ||
+			index_is_furrow(index)) &&
+		   index->rd_index->indisready && readahead_possible(index) && scout_can_trust(&no_keys);
+}
+
+static WriteIndex *
+describe_index(const WriteTable *table, Relation rel)
+{
+	WriteIndex *index = palloc0(sizeof(WriteIndex));
+	List *exprs = RelationGetIndexExpressions(rel);
+	List *predicate = RelationGetIndexPredicate(rel);
+
+	index->relid = RelationGetRelid(rel);
+	index->lineage = lcons_oid(
+		index->relid, rel->rd_rel->relispartition ? get_partition_ancestors(index->relid) : NIL);
+	index->file.index = rel;
+	index->is_unique = rel->rd_index->indisunique;
+	index->is_valid = rel->rd_index->indisvalid;
+	index->nkeys = IndexRelationGetNumberOfKeyAttributes(rel);
+	for (int i = 0; i < index->nkeys; i++)
+		index->keys[i] = describe_key(table->desc, rel->rd_index->indkey.values[i], &exprs);
+	if (predicate != NIL)
+		index->predicate = describe_expr(make_ands_explicit(predicate));
+	return index;
+}
+
+static TableExpr **
+describe_partition_keys(const WriteTable *table)
+{
+	PartitionKey key = RelationGetPartitionKey(table->rel);
+	TableExpr **keys = palloc(sizeof(TableExpr *) * key->partnatts);
+	List *exprs = copyObjectImpl(key->partexprs);
+
+	for (int i = 0; i < key->partnatts; i++)
+	{
+		if (!scout_can_call(key->partsupfunc[i].fn_oid, key->parttypid[i]))
+			return NULL;
+		keys[i] = describe_key(table->desc, key->partattrs[i], &exprs);
+	}
+	return keys;
+}
+
+/* Returns a list of the table's open indexes, or false if one cannot be locked now. */
+static bool
+open_indexes(WriteForecast *forecast, Relation table, List **indexes)
+{
+	ListCell *cell;
+
+	foreach(cell, RelationGetIndexList(table))
+	{
+		invalidations_watch(lfirst_oid(cell));
+		*indexes = lappend(*indexes, brief_open(forecast->locks, lfirst_oid(cell)));
+		if (llast(*indexes) == NULL)
+			return false;
+	}
+	return true;
+}
+
+static WriteTable *
+describe_table(Relation rel, const List *indexes)
+{
+	MemoryContext caller = MemoryContextSwitchTo(tables_context);
+	WriteTable *table = palloc0(sizeof(WriteTable));
+	ListCell *cell;
+
+	table->rel = rel;
+	table->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
+	table->generated = palloc0(sizeof(TableExpr *) * table->desc->natts);
+	if (write_table_is_partitioned(table))
+		table->partition_keys = describe_partition_keys(table);
+	else
+		table->indexed_columns = user_columns(compat_hot_blocking_columns(rel));
+	foreach(cell, indexes)
+	{
+		if (can_follow(lfirst(cell)))
+			table->indexes = lappend(table->indexes, describe_index(table, lfirst(cell)));
+	}
+	MemoryContextSwitchTo(caller);
+	return table;
+}
+
+/* Returns NULL if the table's changes cannot be foreseen, for now or for good. */
+WriteTable *
+write_table_open(WriteForecast *forecast, Oid relid)
+{
+	Relation rel = brief_open(forecast->locks, relid);
+
+	if (rel == NULL || tables_age != invalidations_seen())
+		return NULL;
+
+	bool partitioned = rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
+
+	if (IsCatalogRelation(rel) || RelationUsesLocalBuffers(rel) ||
+		(!partitioned &&
+		 (rel->rd_tableam != GetHeapamTableAmRoutine() || !readahead_possible(rel))))
+		return NULL;
+
+	bool found;
+	TableEntry *entry = hash_search(tables, &relid, HASH_ENTER, &found);
+	List *indexes = NIL;
+
+	if (!found)
+		entry->table = NULL;
+	if (entry->table == NULL)
+	{
+		invalidations_watch(relid);
+		if (partitioned || open_indexes(forecast, rel, &indexes))
+			entry->table = describe_table(rel, indexes);
+	}
+	return entry->table != NULL && entry->table->rel == rel ? entry->table : NULL;
+}
+
+/* Takes an index of a table that has been opened in this pass. */
+bool
+write_index_open(WriteForecast *forecast, const WriteIndex *index)
+{
+	return brief_open(forecast->locks, index->relid) == index->file.index &&
+		   tables_age == invalidations_seen();
+}
+
+/* The expression of a stored generated column. */
+const TableExpr *
+write_table_generated(WriteTable *table, AttrNumber column)
+{
+	if (table->generated[column - 1] == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(tables_context);
+
+		table->generated[column - 1] =
+			describe_expr(expression_planner((Expr *) build_column_default(table->rel, column)));
+		MemoryContextSwitchTo(caller);
+	}
+	return table->generated[column - 1];
+}
+
+/* Is the block in the pool?  If not, it is named. */
+bool
+write_block_is_present(WriteForecast *forecast, Relation rel, BlockNumber block, bool awaited)
+{
+	if (residence_of(rel, block) == BLOCK_PRESENT)
+		return true;
+	forecast->name(forecast->arg, rel, block, awaited);
+	return false;
+}
