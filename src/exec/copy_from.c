@@ -122,16 +122,19 @@ scan_begin(Relation table, Snapshot snapshot, int nkeys, ScanKey keys,
 	return table->rd_tableam->scan_begin(table, snapshot, nkeys, keys, parallel, flags);
 }
 
+/* The relcache calls this too, to sort the bounds, and a trigger's query may have made a copy. */
 static Datum
 key_function(PG_FUNCTION_ARGS)
 {
-	CopyFromWatch *watch = innermost;
+	FmgrInfo real;
 
-	while (watch->key_function != fcinfo->flinfo)
-		watch = watch->outer;
-	enter_loop(watch);
-	restore_table(watch);
-	return fcinfo->flinfo->fn_addr(fcinfo);
+	for (CopyFromWatch *watch = innermost; watch != NULL; watch = watch->outer)
+	{
+		if (watch->key_function == fcinfo->flinfo && enter_loop(watch))
+			restore_table(watch);
+	}
+	fmgr_info(fcinfo->flinfo->fn_oid, &real);
+	return real.fn_addr(fcinfo);
 }
 
 /* Is the statement refused, if at all, only after its table has been locked? */
