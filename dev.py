@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import BENCHMARKS, OFF_THE_PAGE, demo, page
+from bench import BENCHMARKS, demo, page
 from devtools import compat
 from devtools.cluster import Cluster
 from devtools.host import ROOT, DevError, need_packages, say
@@ -90,7 +90,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     if known := {"bench": list(BENCHMARKS), "soak": list(PARTS)}.get(options.command):
         if unknown := set(options.names) - set(known):
             parser.error(f"there is no {unknown.pop()!r}; choose from {', '.join(known)}")
-        options.names = options.names or [name for name in known if name not in OFF_THE_PAGE]
+        options.names = options.names or list(known)
     if options.command == "bench" and options.rounds is not None and options.rounds < 1:
         bench.error("--rounds must be at least 1")
     return options, rest

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from bench import (
     cold,
+    cold_pgbench,
     convoy,
     export,
     index,
@@ -13,6 +14,7 @@ from bench import (
     queue,
     queue_recipe,
     sharing,
+    subscriber,
 )
 from bench.report import Results
 from devtools.server import Server
@@ -24,6 +26,8 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "cold-probes": cold.probes,
     "cold-reports": cold.reports,
     "cold-writes": cold.writes,
+    "cold-subscriber": subscriber.run,
+    "cold-pgbench": cold_pgbench.run,
     "prefetch-slow": prefetch.slow,
     "prefetch-cold-index": prefetch.cold_index,
     "prefetch-joins": joins.run,
@@ -49,6 +53,3 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "export-nodes": export.nodes,
     "export-memory": export.memory,
 }
-
-# These have no figures in docs/benchmarks.md, and run only when they are named.
-OFF_THE_PAGE = {"cold-writes"}

@@ -68,7 +68,7 @@ class Group:
     shows_mean: bool = True
 
 
-def _chill(cluster: Cluster, settings: Settings) -> None:
+def chill(cluster: Cluster, settings: Settings) -> None:
     """Restarts the server and drops all its files, catalogs included, from the kernel's cache."""
     cluster.start(settings)
     run(["sync", "--file-system", cluster.data, tablespace_of(cluster)])
@@ -80,7 +80,7 @@ def _chill(cluster: Cluster, settings: Settings) -> None:
 
 
 def _run(cluster: Cluster, statement: Statement, settings: Settings) -> Run:
-    _chill(cluster, {**SERVER, **settings})
+    chill(cluster, {**SERVER, **settings})
     before = device_reads(tablespace_of(cluster)).blocks
     output = psql(cluster, statement.database, TIMED_RUN.format(sql=statement.sql) * 2)
     supplied = device_reads(tablespace_of(cluster)).blocks - before
@@ -185,6 +185,6 @@ def reports(server: Server, rounds: int, only: str) -> Results:
 
 def writes(server: Server, rounds: int, only: str) -> Results:
     cases = from_cases("batch-upsert", "random-uuid-inserts", "two-level-cascade")
-    group = Group(from_file("writes.sql") + cases)
+    group = Group(from_file("writes.sql") + cases, shows_waste=True)
     with slow_disk() as disk:
         yield from _compare(server, disk, [group], _variants(server), rounds, only)

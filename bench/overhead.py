@@ -5,7 +5,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bench.cold_work import psql
 from bench.report import Report, Results
+from bench.subscriber import KINDS, Subscription, publishing
+from bench.subscriber import TABLES as SUBSCRIBED_TABLES
 from devtools.cluster import INDEX_SCANS_ONLY, Cluster, Settings
 from devtools.host import DevError, need_packages, say
 from devtools.server import Server
@@ -15,10 +18,11 @@ from devtools.server import Server
 class Workload:
     name: str
     transactions: int
-    query: str = ""  # none means pgbench -S
+    query: str = ""  # none means one of pgbench's own scripts
     protocol: str = "prepared"
     settings: Settings = field(default_factory=dict)
     node: str = ""  # a regular expression that the plan must match
+    builtin: str = "select-only"
 
 
 # Bodies of documents have 4 kB and are stored out of line. Those of notes could be, but are short.
@@ -37,7 +41,16 @@ TABLES = """
         SELECT i, point(random() * 1000, random() * 1000) AS p FROM generate_series(1, 30000) i) s;
     CREATE INDEX ON places USING gist (gist);
     CREATE INDEX ON places USING spgist (spgist);
-    CREATE TABLE notes AS SELECT i AS id, md5(i::text) AS body FROM generate_series(1, 20) i"""
+    CREATE TABLE notes AS SELECT i AS id, md5(i::text) AS body FROM generate_series(1, 20) i;
+    CREATE TABLE shops AS SELECT generate_series(0, 2999) AS id;
+    ALTER TABLE shops ADD PRIMARY KEY (id);
+    CREATE TABLE sales (id int PRIMARY KEY, shop int);
+    CREATE TABLE keyed_sales (id int PRIMARY KEY, shop int REFERENCES shops);
+    CREATE TABLE drawn_sales (id int, shop int, uid uuid DEFAULT gen_random_uuid(), UNIQUE (id));
+    CREATE TABLE parted_sales (id int PRIMARY KEY, shop int) PARTITION BY RANGE (id);
+    CREATE TABLE early_sales PARTITION OF parted_sales FOR VALUES FROM (0) TO (1000);
+    CREATE TABLE late_sales PARTITION OF parted_sales DEFAULT;
+    COPY (SELECT id, shop FROM items WHERE id <= 2000) TO '{file}'"""
 PREWARM = "SELECT pg_prewarm(oid) FROM pg_class WHERE relkind IN ('r', 'i', 't') AND oid >= 16384"
 
 
@@ -66,6 +79,13 @@ def _tree_searches(method: str) -> list[Workload]:
     ]
 
 
+def _write(name: str, transactions: int, statement: str) -> Workload:
+    """The table is emptied first, so that each transaction does the same."""
+    table = re.findall(r"\w*sales", statement)[0]
+    return Workload(name, transactions, f"TRUNCATE {table};\n{statement};")
+
+
+SALES = "SELECT id, shop FROM items WHERE shop < 200"
 RANGE = "FROM pgbench_accounts WHERE aid BETWEEN 1000 AND"
 KEYS = "ARRAY(SELECT i * 7919 % 100000 FROM generate_series(1, 2000) i)"
 BALANCE = "(SELECT abalance FROM pgbench_accounts WHERE aid = id * 3)"
@@ -73,6 +93,8 @@ SEQUENTIAL_SCANS: Settings = {"enable_seqscan": "on"}
 WORKLOADS = [
     Workload("pgbench -S", 2000, protocol="simple"),
     Workload("pgbench -S -M prepared", 2000),
+    Workload("pgbench", 500, protocol="simple", builtin="tpcb-like"),
+    Workload("pgbench -M prepared", 500, builtin="tpcb-like"),
     Workload("range of 100 rows", 500, f"SELECT sum(abalance) {RANGE} 1099"),
     Workload("range of 50,000 rows", 4, f"SELECT sum(abalance) {RANGE} 50999"),
     Workload("index-only range of 50,000 rows", 4, f"SELECT count(*) {RANGE} 50999"),
@@ -154,14 +176,39 @@ WORKLOADS = [
     ),
     Workload("COPY TO of 100,000 rows", 2, "COPY pgbench_accounts TO '/dev/null'"),
     Workload("COPY TO of 400 large values", 4, "COPY documents TO '/dev/null'"),
+    _write("COPY FROM of 2,000 rows", 4, "COPY sales FROM '{file}'"),
+    _write("COPY FROM into partitions", 4, "COPY parted_sales FROM '{file}'"),
+    _write("COPY FROM with a random default", 4, "COPY drawn_sales (id, shop) FROM '{file}'"),
+    _write("COPY FROM with a foreign key", 2, "COPY keyed_sales FROM '{file}'"),
+    _write("INSERT of 2,000 rows", 4, f"INSERT INTO sales {SALES}"),
+    _write("INSERT with a foreign key", 2, f"INSERT INTO keyed_sales {SALES}"),
 ]
+
+APPLY = "logical apply of one-row updates"
+APPLIED_CHANGES = 1000
+SUBSCRIBED_ROWS = 5000
+
+
+def _with_file(cluster: Cluster, sql: str) -> str:
+    return sql.replace("{file}", str(cluster.home / "sales"))
+
+
+def _instructions_of(cluster: Cluster, pid: str) -> int:
+    """The count is written as the process exits."""
+    deadline = time.monotonic() + 60
+    while Path("/proc", pid).exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    total = re.search(r"^summary: (\d+)", (cluster.home / f"callgrind.out.{pid}").read_text(), re.M)
+    if total is None:
+        raise DevError("callgrind gave no count")
+    return int(total[1])
 
 
 def _backend_instructions(cluster: Cluster, workload: Workload, transactions: int) -> int:
     """Runs pgbench with one client, and returns the count of the backend that served it."""
-    script = ["--select-only"]
+    script = [f"--builtin={workload.builtin}"]
     if workload.query:
-        (cluster.home / "script.sql").write_text(workload.query)
+        (cluster.home / "script.sql").write_text(_with_file(cluster, workload.query))
         script = [f"--file={cluster.home / 'script.sql'}"]
 
     logged = len(cluster.log.read_text())
@@ -170,15 +217,7 @@ def _backend_instructions(cluster: Cluster, workload: Workload, transactions: in
     database = f"dbname=postgres options='{settings}'"
     cluster.client("pgbench", *options, *script, f"--transactions={transactions}", database)
     pid = re.findall(r"\[(\d+)\] LOG:  connection authorized", cluster.log.read_text()[logged:])[-1]
-
-    # The count is written as the backend exits.
-    deadline = time.monotonic() + 60
-    while Path("/proc", pid).exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    total = re.search(r"^summary: (\d+)", (cluster.home / f"callgrind.out.{pid}").read_text(), re.M)
-    if total is None:
-        raise DevError(f"callgrind gave no count for {workload.name}")
-    return int(total[1])
+    return _instructions_of(cluster, pid)
 
 
 def _per_transaction(cluster: Cluster, workload: Workload) -> float:
@@ -187,6 +226,18 @@ def _per_transaction(cluster: Cluster, workload: Workload) -> float:
         _backend_instructions(cluster, workload, 6 + extra) for extra in (0, workload.transactions)
     )
     return (long - short) / workload.transactions
+
+
+def _per_applied_change(subscription: Subscription) -> float:
+    """Likewise, for the apply worker. The first run only warms the cache."""
+    totals = []
+    for count in (10, 10, 10 + APPLIED_CHANGES):
+        subscription.fall_behind(KINDS["updates"], count)
+        subscription.catch_up()
+        started = r"\[(\d+)\] LOG:  logical replication apply worker .* has started"
+        pid = re.findall(started, subscription.subscriber.log.read_text())[-1]
+        totals.append(_instructions_of(subscription.subscriber, pid))
+    return (totals[2] - totals[1]) / APPLIED_CHANGES
 
 
 def _check_plan(cluster: Cluster, workload: Workload) -> None:
@@ -201,11 +252,13 @@ def run(server: Server, rounds: int, only: str) -> Results:
     need_packages("valgrind")
     workloads = [workload for workload in WORKLOADS if only in workload.name]
     counts = []
-    with Cluster(server) as cluster:
+    with Cluster(server) as cluster, publishing(server) as publisher:
         cluster.create().client("pgbench", "--initialize")
         with cluster.connect() as connection:
-            connection.execute(TABLES)
+            connection.execute(_with_file(cluster, TABLES))
             connection.execute("VACUUM (FREEZE, ANALYZE) items, documents, places, notes")
+        psql(cluster, "postgres", SUBSCRIBED_TABLES.format(rows=SUBSCRIBED_ROWS))
+        subscription = Subscription(publisher, cluster, "postgres", SUBSCRIBED_ROWS)
         for workload in (workload for workload in workloads if workload.node):
             _check_plan(cluster, workload)
         cluster.wrapper = ["valgrind", "--quiet", "--tool=callgrind"]
@@ -214,17 +267,22 @@ def run(server: Server, rounds: int, only: str) -> Results:
             logging = {"log_connections": "on", "log_line_prefix": "[%p] "}
             # The tables fit in this pool, and pgbench's is large enough for convoys.
             ours = {"shared_preload_libraries": library, "shared_buffers": "32MB"}
-            cluster.start({**ours, **logging, **INDEX_SCANS_ONLY})
+            cluster.start(
+                {**ours, **logging, **INDEX_SCANS_ONLY, "wal_retrieve_retry_interval": 100}
+            )
             with cluster.connect() as connection:
                 # On 18, planning any query would load the library for its index method.
                 if not library:
                     connection.execute("DROP EXTENSION pg_furrow")
                 connection.execute(PREWARM)
             counts.append([_per_transaction(cluster, workload) for workload in workloads])
+            if only in APPLY:
+                counts[-1].append(_per_applied_change(subscription))
 
+    names = [workload.name for workload in workloads] + [APPLY] * (only in APPLY)
     rows = [
-        [workload.name, f"{stock:,.0f}", f"{ours:,.0f}", f"{ours / stock - 1:+.2%}"]
-        for workload, ours, stock in zip(workloads, *counts, strict=True)
+        [name, f"{stock:,.0f}", f"{ours:,.0f}", f"{ours / stock - 1:+.2%}"]
+        for name, ours, stock in zip(names, *counts, strict=True)
     ]
     header = ["Case", "Without the library", "With it", "Change"]
     yield Report("Instructions per query:", header, rows)

@@ -22,6 +22,10 @@ LONG_TESTS = {
         "test/prefetch/test_prefetch_probes_differential.py",
         "test/index/test_index_stress.py",
     ],
+    "writes": [
+        "test/prefetch/test_prefetch_writes_differential.py",
+        "test/prefetch/test_prefetch_apply_crashes.py",
+    ],
     "compat": ["test/project/test_compat.py"],
     "upgrade": ["test/operations/test_upgrade.py"],
     "limits": ["test/operations/test_limits.py"],

@@ -1,6 +1,7 @@
 import signal
 
 import pytest
+from differential import load
 from logs import CheckedCluster, check_log
 from nodes import JOBS, Site
 from tables import SCHEMA
@@ -54,9 +55,7 @@ def fresh(server):
 @pytest.fixture(scope="session")
 def loaded(server):
     with CheckedCluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            for statement in SCHEMA:
-                connection.execute(statement)
+        load(cluster.create(), SCHEMA)
         yield cluster
 
 

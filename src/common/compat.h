@@ -65,6 +65,11 @@
 #define MAT_SRF_USE_EXPECTED_DESC SRF_SINGLE_USE_EXPECTED
 #endif
 
+/* libpq/auth.h has this, but needs the headers of Kerberos, which the server's do not bring. */
+struct Port;
+typedef void (*ClientAuthentication_hook_type)(struct Port *, int);
+extern PGDLLIMPORT ClientAuthentication_hook_type ClientAuthentication_hook;
+
 /* The server has this setting before it declares it in a header. */
 #if PG_VERSION_NUM < 180000
 extern bool ignore_checksum_failure;
@@ -249,6 +254,8 @@ smgr_bulk_finish(BulkWriteState *writer)
 #define compat_filenode(rel) ((rel)->rd_locator.relNumber)
 #define compat_tablespace(rel) ((rel)->rd_locator.spcOid)
 #define compat_assume_new_file(rel) RelationAssumeNewRelfilelocator(rel)
+#define compat_may_execute(oid)                                                                    \
+	(object_aclcheck(ProcedureRelationId, oid, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK)
 #define compat_owns_relation(oid) object_ownercheck(RelationRelationId, oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \
 	build_expression_pathkey(root, expr, op, rels, false)
@@ -259,6 +266,7 @@ smgr_bulk_finish(BulkWriteState *writer)
 #define compat_filenode(rel) ((rel)->rd_node.relNode)
 #define compat_tablespace(rel) ((rel)->rd_node.spcNode)
 #define compat_assume_new_file(rel) RelationAssumeNewRelfilenode(rel)
+#define compat_may_execute(oid) (pg_proc_aclcheck(oid, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK)
 #define compat_owns_relation(oid) pg_class_ownercheck(oid, GetUserId())
 #define compat_expression_pathkey(root, expr, op, rels)                                            \
 	build_expression_pathkey(root, expr, NULL, op, rels, false)

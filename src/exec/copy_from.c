@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/skey.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"

@@ -1,6 +1,7 @@
 """A part of a plan that runs early keeps its error until the row is asked for."""
 
 import pytest
+from differential import load
 from logs import CheckedCluster, check_log
 from tables import FORCED, OFF, cold_connection, stats
 from wire import Wire, error_in
@@ -47,9 +48,7 @@ FAILS_AT_100 = "id + 0 / (n - 100)"
 @pytest.fixture(scope="module")
 def created(server):
     with CheckedCluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            for statement in SCHEMA:
-                connection.execute(statement)
+        load(cluster.create(), SCHEMA)
         yield cluster
 
 

@@ -1,6 +1,7 @@
 """If coming rows will probe an index, their pages are on the way, whatever the plan."""
 
 import pytest
+from differential import load
 from logs import CheckedCluster, check_log
 from tables import FORCED, cold_connection, off_and_on, plan_nodes, plan_of, run_cold
 
@@ -358,9 +359,7 @@ KINDS = OUTER_SIDES | INNER_SIDES | SUBQUERIES
 @pytest.fixture(scope="module")
 def created(server):
     with CheckedCluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            for statement in SCHEMA:
-                connection.execute(statement)
+        load(cluster.create(), SCHEMA)
         yield cluster
 
 

@@ -10,36 +10,21 @@ import random
 import re
 from collections import Counter
 from contextlib import contextmanager, nullcontext
-from itertools import zip_longest
 
 import probe_scripts
 import probe_tables
 import pytest
-from differential import load, writing
+from differential import assert_same_messages, load, share_of, start_with_tiny_pool, writing
 from effort import SEED, scaled
 from logs import CheckedCluster, check_log
 from tables import FORCED, OFF, stats
-from wire import Wire, columns_of, describe, error_in
-
-from devtools.cluster import IO_MODES, io_modes
+from wire import Wire, columns_of, error_in
 
 # For each version of PostgreSQL, over all its I/O modes.
 SCRIPTS = scaled(2600, 175_000)
 SCRIPTS_UNDER_WRITES = scaled(400, 25_000)
 
-# A pool of a quarter of the data. Each process's share of it must still allow for reading ahead.
-TINY_POOL = {
-    "shared_buffers": "2MB",
-    "max_connections": 8,
-    "max_worker_processes": 2,
-    "max_wal_senders": 0,
-    "autovacuum_max_workers": 1,
-    "log_min_error_statement": "panic",
-}
-
-# Under direct I/O a read in flight needs a pin, and in a smaller pool a backend has none to spare.
-# This one would hold most of the tables, so it is emptied every few scripts.
-DIRECT_POOL = {"shared_buffers": "8MB"}
+# The pool for direct I/O would hold most of the tables, so it is emptied every few scripts.
 SCRIPTS_PER_EVICTION = 4
 
 SESSION = {
@@ -171,18 +156,6 @@ class Comparison:
         assert stats(self.third).used > self.scripts / 4
 
 
-def assert_same_messages(forced, stock):
-    """Shows the first difference. pytest would take minutes to explain two long lists."""
-    if forced == stock:
-        return
-    first = next(n for n, (a, b) in enumerate(zip_longest(forced, stock)) if a != b)
-    lines = [f"message {first} differs"]
-    for name, messages in (("with prefetch", forced), ("without", stock)):
-        lines.append(f"{name}, from message {max(first - 2, 0)} of {len(messages)}:")
-        lines += [f"    {describe(message)}" for message in messages[max(first - 2, 0) : first + 4]]
-    pytest.fail("\n".join(lines), pytrace=False)
-
-
 def may_stop_early(parent, child):
     """Whether a node may be left before its last row, although its parent runs to the end."""
     side, kind = child["Parent Relationship"], parent["Node Type"]
@@ -211,23 +184,14 @@ def row_counts(node):
 
 @pytest.fixture
 def comparison(probed, mode):
-    slots = {"autovacuum_worker_slots": 1} if probed.server.major >= 18 else {}
-    direct = mode.startswith("direct")
-    probed.start({**IO_MODES[mode], **TINY_POOL, **slots, **(DIRECT_POOL if direct else {})})
+    start_with_tiny_pool(probed, mode)
     with (
         Wire(probed, {**SESSION, **FORCED}) as forced,
         Wire(probed, {**SESSION, **OFF}) as stock,
         probed.connect() as third,
     ):
-        yield Comparison(forced, stock, third, evicts=direct)
+        yield Comparison(forced, stock, third, evicts=mode.startswith("direct"))
     check_log(probed)
-
-
-def share_of(total, server, mode):
-    """Where there is direct I/O it gets a quarter of the scripts, as each read is much slower."""
-    if len(io_modes(server)) == 1:
-        return total
-    return total // 4 if mode.startswith("direct") else total - total // 4
 
 
 def test_generated_scripts(server, comparison, mode):

@@ -1,6 +1,7 @@
 """Plans and values that a forecast could trip over, where the executor does not."""
 
 import pytest
+from differential import load
 from logs import CheckedCluster, check_log
 from tables import FORCED, off_and_on, plan_of, run_cold
 
@@ -42,9 +43,7 @@ SLOW_PATTERN = r"^(a*)(a*)(a*)(a*)(a*)\1\2\3\4\5bb$"
 @pytest.fixture(scope="module")
 def created(server):
     with CheckedCluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            for statement in SCHEMA:
-                connection.execute(statement)
+        load(cluster.create(), SCHEMA)
         yield cluster
 
 

@@ -3,7 +3,7 @@
 import pytest
 from manual import Page
 
-from bench import BENCHMARKS, OFF_THE_PAGE, page
+from bench import BENCHMARKS, page
 from devtools.host import ROOT, DevError
 
 
@@ -13,7 +13,7 @@ def block(arguments, figures):
 
 def test_the_page_has_figures_of_every_benchmark():
     jobs = page.jobs()
-    assert {job.name for job in jobs} == set(BENCHMARKS) - OFF_THE_PAGE
+    assert {job.name for job in jobs} == set(BENCHMARKS)
     for job, found in zip(jobs, page.BLOCK.finditer(page.PAGE.read_text()), strict=True):
         assert f"`./dev bench {job}`" in found[2]
         assert "| --- |" in found[2]

@@ -9,6 +9,7 @@
 
 #include "prefetch/core/invalidations.h"
 #include "utils/inval.h"
+#include "utils/syscache.h"
 
 #define FILTER_SIZE 4093
 
@@ -22,17 +23,27 @@ note_invalidation(Datum arg, Oid relid)
 	count += !OidIsValid(relid) || watched[relid % FILTER_SIZE];
 }
 
+static void
+note_function(Datum arg, int cache, uint32 hash)
+{
+	count++;
+}
+
 /* Call this before looking at the relation. */
 void
 invalidations_watch(Oid relid)
 {
 	if (!listening)
+	{
 		CacheRegisterRelcacheCallback(note_invalidation, (Datum) 0);
+		CacheRegisterSyscacheCallback(PROCOID, note_function, (Datum) 0);
+	}
 	listening = true;
 	watched[relid % FILTER_SIZE] = true;
 }
 
-/* A number that grows whenever a watched relation's relcache entry is invalidated. */
+/* A number that grows whenever a watched relation's relcache entry is invalidated, or any function.
+ */
 uint64
 invalidations_seen(void)
 {

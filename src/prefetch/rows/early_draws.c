@@ -10,7 +10,9 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/transam.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
@@ -25,6 +27,9 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+
+/* Opening more partitions than this would cost a small statement more than it could gain. */
+#define MAX_OPENED_TABLES 256
 
 /* What has been found of a table and all its partitions. */
 typedef struct Verdict
@@ -106,12 +111,18 @@ function_is_noisy(Oid function, void *context)
 		   (volatility == PROVOLATILE_STABLE && function >= FirstGenbkiObjectId);
 }
 
-/* A domain's constraints are not part of the expression, and may call anything. */
+/*
+ * A domain's constraints are not part of the expression, and may call anything.  They
+ * also run when an array or a record that has such a domain is made from text or JSON.
+ */
 static bool
 expr_is_noisy(Node *node, void *context)
 {
 	if (node == NULL)
 		return false;
+	if ((IsA(node, CoerceViaIO) || IsA(node, FuncExpr)) && exprType(node) >= FirstGenbkiObjectId &&
+		!type_is_enum(exprType(node)))
+		return true;
 	return IsA(node, NextValueExpr) || IsA(node, CoerceToDomain) ||
 		   check_functions_in_node(node, function_is_noisy, NULL) ||
 		   expression_tree_walker(node, expr_is_noisy, NULL);
@@ -140,7 +151,31 @@ heap_is_quiet(Relation table, bool only_inserts)
 		if (expr_is_noisy(stringToNode(constraints->check[i].ccbin), NULL))
 			return false;
 	}
+	for (int i = 0; constraints != NULL && i < constraints->num_defval; i++)
+	{
+		const AttrDefault *value = &constraints->defval[i];
+
+		if (TupleDescAttr(RelationGetDescr(table), value->adnum - 1)->attgenerated &&
+			expr_is_noisy(stringToNode(value->adbin), NULL))
+			return false;
+	}
 	return true;
+}
+
+/* Can we tell without opening a partition that it runs nothing which its parent does not? */
+static bool
+adds_nothing(Oid partition)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(partition));
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+
+	Form_pg_class form = (Form_pg_class) GETSTRUCT(tuple);
+	bool plain = form->relam == HEAP_TABLE_AM_OID && !form->relhastriggers && form->relchecks == 0;
+
+	ReleaseSysCache(tuple);
+	return plain;
 }
 
 static bool
@@ -150,6 +185,7 @@ table_is_quiet(Oid root, bool only_inserts)
 	uint64 age = invalidations_seen();
 	BriefLocks locks = {.context = CurrentMemoryContext};
 	bool is_quiet = true;
+	int opened = 0;
 	ListCell *cell;
 
 	if (verdict->table == root && verdict->only_inserts == only_inserts && verdict->age == age)
@@ -159,12 +195,14 @@ table_is_quiet(Oid root, bool only_inserts)
 	foreach(cell, find_all_inheritors(root, NoLock, NULL))
 	{
 		invalidations_watch(lfirst_oid(cell));
+		if (lfirst_oid(cell) != root && adds_nothing(lfirst_oid(cell)))
+			continue;
 
 		Relation table = brief_open(&locks, lfirst_oid(cell));
 
 		if (table == NULL)
 			return false;
-		is_quiet = heap_is_quiet(table, only_inserts);
+		is_quiet = ++opened <= MAX_OPENED_TABLES && heap_is_quiet(table, only_inserts);
 		brief_close_all(&locks);
 		if (!is_quiet)
 			break;

@@ -250,6 +250,8 @@ rethrow_unless_about_values(void)
 		case ERRCODE_PROTOCOL_VIOLATION:	/* a binary field that is too short */
 		case ERRCODE_CHECK_VIOLATION:		/* a domain */
 		case ERRCODE_NOT_NULL_VIOLATION:
+		case ERRCODE_INSUFFICIENT_PRIVILEGE: /* nextval() */
+		case ERRCODE_WRONG_OBJECT_TYPE:
 			return;
 		default:
 			if (ERRCODE_TO_CATEGORY(code) != ERRCODE_DATA_EXCEPTION &&

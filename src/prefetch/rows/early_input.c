@@ -103,7 +103,21 @@ is_harmless(Survey *survey, Node *node, List **arguments)
 	switch (nodeTag(node))
 	{
 		case T_FuncExpr:
-			return ((FuncExpr *) node)->funcid == F_NOW || is_immutable_call((FuncExpr *) node);
+		{
+			const FuncExpr *call = (FuncExpr *) node;
+
+			if (call->funcid == F_NOW)
+				return true;
+			if (!is_immutable_call(call))
+				return false;
+
+			/* Some of those that early_calls.c does not list follow a setting, as quote_ident()
+			 * does. */
+			survey->needs_quiet |= !call->funcretset &&
+								   !early_call_is_safe(call->funcid, call->args, call->inputcollid,
+													   call->funcformat == COERCE_EXPLICIT_CALL);
+			return true;
+		}
 		case T_SQLValueFunction:
 			return ((SQLValueFunction *) node)->op == SVFOP_CURRENT_TIMESTAMP;
 		case T_Param:
@@ -313,7 +327,11 @@ early_input_is_needed(ModifyTableState *node, PlanState *root)
 {
 	Survey survey = {0};
 
-	return !survey_node(outerPlanState(node), &survey) &&
+	if (survey_node(outerPlanState(node), &survey))
+		return false;
+
+	/* EvalPlanQual computes a row again, and would draw after the rows that follow it. */
+	return (!survey.ascends || node->operation == CMD_INSERT) &&
 		   (survey.unforeseeable || (survey.ascends && may_hash_keys(node->rootResultRelInfo))) &&
 		   (!survey.needs_quiet || statement_is_quiet(node, root));
 }

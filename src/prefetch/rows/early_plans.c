@@ -388,6 +388,10 @@ early_plan_call(const Intercept *intercept, ErrorData **error)
 	PG_CATCH();
 	{
 		*error = early_error_hold(caller);
+
+		/* nextval() reports a sequence's end with its page locked.  Our caller holds no such lock.
+		 */
+		LWLockReleaseAll();
 		clear_up(intercept->node, intercept->node);
 	}
 	PG_END_TRY();

@@ -11,7 +11,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "libpq/auth.h"
+#include "common/compat.h"
 #include "libpq/pqformat.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/rows/early_expr.h"
@@ -34,8 +34,9 @@ static walrcv_receive_fn real_receive;
 static ClientAuthentication_hook_type next_authentication;
 
 static MessageQueue *queue;
-static bool applying_change; /* the last message was one, and is not part of a stream */
-static bool in_spool;		 /* the last message was the end of a streamed transaction */
+static MemoryContext message_context; /* the worker's, which it resets after each message */
+static bool applying_change;		  /* the last message was one, and is not part of a stream */
+static bool in_spool;				  /* the last message was the end of a streamed transaction */
 
 /* What the real function has said, after the messages that are held */
 static bool stream_ended;
@@ -170,7 +171,7 @@ note_other_message(HeldMessage message)
 				spool_follow(first_xid(body, body.data[0] == LOGICAL_REP_MSG_STREAM_COMMIT
 												 ? 1
 												 : 2 + 3 * (int) sizeof(int64)),
-							 CurrentMemoryContext);
+							 message_context);
 			break;
 		default:
 			break;
@@ -241,6 +242,15 @@ receive(WalReceiverConn *connection, char **data, pgsocket *socket)
 	return message.length;
 }
 
+/* Only at the first call is that context sure to be the current one. */
+static int
+receive_first(WalReceiverConn *connection, char **data, pgsocket *socket)
+{
+	message_context = CurrentMemoryContext;
+	our_functions.walrcv_receive = receive;
+	return receive(connection, data, socket);
+}
+
 /*
  * A worker loads its library before its first transaction, and has no hook in between.
  * One that copies a table is left alone, since that table starts out empty.
@@ -258,13 +268,13 @@ note_transaction_end(XactEvent event, void *arg)
 	change_reader_init(&forwarder, pass_for_forwarded, STEP_READS_BLOCKS);
 	our_functions = *WalReceiverFunctions;
 	real_receive = our_functions.walrcv_receive;
-	our_functions.walrcv_receive = receive;
+	our_functions.walrcv_receive = receive_first;
 	WalReceiverFunctions = &our_functions;
 }
 
 /* A client's session is no apply worker, and should not pay for the callback. */
 static void
-note_client(Port *port, int status)
+note_client(struct Port *port, int status)
 {
 	UnregisterXactCallback(note_transaction_end, NULL);
 	if (next_authentication != NULL)

@@ -44,15 +44,16 @@ check_queue_at(const CheckQueue *queue, uint32 number)
 		   number % CHECKS_PER_CHUNK;
 }
 
-/* A value that is stored out of line is not fetched for this. */
+/* Adds a column to a key's hash, which starts at 0.  A value out of line is not fetched for this.
+ */
 uint32
-check_hash(Datum value, bool by_value, int16 length)
+check_hash(uint32 hash, Datum value, bool by_value, int16 length)
 {
 	if (by_value)
-		return (uint32) value;
+		return hash_combine(hash, murmurhash32((uint32) value));
 	if (length == -1 && VARATT_IS_EXTERNAL(DatumGetPointer(value)))
-		return 0;
-	return datum_image_hash(value, false, length);
+		return hash;
+	return hash_combine(hash, datum_image_hash(value, false, length));
 }
 
 static void
@@ -126,6 +127,23 @@ key_matters(const Listener *listener, TupleTableSlot *row, TupleTableSlot *other
 	return changed;
 }
 
+static uint32
+hash_key(const Listener *listener, TupleTableSlot *row)
+{
+	uint32 hash = 0;
+
+	for (int i = 0; i < listener->ncolumns; i++)
+	{
+		Form_pg_attribute attribute =
+			TupleDescAttr(row->tts_tupleDescriptor, listener->columns[i] - 1);
+		bool isnull;
+
+		hash = check_hash(hash, slot_getattr(row, listener->columns[i], &isnull),
+						  attribute->attbyval, attribute->attlen);
+	}
+	return hash;
+}
+
 static Datum
 note_event(ExprState *condition, ExprContext *context, bool *isnull)
 {
@@ -137,11 +155,9 @@ note_event(ExprState *condition, ExprContext *context, bool *isnull)
 	if (!TupIsNull(row) && ItemPointerIsValid(&row->tts_tid) &&
 		key_matters(listener, row, TupIsNull(other) ? NULL : other))
 	{
-		AttrNumber last = listener->columns[listener->ncolumns - 1];
-		Form_pg_attribute attribute = TupleDescAttr(row->tts_tupleDescriptor, last - 1);
 		QueuedCheck check = {
 			.constraint = listener->trigger->tgconstraint,
-			.hash = check_hash(row->tts_values[last - 1], attribute->attbyval, attribute->attlen),
+			.hash = hash_key(listener, row),
 			.tid = row->tts_tid,
 			.task = (uint8) listener->task,
 			.deferrable = listener->trigger->tgdeferrable,

@@ -11,7 +11,7 @@
 typedef struct QueuedCheck
 {
 	Oid constraint;
-	uint32 hash; /* of the key's last column */
+	uint32 hash; /* of the key */
 	ItemPointerData tid;
 	uint8 task; /* a KeyTask */
 	bool deferrable;
@@ -23,7 +23,9 @@ typedef struct CheckQueue
 	MemoryContext context;
 	SubTransactionId subtransaction; /* in which they will */
 	uint32 length;
-	uint32 next; /* the first that has not been seen to run */
+	uint32 next;   /* the one after the last that has been seen to run */
+	uint32 sure;   /* what that was when two in a row last came as expected */
+	bool on_track; /* the last one did */
 
 	/* Private to check_queue.c */
 	const EState *statement; /* at whose end they run; NULL if that is not known */
@@ -36,6 +38,6 @@ extern CheckQueue *immediate_checks;
 extern CheckQueue *deferred_checks;
 
 extern const QueuedCheck *check_queue_at(const CheckQueue *queue, uint32 number);
-extern uint32 check_hash(Datum value, bool by_value, int16 length);
+extern uint32 check_hash(uint32 hash, Datum value, bool by_value, int16 length);
 
 #endif /* FURROW_PREFETCH_CHECK_QUEUE_H */

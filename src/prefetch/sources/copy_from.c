@@ -16,6 +16,7 @@
 
 typedef struct RunningCopy
 {
+	dlist_node link;
 	EState *estate;
 	ResultCursor followed;
 	ResultRelInfo *last_found; /* by copy_batch_for() */
@@ -23,14 +24,13 @@ typedef struct RunningCopy
 	MemoryContextCallback forget;
 } RunningCopy;
 
-/* The last to have begun, until it ends. */
-static RunningCopy *running;
+/* The innermost first.  A trigger can run another. */
+static dlist_head copies = DLIST_STATIC_INIT(copies);
 
 static void
 forget_copy(void *copy)
 {
-	if (running == copy)
-		running = NULL;
+	dlist_delete(&((RunningCopy *) copy)->link);
 }
 
 static RunningCopy *
@@ -38,8 +38,9 @@ begin_copy(CopyFromState copy, EState *estate)
 {
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	const TriggerDesc *triggers = copy->rel->trigdesc;
+	RunningCopy *running = palloc0(sizeof(RunningCopy));
 
-	running = palloc0(sizeof(RunningCopy));
+	dlist_push_head(&copies, &running->link);
 	running->estate = estate;
 	running->forget = (MemoryContextCallback){.func = forget_copy, .arg = running};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &running->forget);
@@ -79,9 +80,10 @@ prefetch_copy_row(CopyFromState copy, ExprContext *context, void **state)
 const CompatCopyBuffer *
 copy_batch_for(Relation table, MemoryContext *context)
 {
-	if (running == NULL)
+	if (dlist_is_empty(&copies))
 		return NULL;
 
+	RunningCopy *running = dlist_head_element(RunningCopy, link, &copies);
 	ResultCursor cursor = {0};
 	ResultRelInfo *result = running->last_found;
 

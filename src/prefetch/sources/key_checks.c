@@ -3,7 +3,7 @@
  *	  Reads ahead for the checks and the actions of foreign keys.
  *
  * Each such trigger runs a query, which passes through the executor's hook.  That
- * query is the step, and its table and last parameter tell which of the checks in
+ * query is the step, and its table and parameters tell which of the checks in
  * our record it is.  So it does not matter what has fired the trigger: the end of a
  * statement, a cascade, SET CONSTRAINTS or a commit.
  *
@@ -19,19 +19,28 @@
 #include "prefetch/sources/write_sources.h"
 #include "utils/lsyscache.h"
 
-/* The server leaves out the check of a row that has been changed again. */
-#define MAX_SKIPPED_CHECKS 16
+/* The server leaves out the check of a row that has been changed again, so we look this far. */
+#define NEAR_CHECKS 16
 
-/* After a longer run of those, each query looks this much further than the last. */
+/* For longer runs of those, each query that is not found looks this much further than the last. */
 #define SEARCH_STRIDE 64
+
+/* What tells a query's check from others. */
+typedef struct KeyQuery
+{
+	Oid table;
+	uint32 hash;		/* of its parameters */
+	uint32 second_half; /* of them, which for ON UPDATE CASCADE are the new key and then the old */
+} KeyQuery;
 
 static ChangeReader reader;
 
 /* The queue that the reader's targets are for, if it has any */
 static CheckQueue *reader_queue;
 
-/* The step goes on with a second query, on the children of a parent that has no heir. */
+/* The last check was for NO ACTION, and is likely to go on with a query for this key's children. */
 static bool awaits_children;
+static uint32 awaited_hash;
 
 static PassResult
 pass_for_check(ChangeReader *unused, WriteForecast *forecast, uint32 number)
@@ -68,66 +77,100 @@ first_table(const QueuedCheck *check)
 	return check->task == TASK_FIND_HEIR ? key->parent.table : key_far_end(key, check->task)->table;
 }
 
+/* If the query's check is in a stretch of the queue, moves "next" to just after it. */
 static bool
-search_checks(CheckQueue *queue, uint32 first, uint32 count, Oid table, uint32 hash)
+search_checks(CheckQueue *queue, uint32 first, uint32 count, const KeyQuery *query)
 {
 	for (uint32 number = first; number < queue->length && number - first < count; number++)
 	{
 		const QueuedCheck *check = check_queue_at(queue, number);
 
-		if (check->hash == hash && first_table(check) == table)
-		{
-			queue->next = number + 1;
-			return true;
-		}
+		if ((check->hash != query->hash && check->hash != query->second_half) ||
+			first_table(check) != query->table)
+			continue;
+		if (number == queue->next && queue->on_track)
+			queue->sure = number;
+		queue->on_track = number == queue->next;
+		queue->next = number + 1;
+		return true;
 	}
 	return false;
 }
 
-/* Looks for a query's check, and if that is found moves the queue's "next" to just after it. */
+/*
+ * A check that we have not recorded, such as the first row's, may be taken for a later
+ * one with the same key.  So we also look around the place where we were last sure.
+ */
 static bool
-find_check(CheckQueue *queue, Oid table, uint32 hash)
+find_check(CheckQueue *queue, const KeyQuery *query)
 {
-	static uint32 strides;
+	static uint32 stride;
 
-	if (queue == NULL || queue->next == queue->length ||
-		queue->subtransaction != GetCurrentSubTransactionId())
+	if (queue == NULL || queue->subtransaction != GetCurrentSubTransactionId())
 		return false;
-	if (search_checks(queue, queue->next, MAX_SKIPPED_CHECKS, table, hash))
+	if (search_checks(queue, queue->next, NEAR_CHECKS, query) ||
+		search_checks(queue, queue->sure - Min(queue->sure, NEAR_CHECKS), 2 * NEAR_CHECKS, query))
 	{
-		strides = 0;
+		stride = 0;
 		return true;
 	}
-	if (++strides * SEARCH_STRIDE > queue->length - queue->next + SEARCH_STRIDE)
-		strides = 1;
-	return search_checks(queue, queue->next + (strides - 1) * SEARCH_STRIDE, 2 * SEARCH_STRIDE,
-						 table, hash);
+	queue->on_track = false;
+	if (stride >= queue->length - queue->next)
+		stride = 0;
+	stride += SEARCH_STRIDE;
+	return search_checks(queue, queue->next + stride - SEARCH_STRIDE, 2 * SEARCH_STRIDE, query);
 }
 
-/* Returns the queue that has the query's check, or NULL. */
-static CheckQueue *
-find_query(const QueryDesc *query)
+static KeyQuery
+describe_query(const QueryDesc *query)
 {
-	if (immediate_checks == NULL && deferred_checks == NULL)
-		return NULL;
-
-	const ParamExternData *last = &query->params->params[query->params->numParams - 1];
-	Oid table = linitial_node(RangeTblEntry, query->plannedstmt->rtable)->relid;
 	static Oid type;
 	static int16 length;
 	static bool by_value;
+	KeyQuery result = {.table = linitial_node(RangeTblEntry, query->plannedstmt->rtable)->relid};
+	int count = query->params->numParams;
 
-	if (last->isnull)
+	for (int i = 0; i < count; i++)
+	{
+		const ParamExternData *param = &query->params->params[i];
+
+		if (param->isnull)
+			continue;
+		if (type != param->ptype)
+			get_typlenbyval(param->ptype, &length, &by_value);
+		type = param->ptype;
+		result.hash = check_hash(result.hash, param->value, by_value, length);
+		if (query->operation == CMD_UPDATE && i >= count / 2)
+			result.second_half = check_hash(result.second_half, param->value, by_value, length);
+	}
+	return result;
+}
+
+/* Returns the queue that has the query's check, or NULL.  "goes_on" is true if it is the last one's
+ * second. */
+static CheckQueue *
+find_query(const QueryDesc *query, bool *goes_on)
+{
+	bool awaited = awaits_children;
+
+	*goes_on = awaits_children = false;
+	if (immediate_checks == NULL && deferred_checks == NULL)
 		return NULL;
-	if (type != last->ptype)
-		get_typlenbyval(last->ptype, &length, &by_value);
-	type = last->ptype;
 
-	uint32 hash = check_hash(last->value, by_value, length);
+	KeyQuery key = describe_query(query);
 
-	if (find_check(immediate_checks, table, hash))
-		return immediate_checks;
-	return find_check(deferred_checks, table, hash) ? deferred_checks : NULL;
+	*goes_on = awaited && key.hash == awaited_hash;
+	if (*goes_on)
+		return NULL;
+
+	CheckQueue *queue = find_check(immediate_checks, &key)	? immediate_checks
+						: find_check(deferred_checks, &key) ? deferred_checks
+															: NULL;
+
+	awaits_children =
+		queue != NULL && check_queue_at(queue, queue->next - 1)->task == TASK_FIND_HEIR;
+	awaited_hash = key.hash;
+	return queue;
 }
 
 /* An error in another subtransaction could leave the reader half way through a step. */
@@ -169,7 +212,6 @@ begin_step(CheckQueue *queue)
 		prefetcher_end(prefetcher);
 	reader_queue = queue;
 	change_reader_enter(&reader, queue->next - 1, queue->context);
-	awaits_children = check_queue_at(queue, queue->next - 1)->task == TASK_FIND_HEIR;
 }
 
 /* Call this when the executor has started for a query of a foreign key's trigger. */
@@ -184,10 +226,9 @@ prefetch_key_query(QueryDesc *query)
 	if (prefetch_forced)
 		prefetcher_watch_now(&reader.prefetcher);
 
-	CheckQueue *queue = find_query(query);
-	bool goes_on = awaits_children && queue == NULL && reader.prefetcher.in_step;
+	bool goes_on;
+	CheckQueue *queue = find_query(query, &goes_on);
 
-	awaits_children = false;
 	if (prefetcher_is_dormant(&reader.prefetcher))
 		return;
 	if (!goes_on)

@@ -122,6 +122,10 @@ find_by_key(WriteForecast *forecast, PartialRow *key, FoundRows *found)
 		return;
 	}
 
+	/* Even listing the partitions may call the key's functions. */
+	if (key->table->partition_keys == NULL)
+		return;
+
 	Oid routed;
 	const Oid *partitions = &routed;
 	int count = 1;

@@ -54,6 +54,9 @@ search_bounds(PartitionKey key, PartitionBoundInfo bounds, Datum *values, bool *
 bool
 route_once(PartialRow *row, Oid *partition)
 {
+	if (row->table->partition_keys == NULL)
+		return false;
+
 	PartitionKey key = RelationGetPartitionKey(row->table->rel);
 	Datum values[PARTITION_MAX_KEYS] = {0};
 	bool nulls[PARTITION_MAX_KEYS] = {0};
@@ -62,8 +65,7 @@ route_once(PartialRow *row, Oid *partition)
 	{
 		NullableDatum value;
 
-		if (row->table->partition_keys == NULL ||
-			!row_compute(row, row->table->partition_keys[i], &value))
+		if (!row_compute(row, row->table->partition_keys[i], &value))
 			return false;
 		values[i] = value.value;
 		nulls[i] = value.isnull;

@@ -12,8 +12,10 @@
 #include "access/tableam.h"
 #include "catalog/catalog.h"
 #include "catalog/partition.h"
+#include "catalog/pg_partitioned_table.h"
+#include "catalog/pg_proc.h"
 #include "common/compat.h"
-#include "nodes/makefuncs.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "prefetch/index/scout.h"
@@ -22,9 +24,12 @@
 #include "readahead/readahead.h"
 #include "readahead/residence.h"
 #include "rewrite/rewriteHandler.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/partcache.h"
+#include "utils/syscache.h"
 
 /* A description takes some tens of kilobytes, about as much as the table's relcache entries. */
 #define MAX_TABLES 4096
@@ -73,16 +78,59 @@ user_columns(const Bitmapset *offset_columns)
 	return columns;
 }
 
+static bool
+is_forbidden(Oid function, void *context)
+{
+	return !compat_may_execute(function);
+}
+
+static bool
+calls_forbidden_function(Node *node, void *context)
+{
+	return node != NULL && (check_functions_in_node(node, is_forbidden, NULL) ||
+							expression_tree_walker(node, calls_forbidden_function, NULL));
+}
+
+/*
+ * Takes an expression as the catalog has it.  The relcache would give it with its
+ * constants folded, which runs a user's functions.  Even compiling it checks privileges,
+ * and the statement itself may do neither.
+ */
+static bool
+may_compile(Node *expr)
+{
+	fix_opfuncids(expr);
+	return early_expr_is_possible((Expr *) expr) && !calls_forbidden_function(expr, NULL);
+}
+
+/* Reads a column of type pg_node_tree.  Returns NULL if that is null. */
+static Node *
+stored_expr(int cache, Oid key, AttrNumber column)
+{
+	HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(key));
+	bool isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", key);
+
+	Datum value = SysCacheGetAttr(cache, tuple, column, &isnull);
+	Node *expr = isnull ? NULL : stringToNode(TextDatumGetCString(value));
+
+	ReleaseSysCache(tuple);
+	return expr;
+}
+
 static TableExpr *
-describe_expr(Expr *expr)
+describe_expr(Node *expr)
 {
 	TableExpr *result = palloc0(sizeof(TableExpr));
 	Bitmapset *inputs = NULL;
 
-	pull_varattnos((Node *) expr, 1, &inputs);
+	pull_varattnos(expr, 1, &inputs);
 	result->inputs = user_columns(inputs);
-	result->expr = early_expr_begin(expr, NULL);
-	result->is_varlena = get_typlen(exprType((Node *) expr)) == -1;
+	result->is_varlena = get_typlen(exprType(expr)) == -1;
+	if (may_compile(expr))
+		result->expr = early_expr_begin(expression_planner((Expr *) expr), NULL);
 	return result;
 }
 
@@ -92,7 +140,7 @@ describe_key(TupleDesc desc, AttrNumber column, List **exprs)
 {
 	if (column == InvalidAttrNumber)
 	{
-		Expr *expr = linitial(*exprs);
+		Node *expr = linitial(*exprs);
 
 		*exprs = list_delete_first(*exprs);
 		return describe_expr(expr);
@@ -115,12 +163,17 @@ can_follow(Relation index)
 		   index->rd_index->indisready && readahead_possible(index) && scout_can_trust(&no_keys);
 }
 
+/* Returns NULL if we cannot follow it. */
 static WriteIndex *
 describe_index(const WriteTable *table, Relation rel)
 {
+	List *exprs = (List *) stored_expr(INDEXRELID, RelationGetRelid(rel), Anum_pg_index_indexprs);
+	Node *predicate = stored_expr(INDEXRELID, RelationGetRelid(rel), Anum_pg_index_indpred);
+
+	if (!may_compile((Node *) list_make2(exprs, predicate)) || !can_follow(rel))
+		return NULL;
+
 	WriteIndex *index = palloc0(sizeof(WriteIndex));
-	List *exprs = RelationGetIndexExpressions(rel);
-	List *predicate = RelationGetIndexPredicate(rel);
 
 	index->relid = RelationGetRelid(rel);
 	index->lineage = lcons_oid(
@@ -131,17 +184,22 @@ describe_index(const WriteTable *table, Relation rel)
 	index->nkeys = IndexRelationGetNumberOfKeyAttributes(rel);
 	for (int i = 0; i < index->nkeys; i++)
 		index->keys[i] = describe_key(table->desc, rel->rd_index->indkey.values[i], &exprs);
-	if (predicate != NIL)
-		index->predicate = describe_expr(make_ands_explicit(predicate));
+	if (predicate != NULL)
+		index->predicate = describe_expr(predicate);
 	return index;
 }
 
 static TableExpr **
 describe_partition_keys(const WriteTable *table)
 {
+	List *exprs = (List *) stored_expr(PARTRELID, RelationGetRelid(table->rel),
+									   Anum_pg_partitioned_table_partexprs);
+
+	if (!may_compile((Node *) exprs))
+		return NULL;
+
 	PartitionKey key = RelationGetPartitionKey(table->rel);
 	TableExpr **keys = palloc(sizeof(TableExpr *) * key->partnatts);
-	List *exprs = copyObjectImpl(key->partexprs);
 
 	for (int i = 0; i < key->partnatts; i++)
 	{
@@ -152,7 +210,7 @@ describe_partition_keys(const WriteTable *table)
 	return keys;
 }
 
-/* Returns a list of the table's open indexes, or false if one cannot be locked now. */
+/* Opens all the table's indexes into a list.  Returns false if one cannot be locked now. */
 static bool
 open_indexes(WriteForecast *forecast, Relation table, List **indexes)
 {
@@ -184,8 +242,10 @@ describe_table(Relation rel, const List *indexes)
 		table->indexed_columns = user_columns(compat_hot_blocking_columns(rel));
 	foreach(cell, indexes)
 	{
-		if (can_follow(lfirst(cell)))
-			table->indexes = lappend(table->indexes, describe_index(table, lfirst(cell)));
+		WriteIndex *index = describe_index(table, lfirst(cell));
+
+		if (index != NULL)
+			table->indexes = lappend(table->indexes, index);
 	}
 	MemoryContextSwitchTo(caller);
 	return table;
@@ -238,8 +298,7 @@ write_table_generated(WriteTable *table, AttrNumber column)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(tables_context);
 
-		table->generated[column - 1] =
-			describe_expr(expression_planner((Expr *) build_column_default(table->rel, column)));
+		table->generated[column - 1] = describe_expr(build_column_default(table->rel, column));
 		MemoryContextSwitchTo(caller);
 	}
 	return table->generated[column - 1];
