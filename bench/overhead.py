@@ -1,6 +1,7 @@
 """What the library costs on cached data, in instructions, against a server without it."""
 
 import re
+import shutil
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from bench.report import Report, Results
 from bench.subscriber import KINDS, Subscription, publishing
 from bench.subscriber import TABLES as SUBSCRIBED_TABLES
 from devtools.cluster import INDEX_SCANS_ONLY, Cluster, Settings
-from devtools.host import DevError, need_packages, say
+from devtools.host import DevError, give_to_server, need_packages, say
 from devtools.server import Server
 
 
@@ -44,12 +45,17 @@ TABLES = """
     CREATE TABLE notes AS SELECT i AS id, md5(i::text) AS body FROM generate_series(1, 20) i;
     CREATE TABLE shops AS SELECT generate_series(0, 2999) AS id;
     ALTER TABLE shops ADD PRIMARY KEY (id);
-    CREATE TABLE sales (id int PRIMARY KEY, shop int);
-    CREATE TABLE keyed_sales (id int PRIMARY KEY, shop int REFERENCES shops);
-    CREATE TABLE drawn_sales (id int, shop int, uid uuid DEFAULT gen_random_uuid(), UNIQUE (id));
-    CREATE TABLE parted_sales (id int PRIMARY KEY, shop int) PARTITION BY RANGE (id);
-    CREATE TABLE early_sales PARTITION OF parted_sales FOR VALUES FROM (0) TO (1000);
-    CREATE TABLE late_sales PARTITION OF parted_sales DEFAULT;
+    CREATE TABLE sales (id int, shop int);
+    CREATE TABLE keyed_sales (id int, shop int REFERENCES shops);
+    CREATE TABLE drawn_sales (id int, shop int, uid uuid DEFAULT gen_random_uuid());
+    CREATE TABLE parted_sales (id int, shop int) PARTITION BY RANGE (id);
+    DO $$ BEGIN FOR n IN 0..39 LOOP EXECUTE format(
+        'CREATE TABLE sales_%s PARTITION OF parted_sales FOR VALUES FROM (%s) TO (%s)',
+        n, n * 50 + 1, n * 50 + 51); END LOOP; END $$;
+    CREATE INDEX ON sales (id);
+    CREATE INDEX ON keyed_sales (id);
+    CREATE INDEX ON drawn_sales (id);
+    CREATE INDEX ON parted_sales (id);
     COPY (SELECT id, shop FROM items WHERE id <= 2000) TO '{file}'"""
 PREWARM = "SELECT pg_prewarm(oid) FROM pg_class WHERE relkind IN ('r', 'i', 't') AND oid >= 16384"
 
@@ -77,12 +83,6 @@ def _tree_searches(method: str) -> list[Workload]:
             node="Bitmap Heap Scan",
         ),
     ]
-
-
-def _write(name: str, transactions: int, statement: str) -> Workload:
-    """The table is emptied first, so that each transaction does the same."""
-    table = re.findall(r"\w*sales", statement)[0]
-    return Workload(name, transactions, f"TRUNCATE {table};\n{statement};")
 
 
 SALES = "SELECT id, shop FROM items WHERE shop < 200"
@@ -176,12 +176,12 @@ WORKLOADS = [
     ),
     Workload("COPY TO of 100,000 rows", 2, "COPY pgbench_accounts TO '/dev/null'"),
     Workload("COPY TO of 400 large values", 4, "COPY documents TO '/dev/null'"),
-    _write("COPY FROM of 2,000 rows", 4, "COPY sales FROM '{file}'"),
-    _write("COPY FROM into partitions", 4, "COPY parted_sales FROM '{file}'"),
-    _write("COPY FROM with a random default", 4, "COPY drawn_sales (id, shop) FROM '{file}'"),
-    _write("COPY FROM with a foreign key", 2, "COPY keyed_sales FROM '{file}'"),
-    _write("INSERT of 2,000 rows", 4, f"INSERT INTO sales {SALES}"),
-    _write("INSERT with a foreign key", 2, f"INSERT INTO keyed_sales {SALES}"),
+    Workload("COPY FROM of 2,000 rows", 4, "COPY sales FROM '{file}'"),
+    Workload("COPY FROM into 40 partitions", 4, "COPY parted_sales FROM '{file}'"),
+    Workload("COPY FROM with a random default", 4, "COPY drawn_sales (id, shop) FROM '{file}'"),
+    Workload("COPY FROM with a foreign key", 2, "COPY keyed_sales FROM '{file}'"),
+    Workload("INSERT of 2,000 rows", 4, f"INSERT INTO sales {SALES}"),
+    Workload("INSERT with a foreign key", 2, f"INSERT INTO keyed_sales {SALES}"),
 ]
 
 APPLY = "logical apply of one-row updates"
@@ -261,9 +261,15 @@ def run(server: Server, rounds: int, only: str) -> Results:
         subscription = Subscription(publisher, cluster, "postgres", SUBSCRIBED_ROWS)
         for workload in (workload for workload in workloads if workload.node):
             _check_plan(cluster, workload)
+        cluster.stop()
+        unchanged = cluster.data.rename(cluster.home / "unchanged")
         cluster.wrapper = ["valgrind", "--quiet", "--tool=callgrind"]
         for library in ("pg_furrow", ""):
             say(f"counting instructions {'with' if library else 'without'} the library")
+            # Some of the workloads write.
+            cluster.stop()
+            shutil.rmtree(cluster.data, ignore_errors=True)
+            give_to_server(shutil.copytree(unchanged, cluster.data))
             logging = {"log_connections": "on", "log_line_prefix": "[%p] "}
             # The tables fit in this pool, and pgbench's is large enough for convoys.
             ours = {"shared_preload_libraries": library, "shared_buffers": "32MB"}

@@ -83,13 +83,28 @@ prepare_node(PlanState *node, void *query)
 	return false;
 }
 
+/* Is it the usual plan for the check of a foreign key, which has nothing to read ahead? */
+static inline bool
+locks_one_row(const PlanState *root)
+{
+	const IndexScanState *scan = (const IndexScanState *) outerPlanState(root);
+
+	return IsA(root, LockRowsState) && IsA(scan, IndexScanState) &&
+		   scan->iss_RelationDesc->rd_index->indisunique &&
+		   scan->iss_NumScanKeys == IndexRelationGetNumberOfKeyAttributes(scan->iss_RelationDesc);
+}
+
 /* Call this when the executor has started. */
 void
 plans_prepare(QueryDesc *query, int eflags)
 {
 	/* That is how the triggers of foreign keys run their queries. */
 	if (unlikely(eflags & EXEC_FLAG_SKIP_TRIGGERS) && InNoForceRLSOperation() && prefetch_enabled)
+	{
 		prefetch_key_query(query);
+		if (locks_one_row(query->planstate))
+			return;
+	}
 	if (prefetch_enabled || convoy_enabled)
 		prepare_node(query->planstate, query);
 }

@@ -5,7 +5,7 @@
  * The server's queue of AFTER triggers is private.  But before it queues an event
  * it evaluates the trigger's WHEN condition, and each statement has its own copy
  * of the triggers.  So we give those of foreign keys a condition that is always
- * true, and that notes the row.  A record takes about as much memory as the event.
+ * true, and that notes the row.  A record takes 20 bytes, to the event's 12 or 20.
  *
  * The triggers of a cascade's rows are queued behind those of the statement that
  * began it, so one queue covers all its levels.
@@ -29,6 +29,7 @@ typedef struct Listener
 	ExprState condition;
 	const Trigger *trigger;
 	KeyTask task;
+	Oid table; /* see QueuedCheck */
 	int ncolumns;
 	AttrNumber columns[INDEX_MAX_KEYS];
 } Listener;
@@ -157,6 +158,7 @@ note_event(ExprState *condition, ExprContext *context, bool *isnull)
 	{
 		QueuedCheck check = {
 			.constraint = listener->trigger->tgconstraint,
+			.table = listener->table,
 			.hash = hash_key(listener, row),
 			.tid = row->tts_tid,
 			.task = (uint8) listener->task,
@@ -265,6 +267,8 @@ key_checks_follow(ResultRelInfo *result, EState *estate)
 		listener->condition.evalfunc = note_event;
 		listener->trigger = trigger;
 		listener->task = task;
+		listener->table =
+			task == TASK_FIND_HEIR ? key->parent.table : key_far_end(key, task)->table;
 		listener->ncolumns = key->ncolumns;
 		memcpy(listener->columns, key_near_end(key, task)->columns, sizeof(listener->columns));
 		result->ri_TrigWhenExprs[i] = &listener->condition;

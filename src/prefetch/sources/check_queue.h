@@ -11,6 +11,7 @@
 typedef struct QueuedCheck
 {
 	Oid constraint;
+	Oid table;	 /* that its first query reads */
 	uint32 hash; /* of the key */
 	ItemPointerData tid;
 	uint8 task; /* a KeyTask */

@@ -24,7 +24,7 @@
 #include "utils/memutils.h"
 
 /* Tables whose OIDs meet here share what is known of their stalls, as all partitions do. */
-#define TABLE_READERS 61
+#define TABLE_READERS 64
 
 /* A row for which nothing overlapped is charged this share of a stall, so that few end the help. */
 #define LONE_READ_SHARE 8
@@ -145,7 +145,7 @@ read_for_row(ChangeReader *reader, Relation table)
 }
 
 /* An entry is about to be made, and the table's reader is not dormant. */
-static pg_noinline void
+static void
 begin_entry(ChangeReader *reader, Relation table, ItemPointer tid)
 {
 	Prefetcher *prefetcher = &reader->prefetcher;
@@ -172,24 +172,38 @@ begin_entry(ChangeReader *reader, Relation table, ItemPointer tid)
 		read_for_row(reader, table);
 }
 
+static inline aminsert_function
+real_insert(Relation index)
+{
+	if (index->rd_rel->relam == BTREE_AM_OID)
+		return btinsert;
+	return index->rd_rel->relam == HASH_AM_OID ? hashinsert : furrow_insert;
+}
+
+static pg_noinline bool
+insert_as_step(Relation index, Datum *values, bool *nulls, ItemPointer tid, Relation table,
+			   IndexUniqueCheck check, bool unchanged, IndexInfo *info)
+{
+	/* That is a deferred check, which makes no entry. */
+	if (check == UNIQUE_CHECK_EXISTING)
+		return real_insert(index)(index, values, nulls, tid, table, check, unchanged, info);
+	begin_entry(reader_for(table), table, tid);
+
+	bool result = real_insert(index)(index, values, nulls, tid, table, check, unchanged, info);
+
+	prefetcher_leave(&reader_for(table)->prefetcher, 0);
+	return result;
+}
+
 static bool
 insert_entry(Relation index, Datum *values, bool *nulls, ItemPointer tid, Relation table,
 			 IndexUniqueCheck check, bool unchanged, IndexInfo *info)
 {
-	Prefetcher *prefetcher = &reader_for(table)->prefetcher;
-	aminsert_function insert = index->rd_rel->relam == BTREE_AM_OID	 ? btinsert
-							   : index->rd_rel->relam == HASH_AM_OID ? hashinsert
-																	 : furrow_insert;
+	aminsert_function insert = likely(prefetcher_is_dormant(&reader_for(table)->prefetcher))
+								   ? real_insert(index)
+								   : insert_as_step;
 
-	if (likely(prefetcher_is_dormant(prefetcher)) || check == UNIQUE_CHECK_EXISTING)
-		return insert(index, values, nulls, tid, table, check, unchanged, info);
-
-	begin_entry((ChangeReader *) prefetcher, table, tid);
-
-	bool result = insert(index, values, nulls, tid, table, check, unchanged, info);
-
-	prefetcher_leave(prefetcher, 0);
-	return result;
+	return insert(index, values, nulls, tid, table, check, unchanged, info);
 }
 
 /* Steps in front of those of a table's indexes that the statement has opened. */

@@ -25,6 +25,9 @@
 /* For longer runs of those, each query that is not found looks this much further than the last. */
 #define SEARCH_STRIDE 64
 
+/* While checks do not wait, looking one in this many up is enough to keep our place. */
+#define DORMANT_INTERVAL 7
+
 /* What tells a query's check from others. */
 typedef struct KeyQuery
 {
@@ -66,17 +69,6 @@ key_checks_are_waiting(void)
 		   (reader.pass != NULL && policy_wants_prefetch(&reader.prefetcher.policy));
 }
 
-/* The table that a check's first query reads. */
-static Oid
-first_table(const QueuedCheck *check)
-{
-	const ForeignKey *key = foreign_key_find(check->constraint);
-
-	if (key == NULL)
-		return InvalidOid;
-	return check->task == TASK_FIND_HEIR ? key->parent.table : key_far_end(key, check->task)->table;
-}
-
 /* If the query's check is in a stretch of the queue, moves "next" to just after it. */
 static bool
 search_checks(CheckQueue *queue, uint32 first, uint32 count, const KeyQuery *query)
@@ -86,7 +78,7 @@ search_checks(CheckQueue *queue, uint32 first, uint32 count, const KeyQuery *que
 		const QueuedCheck *check = check_queue_at(queue, number);
 
 		if ((check->hash != query->hash && check->hash != query->second_half) ||
-			first_table(check) != query->table)
+			check->table != query->table)
 			continue;
 		if (number == queue->next && queue->on_track)
 			queue->sure = number;
@@ -226,7 +218,12 @@ prefetch_key_query(QueryDesc *query)
 	if (prefetch_forced)
 		prefetcher_watch_now(&reader.prefetcher);
 
+	static uint32 dormant_queries;
 	bool goes_on;
+
+	if (prefetcher_is_dormant(&reader.prefetcher) && ++dormant_queries % DORMANT_INTERVAL != 0)
+		return;
+
 	CheckQueue *queue = find_query(query, &goes_on);
 
 	if (prefetcher_is_dormant(&reader.prefetcher))

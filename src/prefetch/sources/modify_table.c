@@ -21,6 +21,7 @@ typedef struct WriteWatch
 	int64 look_again_at; /* the row after which to look for newly opened indexes */
 	bool has_read;		 /* since we last did so */
 	bool has_drivers;
+	bool has_one_table;
 	bool takes_all_rows;
 	ResultCursor keyed; /* the tables whose foreign keys are followed */
 } WriteWatch;
@@ -80,6 +81,7 @@ watch_next(PlanState *input)
 	watch->reads = pages_read();
 	if (TupIsNull(row))
 	{
+		writing_first_row = false;
 		if (unlikely(watch->has_read))
 			follow_indexes(watch);
 		return row;
@@ -89,6 +91,10 @@ watch_next(PlanState *input)
 	writing_first_row = ++watch->rows == 1;
 	if (watch->rows > 1 || key_checks_are_waiting())
 		follow_keys(watch, input->state);
+
+	/* With one table, there is then nothing more to find out. */
+	if (unlikely(watch->has_drivers) && watch->has_one_table)
+		intercept_step_aside(&watch->intercept);
 	return row;
 }
 
@@ -107,6 +113,9 @@ prefetch_attach_write(ModifyTableState *node, const QueryDesc *query)
 
 	intercept_begin(&watch->intercept, query->planstate, input, watch_next);
 	watch->intercept.keeps_place = true;
+	watch->has_one_table =
+		node->mt_nrels == 1 &&
+		node->rootResultRelInfo->ri_RelationDesc->rd_rel->relkind == RELKIND_RELATION;
 
 	/* A caller of SPI can end a statement after some rows of its RETURNING. */
 	watch->takes_all_rows = !query->plannedstmt->hasReturning || query->dest->mydest != DestSPI;
