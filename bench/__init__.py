@@ -13,6 +13,7 @@ from bench import (
     prefetch,
     queue,
     queue_recipe,
+    savings,
     sharing,
     subscriber,
 )
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "cold-writes": cold.writes,
     "cold-subscriber": subscriber.run,
     "cold-pgbench": cold_pgbench.run,
+    "time-saved": savings.run,
     "prefetch-slow": prefetch.slow,
     "prefetch-cold-index": prefetch.cold_index,
     "prefetch-joins": joins.run,

@@ -47,6 +47,7 @@ TIMED_RUN = r"""
         - pg_stat_get_xact_blocks_hit(oid)) FROM pg_class WHERE oid >= 16384;
     ROLLBACK;
     SELECT 'Requested: ' || blocks_requested || ', wasted: ' || blocks_wasted FROM furrow.stats;
+    SELECT 'Saved: ' || coalesce(round(sum(time_saved)), 0) FROM furrow.statements;
 """
 
 
@@ -56,6 +57,7 @@ class Run:
     cached: float
     requested: int  # blocks that pg_furrow asked for in the cold run
     wasted: int  # those of them that the statement did not go on to read
+    saved: float  # what furrow.statements then said, in seconds
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,12 @@ def chill(cluster: Cluster, settings: Settings) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _run(cluster: Cluster, statement: Statement, settings: Settings) -> Run:
+def saved_in(output: str) -> float:
+    """Takes what TIMED_RUN has printed."""
+    return int(re.findall(r"^Saved: (\d+)", output, re.M)[0]) / 1000
+
+
+def run_cold(cluster: Cluster, statement: Statement, settings: Settings) -> Run:
     chill(cluster, {**SERVER, **settings})
     before = device_reads(tablespace_of(cluster)).blocks
     output = psql(cluster, statement.database, TIMED_RUN.format(sql=statement.sql) * 2)
@@ -93,7 +100,7 @@ def _run(cluster: Cluster, statement: Statement, settings: Settings) -> Run:
     cold, cached = (float(ms.replace(",", ".")) / 1000 for ms in timings)
     # The restart has set furrow.stats to zero, so its first reading is that of the cold run.
     requested, wasted = re.findall(r"^Requested: (\d+), wasted: (\d+)", output, re.M)[0]
-    return Run(cold, cached, int(requested), int(wasted))
+    return Run(cold, cached, int(requested), int(wasted), saved_in(output))
 
 
 def _waste(runs: Sequence[Run]) -> str:
@@ -110,7 +117,7 @@ def _measure(cluster: Cluster, group: Group, variants: Variants, rounds: int) ->
     rows, gains = [], []
     for statement in group.statements:
         say(f"timing {statement.name}")
-        samples = take_turns(rounds, list(variants.values()), partial(_run, cluster, statement))
+        samples = take_turns(rounds, list(variants.values()), partial(run_cold, cluster, statement))
         runs = dict(zip(variants, samples, strict=True))
         cold = [[turn.cold for turn in sample] for sample in samples]
         cached = [turn.cached for turn in runs[STOCK]]
@@ -150,27 +157,39 @@ def _variants(server: Server) -> Variants:
     return {STOCK: OFF, **tuned, FURROW: ON}
 
 
-def _scans() -> Group:
-    cases = from_cases("sensor-history", "gin-substring", "filter-on-jsonb")
-    return Group(from_file("scans.sql") + cases)
+def scan_statements() -> list[Statement]:
+    return from_file("scans.sql") + from_cases("sensor-history", "gin-substring", "filter-on-jsonb")
+
+
+def probe_statements() -> list[Statement]:
+    return from_file("probes.sql") + from_cases(
+        "devices-to-readings", "lateral-by-key", "gist-substring", "skip-scan-backward"
+    )
+
+
+def write_statements() -> list[Statement]:
+    return from_file("writes.sql") + from_cases(
+        "batch-upsert", "random-uuid-inserts", "two-level-cascade"
+    )
 
 
 def scans(server: Server, rounds: int, only: str) -> Results:
     with slow_disk() as disk:
-        yield from _compare(server, disk, [_scans()], _variants(server), rounds, only)
+        yield from _compare(
+            server, disk, [Group(scan_statements())], _variants(server), rounds, only
+        )
 
 
 def scans_local(server: Server, rounds: int, only: str) -> Results:
     with local_disk() as disk:
-        yield from _compare(server, disk, [_scans()], _variants(server), rounds, only)
+        yield from _compare(
+            server, disk, [Group(scan_statements())], _variants(server), rounds, only
+        )
 
 
 def probes(server: Server, rounds: int, only: str) -> Results:
-    cases = from_cases(
-        "devices-to-readings", "lateral-by-key", "gist-substring", "skip-scan-backward"
-    )
     groups = [
-        Group(from_file("probes.sql") + cases, shows_waste=True),
+        Group(probe_statements(), shows_waste=True),
         Group(from_file("limits.sql"), "Under a LIMIT:", shows_waste=True, shows_mean=False),
     ]
     with slow_disk() as disk:
@@ -184,7 +203,6 @@ def reports(server: Server, rounds: int, only: str) -> Results:
 
 
 def writes(server: Server, rounds: int, only: str) -> Results:
-    cases = from_cases("batch-upsert", "random-uuid-inserts", "two-level-cascade")
-    group = Group(from_file("writes.sql") + cases, shows_waste=True)
+    group = Group(write_statements(), shows_waste=True)
     with slow_disk() as disk:
         yield from _compare(server, disk, [group], _variants(server), rounds, only)

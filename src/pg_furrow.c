@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/parallel.h"
 #include "catalog/objectaccess.h"
 #include "common/compat.h"
 #include "convoy/convoy.h"
@@ -22,6 +23,7 @@
 #include "common/stats.h"
 #include "storage/ipc.h"
 #include "tcop/utility.h"
+#include "trial.h"
 #include "utils/fmgroids.h"
 #include "utils/guc.h"
 
@@ -34,6 +36,14 @@ PG_MODULE_MAGIC;
 PGDLLEXPORT void _PG_init(void);
 
 static bool preloaded;
+
+/* The executor's hooks are there: by the preload, or because this session has asked for them. */
+static bool following_queries;
+
+/* A hidden setting, by which parallel workers learn of the latter. */
+#define TRIAL_SETTING "furrow.loaded_for_session"
+
+static bool trial;
 
 static shmem_request_hook_type next_shmem_request;
 static shmem_startup_hook_type next_shmem_startup;
@@ -51,6 +61,7 @@ furrow_shmem_request(void)
 		next_shmem_request();
 	stats_shmem_request();
 	governor_shmem_request();
+	prefetch_shmem_request();
 	convoy_shmem_request();
 	queue_shmem_request();
 }
@@ -62,6 +73,7 @@ furrow_shmem_startup(void)
 		next_shmem_startup();
 	stats_shmem_startup();
 	governor_shmem_startup();
+	prefetch_shmem_startup();
 	convoy_shmem_startup();
 	queue_shmem_startup();
 }
@@ -113,6 +125,13 @@ furrow_create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo
 		pruning_in_joins(root);
 }
 
+/* As an override, this outlasts a rollback and RESET ALL, like the library itself. */
+static void
+start_trial(void)
+{
+	SetConfigOption(TRIAL_SETTING, "on", PGC_SUSET, PGC_S_OVERRIDE);
+}
+
 static void
 furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 					   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *env,
@@ -120,20 +139,21 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 {
 	/* Some statements, such as ROLLBACK, may be freed by the time they return. */
 	bool alters = IsA(statement->utilityStmt, AlterTableStmt);
+	bool loads = !following_queries && trial_is_asked_by(statement->utilityStmt);
 	ProcessUtility_hook_type next =
 		next_process_utility ? next_process_utility : standard_ProcessUtility;
 
-	if (preloaded && IsA(statement->utilityStmt, CopyStmt))
+	if (following_queries && plans_follow_utility(statement->utilityStmt))
 	{
-		CopyWatches watches = plans_prepare_copy((CopyStmt *) statement->utilityStmt);
+		UtilityWatch watch = plans_begin_utility(statement->utilityStmt, dest);
 
 		PG_TRY();
 		{
-			next(statement, text, read_only, context, params, env, dest, completion);
+			next(statement, text, read_only, context, params, env, watch.dest, completion);
 		}
 		PG_FINALLY();
 		{
-			plans_end_copy(watches);
+			plans_end_utility(&watch);
 		}
 		PG_END_TRY();
 		return;
@@ -143,6 +163,8 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 	next(statement, text, read_only, context, params, env, dest, completion);
 	if (alters)
 		index_check_altered((AlterTableStmt *) statement->utilityStmt);
+	if (loads)
+		start_trial();
 }
 
 static void
@@ -167,7 +189,47 @@ furrow_explain_node(PlanState *node, List *ancestors, const char *relationship,
 		next_explain_node(node, ancestors, relationship, plan_name, es);
 	prefetch_explain(node, es);
 }
+#else
+static ExecutorEnd_hook_type next_executor_end;
+
+static void
+furrow_executor_end(QueryDesc *query)
+{
+	prefetch_explain_query_end(query);
+	if (next_executor_end)
+		next_executor_end(query);
+	else
+		standard_ExecutorEnd(query);
+}
 #endif
+
+static void
+follow_queries(void)
+{
+	following_queries = true;
+	prefetch_init_seed();
+	next_executor_start = ExecutorStart_hook;
+	ExecutorStart_hook = furrow_executor_start;
+#if HAVE_EXPLAIN_NODE_HOOK
+	next_explain_node = explain_per_node_hook;
+	explain_per_node_hook = furrow_explain_node;
+#else
+	next_executor_end = ExecutorEnd_hook;
+	ExecutorEnd_hook = furrow_executor_end;
+#endif
+}
+
+static void
+assign_trial(bool value, void *extra)
+{
+	if (!value || following_queries)
+		return;
+
+	/* A session that has been running without us may have called setseed(). */
+	prefetch_seed_is_set |= !trial_is_configured();
+	governor_start_alone();
+	follow_queries();
+}
 
 /* Tells a user who switches on a feature that cannot work. */
 static bool
@@ -180,12 +242,36 @@ check_preloaded(bool *value, void **extra, GucSource source)
 	return true;
 }
 
+static bool
+check_following(bool *value, void **extra, GucSource source)
+{
+	if (*value && !following_queries && source >= PGC_S_INTERACTIVE)
+		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						  errmsg("this setting has no effect because pg_furrow is not preloaded"),
+						  errhint("Run LOAD 'pg_furrow' for this session, or add pg_furrow to "
+								  "\"shared_preload_libraries\" and restart the server.")));
+	return true;
+}
+
+static void
+define_hidden_settings(void)
+{
+	int hidden = GUC_NO_SHOW_ALL | GUC_NO_RESET_ALL | GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE;
+
+	DefineCustomBoolVariable(TRIAL_SETTING,
+							 "Shows that this session has loaded pg_furrow for itself.", NULL,
+							 &trial, false, PGC_SUSET, hidden, NULL, assign_trial, NULL);
+	DefineCustomIntVariable(
+		PREFETCH_MAILBOX_SETTING, "Shows where parallel workers report to EXPLAIN.", NULL,
+		&prefetch_mailbox_handle, 0, INT_MIN, INT_MAX, PGC_SUSET, hidden, NULL, NULL, NULL);
+}
+
 static void
 define_settings(void)
 {
 	DefineCustomBoolVariable("furrow.prefetch",
 							 "Lets scans, joins, large values and writes be read ahead.", NULL,
-							 &prefetch_enabled, true, PGC_USERSET, 0, check_preloaded, NULL, NULL);
+							 &prefetch_enabled, true, PGC_USERSET, 0, check_following, NULL, NULL);
 	DefineCustomIntVariable("furrow.prefetch_depth",
 							"Sets how many blocks one scan may read ahead.",
 							"0 turns prefetching off.", &prefetch_depth, PREFETCH_DEFAULT_DEPTH, 0,
@@ -198,7 +284,7 @@ define_settings(void)
 	DefineCustomBoolVariable("furrow.debug_force_prefetch",
 							 "Makes scans prefetch at full depth from their first row.",
 							 "This is meant for testing.", &prefetch_forced, false, PGC_USERSET,
-							 GUC_NOT_IN_SAMPLE, check_preloaded, NULL, NULL);
+							 GUC_NOT_IN_SAMPLE, check_following, NULL, NULL);
 	DefineCustomBoolVariable("furrow.convoy", "Lets sequential scans of a table share one pass.",
 							 NULL, &convoy_enabled, true, PGC_USERSET, 0, check_preloaded, NULL,
 							 NULL);
@@ -223,6 +309,7 @@ void
 _PG_init(void)
 {
 	preloaded = process_shared_preload_libraries_in_progress;
+	define_hidden_settings();
 	define_settings();
 
 	/* The index needs no preload: opening one loads the library, in time for its paths. */
@@ -238,18 +325,16 @@ _PG_init(void)
 	next_object_access = object_access_hook;
 	object_access_hook = furrow_object_access;
 	if (!preloaded)
+	{
+		if (!InitializingParallelWorker && (trial_is_configured() || trial_is_being_asked()))
+			start_trial();
 		return;
+	}
 
 	next_shmem_request = shmem_request_hook;
 	shmem_request_hook = furrow_shmem_request;
 	next_shmem_startup = shmem_startup_hook;
 	shmem_startup_hook = furrow_shmem_startup;
-	next_executor_start = ExecutorStart_hook;
-	ExecutorStart_hook = furrow_executor_start;
+	follow_queries();
 	prefetch_init_apply();
-	prefetch_init_seed();
-#if HAVE_EXPLAIN_NODE_HOOK
-	next_explain_node = explain_per_node_hook;
-	explain_per_node_hook = furrow_explain_node;
-#endif
 }

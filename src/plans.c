@@ -30,7 +30,7 @@ first_call(PlanState *node)
 		intercept_step_aside(&call->intercept);
 		if (prefetch_enabled && prefetch_may_help(node))
 			prefetch_attach(node, call->intercept.root);
-		if (convoy_enabled && IsA(node, SeqScanState))
+		if (IsA(node, SeqScanState) && convoy_enabled && convoy_is_available())
 			convoy_attach((SeqScanState *) node, call->intercept.root);
 	}
 	return call->intercept.next(node);
@@ -98,6 +98,12 @@ locks_one_row(const PlanState *root)
 void
 plans_prepare(QueryDesc *query, int eflags)
 {
+	if (unlikely(query->estate->es_instrument & INSTRUMENT_BUFFERS))
+	{
+		prefetch_count_query(query);
+		prefetch_explain_query_start(query);
+	}
+
 	/* That is how the triggers of foreign keys run their queries. */
 	if (unlikely(eflags & EXEC_FLAG_SKIP_TRIGGERS) && InNoForceRLSOperation() && prefetch_enabled)
 	{
@@ -114,22 +120,33 @@ attach_copy(HeapScanDesc scan)
 {
 	if (prefetch_enabled)
 		prefetch_attach_copy(scan);
-	return convoy_enabled ? convoy_attach_copy(scan) : &scan->rs_base;
+	return convoy_enabled && convoy_is_available() ? convoy_attach_copy(scan) : &scan->rs_base;
 }
 
-/* Call this before a COPY runs, and plans_end_copy() after it, even if it fails. */
-CopyWatches
-plans_prepare_copy(const CopyStmt *statement)
+/*
+ * Call this before a statement runs for which plans_follow_utility(), and
+ * plans_end_utility() after it, even if it fails.
+ */
+UtilityWatch
+plans_begin_utility(const Node *statement, DestReceiver *dest)
 {
-	return (CopyWatches){
-		.to = prefetch_enabled || convoy_enabled ? copy_watch_begin(statement, attach_copy) : NULL,
-		.from = prefetch_enabled ? copy_from_watch_begin(statement, prefetch_copy_row) : NULL,
-	};
+	const CopyStmt *copy = (const CopyStmt *) statement;
+	UtilityWatch watch = {.dest = dest, .explains = IsA(statement, ExplainStmt)};
+
+	if (watch.explains)
+		watch.dest = prefetch_explain_begin((const ExplainStmt *) statement, dest);
+	else if (copy->is_from && prefetch_enabled)
+		watch.copy_from = copy_from_watch_begin(copy, prefetch_copy_row);
+	else if (prefetch_enabled || convoy_enabled)
+		watch.copy_to = copy_watch_begin(copy, attach_copy);
+	return watch;
 }
 
 void
-plans_end_copy(CopyWatches watches)
+plans_end_utility(const UtilityWatch *watch)
 {
-	copy_watch_end(watches.to);
-	copy_from_watch_end(watches.from);
+	if (watch->explains)
+		prefetch_explain_end(watch->dest);
+	copy_watch_end(watch->copy_to);
+	copy_from_watch_end(watch->copy_from);
 }

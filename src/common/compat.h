@@ -32,6 +32,10 @@
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #endif
+#if PG_VERSION_NUM >= 180000
+#include "storage/aio.h"
+#include "storage/io_worker.h"
+#endif
 
 /* Reads into the buffer pool can run in the background. */
 #define HAVE_AIO (PG_VERSION_NUM >= 180000)
@@ -306,6 +310,14 @@ smgr_bulk_finish(BulkWriteState *writer)
 #else
 #define compat_sibling_path(rel, filenode)                                                         \
 	GetRelationPath(MyDatabaseId, compat_tablespace(rel), filenode, (rel)->rd_backend, MAIN_FORKNUM)
+#endif
+
+/* Given effective_io_concurrency.  Before 18, that counts the blocks beside the one being read. */
+#if PG_VERSION_NUM >= 180000
+#define compat_bitmap_reads_in_flight(setting)                                                     \
+	Max(io_method == IOMETHOD_WORKER ? Min(setting, io_workers) : (setting), 1)
+#else
+#define compat_bitmap_reads_in_flight(setting) ((setting) + 1)
 #endif
 
 /* May the scan leave out all-visible blocks?  The early minor releases of 15 to 17 would. */

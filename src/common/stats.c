@@ -28,7 +28,6 @@ typedef struct SharedStats
 static SharedStats *shared;
 
 PG_FUNCTION_INFO_V1(furrow_get_stats);
-PG_FUNCTION_INFO_V1(furrow_reset_stats);
 
 void
 stats_shmem_request(void)
@@ -55,7 +54,7 @@ stats_shmem_startup(void)
 void
 stats_add(StatsCounter counter, int64 amount)
 {
-	if (amount != 0)
+	if (amount != 0 && shared != NULL)
 		pg_atomic_fetch_add_u64(&shared->counters[counter], amount);
 }
 
@@ -84,12 +83,11 @@ furrow_get_stats(PG_FUNCTION_ARGS)
 	return result_row(fcinfo, values, nulls, lengthof(values));
 }
 
-Datum
-furrow_reset_stats(PG_FUNCTION_ARGS)
+void
+stats_reset(void)
 {
 	stats_require_preload();
 	for (int i = 0; i < STATS_NCOUNTERS; i++)
 		pg_atomic_write_u64(&shared->counters[i], 0);
 	pg_atomic_write_u64(&shared->reset_time, GetCurrentTimestamp());
-	PG_RETURN_VOID();
 }

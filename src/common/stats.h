@@ -24,6 +24,7 @@ typedef enum StatsCounter
 extern void stats_shmem_request(void);
 extern void stats_shmem_startup(void);
 extern void stats_require_preload(void);
+extern void stats_reset(void);
 extern void stats_add(StatsCounter counter, int64 amount);
 
 #endif /* FURROW_STATS_H */

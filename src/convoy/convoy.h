@@ -17,6 +17,7 @@ extern double convoy_wait_fraction;
 /* roster.c */
 extern void convoy_shmem_request(void);
 extern void convoy_shmem_startup(void);
+extern bool convoy_is_available(void);
 
 /* seqscan.c */
 extern void convoy_attach(SeqScanState *node, PlanState *root);

@@ -40,6 +40,13 @@ convoy_shmem_request(void)
 	RequestNamedLWLockTranche(ROSTER_NAME, 1);
 }
 
+/* Not in a session that has loaded the library for itself. */
+bool
+convoy_is_available(void)
+{
+	return roster != NULL;
+}
+
 void
 convoy_shmem_startup(void)
 {

@@ -6,6 +6,7 @@
 
 #include "nodes/nodeFuncs.h"
 #include "prefetch/prefetch.h"
+#include "prefetch/report/untimed.h"
 #include "prefetch/sources/sources.h"
 #include "utils/snapmgr.h"
 
@@ -35,7 +36,10 @@ prefetch_attach(PlanState *node, PlanState *root)
 	Relation table = ((ScanState *) node)->ss_currentRelation;
 
 	if (table->rd_tableam != GetHeapamTableAmRoutine())
+	{
+		untimed_follow(node, WORK_OTHER, table, NULL);
 		return;
+	}
 
 	if (IsA(node, BitmapHeapScanState))
 	{

@@ -42,8 +42,24 @@ extern bool prefetch_seed_is_set;
 
 extern void prefetch_init_seed(void);
 
-/* explain.c */
+/* report/counts.c */
+extern void prefetch_shmem_request(void);
+extern void prefetch_shmem_startup(void);
+extern void prefetch_count_query(QueryDesc *desc);
+
+/* report/explain.c */
 extern void prefetch_explain(PlanState *node, struct ExplainState *es);
+
+/* report/explain_output.c */
+extern DestReceiver *prefetch_explain_begin(const ExplainStmt *statement, DestReceiver *client);
+extern void prefetch_explain_query_start(const QueryDesc *query);
+extern void prefetch_explain_query_end(const QueryDesc *query);
+extern void prefetch_explain_end(DestReceiver *receiver);
+
+/* report/workers.c */
+#define PREFETCH_MAILBOX_SETTING "furrow.explain_segment"
+
+extern int prefetch_mailbox_handle;
 
 /* Is there anything for prefetch_attach() to do for a node?  This is asked for every node. */
 static inline bool

@@ -106,6 +106,17 @@ target_latency(const DeviceModel *model, int64 unloaded_ns)
 	return Max((int64) ((double) unloaded_ns * factor), unloaded_ns + MIN_QUEUE_NS);
 }
 
+/* The reads a second at which the depth just meets the target latency.  0 if that is not known. */
+double
+depth_rate(const DeviceModel *model, int max_depth)
+{
+	int64 unloaded_ns = model->unloaded[false].median_ns;
+
+	return unloaded_ns > 0
+			   ? Min(model->depth, max_depth) * 1e9 / (double) target_latency(model, unloaded_ns)
+			   : 0;
+}
+
 static bool
 is_draining(const DeviceModel *model, int64 now_ns)
 {

@@ -71,6 +71,7 @@ extern void depth_init(DeviceModel *model);
 extern void depth_count_reader(DeviceModel *model, uint64 *counted_in, int64 now_ns);
 extern int depth_readers(const DeviceModel *model);
 extern int depth_share(const DeviceModel *model, int max_depth, int64 now_ns);
+extern double depth_rate(const DeviceModel *model, int max_depth);
 extern void depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth,
 							 int64 now_ns);
 

@@ -9,15 +9,21 @@
 #include "postgres.h"
 
 #include "common/clock.h"
+#include "common/result.h"
+#include "common/stats.h"
 #include "port/atomics.h"
 #include "readahead/governor.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
 #include "storage/spin.h"
+#include "utils/memutils.h"
 
 /* Tablespaces that are read ahead after this many others share the last model. */
 #define MAX_DEVICES 128
+
+/* A process that cannot see the others must leave them room on any device. */
+#define LONE_MAX_DEPTH 16
 
 struct Device
 {
@@ -29,12 +35,26 @@ struct Device
 int governor_max_depth = GOVERNOR_DEFAULT_MAX_DEPTH;
 
 static Device *devices;
+static bool alone;
 
 /*
  * A backend counts as one reader of a device, since its scans mostly take turns.
  * See depth_count_reader().
  */
 static uint64 counted_in[MAX_DEVICES];
+
+PG_FUNCTION_INFO_V1(furrow_get_devices);
+
+static void
+init_devices(void)
+{
+	for (int i = 0; i < MAX_DEVICES; i++)
+	{
+		pg_atomic_init_u32(&devices[i].tablespace, InvalidOid);
+		SpinLockInit(&devices[i].mutex);
+		depth_init(&devices[i].model);
+	}
+}
 
 void
 governor_shmem_request(void)
@@ -49,13 +69,24 @@ governor_shmem_startup(void)
 
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	devices = ShmemInitStruct("pg_furrow devices", sizeof(Device) * MAX_DEVICES, &found);
-	for (int i = 0; !found && i < MAX_DEVICES; i++)
-	{
-		pg_atomic_init_u32(&devices[i].tablespace, InvalidOid);
-		SpinLockInit(&devices[i].mutex);
-		depth_init(&devices[i].model);
-	}
+	if (!found)
+		init_devices();
 	LWLockRelease(AddinShmemInitLock);
+}
+
+/* Gives a process models of its own, where the library is not preloaded. */
+void
+governor_start_alone(void)
+{
+	devices = MemoryContextAlloc(TopMemoryContext, sizeof(Device) * MAX_DEVICES);
+	alone = true;
+	init_devices();
+}
+
+static inline int
+max_depth(void)
+{
+	return alone ? Min(governor_max_depth, LONE_MAX_DEPTH) : governor_max_depth;
 }
 
 /* Takes the tablespace that a file is really in, so not InvalidOid for the database's default. */
@@ -91,7 +122,7 @@ governor_update_group_share(DeviceShare *share, uint64 *period)
 	SpinLockAcquire(&device->mutex);
 	depth_count_reader(&device->model, period, now_ns);
 	share->readers = depth_readers(&device->model);
-	share->reads = depth_share(&device->model, governor_max_depth, now_ns);
+	share->reads = depth_share(&device->model, max_depth(), now_ns);
 	share->latency_ns = device->model.unloaded[false].median_ns;
 	SpinLockRelease(&device->mutex);
 }
@@ -103,6 +134,36 @@ governor_report(Device *device, const ReadSample *sample)
 	int64 now_ns = clock_ns();
 
 	SpinLockAcquire(&device->mutex);
-	depth_add_sample(&device->model, sample, governor_max_depth, now_ns);
+	depth_add_sample(&device->model, sample, max_depth(), now_ns);
 	SpinLockRelease(&device->mutex);
+}
+
+Datum
+furrow_get_devices(PG_FUNCTION_ARGS)
+{
+	stats_require_preload();
+	InitMaterializedSRF(fcinfo, 0);
+	for (Device *device = devices; device < devices + MAX_DEVICES; device++)
+	{
+		Oid tablespace = pg_atomic_read_u32(&device->tablespace);
+
+		if (!OidIsValid(tablespace))
+			continue;
+		SpinLockAcquire(&device->mutex);
+		DeviceModel model = device->model;
+		SpinLockRelease(&device->mutex);
+
+		int64 latency_ns = model.unloaded[false].median_ns;
+		Datum values[] = {
+			ObjectIdGetDatum(tablespace),
+			Float8GetDatum((double) latency_ns / 1e6),
+			Float8GetDatum(depth_rate(&model, max_depth())),
+			Int32GetDatum((int32) Min(model.depth, max_depth())),
+			Int32GetDatum(clock_ns() < model.period_end_ns ? depth_readers(&model) : 0),
+		};
+		bool nulls[lengthof(values)] = {false, latency_ns == 0, latency_ns == 0};
+
+		result_add_row((ReturnSetInfo *) fcinfo->resultinfo, values, nulls, lengthof(values));
+	}
+	return (Datum) 0;
 }

@@ -26,6 +26,7 @@ extern int governor_max_depth;
 
 extern void governor_shmem_request(void);
 extern void governor_shmem_startup(void);
+extern void governor_start_alone(void);
 extern Device *governor_find_device(Oid tablespace);
 extern void governor_update_share(DeviceShare *share);
 extern void governor_update_group_share(DeviceShare *share, uint64 *period);

@@ -569,3 +569,24 @@ readahead_waits_saved(Readahead *ra)
 	}
 	return reads;
 }
+
+/* The unloaded latency of the ticket's device, or 0 if that is not known. */
+int64
+readahead_latency(const ReadTicket *ticket)
+{
+	return ticket->queue != NULL ? ticket->queue->share.latency_ns : 0;
+}
+
+/* The blocks that the kernel has read from devices for this process so far. */
+int64
+readahead_device_blocks(void)
+{
+	return advice_device_reads();
+}
+
+/* How many reads the server's own bitmap scan of a table has in flight. */
+int
+readahead_stock_depth(Relation rel)
+{
+	return compat_bitmap_reads_in_flight(get_tablespace_io_concurrency(rel->rd_rel->reltablespace));
+}

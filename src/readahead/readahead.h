@@ -66,6 +66,10 @@ extern void readahead_await(Readahead *ra, BlockNumber block);
 extern void readahead_arrived(const ReadTicket *ticket, bool waited);
 extern void readahead_forget(Readahead *ra);
 
+/* What the requests were worth */
 extern int64 readahead_waits_saved(Readahead *ra);
+extern int64 readahead_latency(const ReadTicket *ticket);
+extern int64 readahead_device_blocks(void);
+extern int readahead_stock_depth(Relation rel);
 
 #endif /* FURROW_READAHEAD_H */

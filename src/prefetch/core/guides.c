@@ -142,7 +142,7 @@ prefetcher_end_guide(Prefetcher *prefetcher, BlockNumber block)
 
 	if (requested)
 	{
-		targets_waited(prefetcher, guide, queue->guide_start_ns);
+		targets_waited(prefetcher, guide, queue->guide_start_ns, savings_waits_so_far());
 		targets_note_pins(prefetcher, guide);
 		dlist_push_tail(&queue->targets, &guide->link);
 		queue->length++;

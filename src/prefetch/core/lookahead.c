@@ -127,7 +127,7 @@ lookahead_refill(Prefetcher *prefetcher)
 		lookahead_can_pay(prefetcher) && readahead_start_batch(queue->readahead))
 	{
 		fill(prefetcher, window, batch);
-		counts_publish(&queue->unpublished);
+		counts_publish(queue->kind, queue->node, &queue->unpublished);
 	}
 	readahead_submit(queue->readahead);
 }

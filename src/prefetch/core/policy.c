@@ -18,9 +18,6 @@
 /* Even a consumer whose runs keep ending early is helped once a run has stalled this often. */
 #define MAX_PATIENCE 64
 
-/* One hiccup of the device must not pay for a long cached stretch. */
-#define MAX_STALL_NS 10000000
-
 /* The kernel's read-ahead covers steps this long. */
 #define KERNEL_STEP 16
 

@@ -17,6 +17,9 @@
 /* No device answers faster than this, and a copy from the kernel's cache is seldom slower. */
 #define MIN_STALL_NS 15000
 
+/* One hiccup of the device must not pay for a long cached stretch. */
+#define MAX_STALL_NS 10000000
+
 /* The kernel's read-ahead, or a few I/O workers, keep up with a device that is faster than this. */
 #define SLOW_DEVICE_NS 400000
 

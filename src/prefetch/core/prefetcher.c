@@ -22,6 +22,10 @@
 #include "miscadmin.h"
 #include "prefetch/core/targets.h"
 #include "prefetch/prefetch.h"
+#include "prefetch/report/calls.h"
+#include "prefetch/report/reasons.h"
+#include "prefetch/report/statements.h"
+#include "prefetch/report/untimed.h"
 #include "utils/memutils.h"
 
 /* Looking ahead pins up to two buffers beside the consumer's, so a pool must have some to spare. */
@@ -56,6 +60,7 @@ prefetcher_init(Prefetcher *prefetcher, const PrefetchSource *source, Relation r
 	prefetcher->root = root;
 	prefetcher->rel = rel;
 	prefetcher->queue = NULL;
+	prefetcher->kind = source->kind;
 	prefetcher->lag = 0;
 	prefetcher->rows_early = 0;
 	prefetcher->sleeps = 0;
@@ -94,7 +99,7 @@ cleanup(void *arg)
 	TargetQueue *queue = arg;
 
 	targets_write_off(queue);
-	counts_publish(&queue->unpublished);
+	counts_publish(queue->kind, queue->node, &queue->unpublished);
 	readahead_end(queue->readahead);
 }
 
@@ -136,7 +141,9 @@ begin(Prefetcher *prefetcher)
 	queue->context = context;
 	queue->depth = Min(prefetch_depth, readahead_max_blocks(prefetcher->rel));
 	queue->limit = limits != NIL ? linitial(limits) : NULL;
-	queue->node_counts = node != NULL ? counts_for_node(node) : NULL;
+	queue->kind = prefetcher->kind;
+	queue->node = node;
+	savings_begin(&queue->cold_share);
 	dlist_init(&queue->targets);
 	dlist_init(&queue->unrequested);
 	dlist_init(&queue->waiting);
@@ -203,6 +210,7 @@ start_clock(Prefetcher *prefetcher)
 {
 	prefetcher->in_step = true;
 	prefetcher->step_reads = pages_read();
+	prefetcher->step_waits = savings_waits_so_far();
 	prefetcher->step_start_ns = clock_ns();
 }
 
@@ -215,7 +223,7 @@ wake_if_wanted(Prefetcher *prefetcher)
 		if (prefetcher->queue != NULL || begin(prefetcher))
 			prefetcher->state = PREFETCHER_AWAKE;
 		else
-			prefetcher_disable(prefetcher);
+			prefetcher_give_up(prefetcher, reason_for_obstacle(prefetcher->node));
 	}
 
 	/* The settings can change while a cursor is open. */
@@ -326,10 +334,36 @@ settle_taken(Prefetcher *prefetcher)
 
 	/* If a long step has read other blocks too, its time says nothing about ours. */
 	if (last != NULL && prefetcher->source->proof == PROOF_PIN && reads > 0)
+	{
+		int64 ns = Min(clock_ns() - prefetcher->step_start_ns, reads * prefetcher->policy.stall_ns);
+
 		readahead_arrived(&last->ticket, false);
+		targets_add_counts(
+			queue, (PrefetchCounts){.waited_ns = savings_note_wait(ns, prefetcher->step_waits)});
+	}
 	else if (last != NULL)
-		targets_waited(prefetcher, last, prefetcher->step_start_ns);
+		targets_waited(prefetcher, last, prefetcher->step_start_ns, prefetcher->step_waits);
 	prefetcher_count_pins(prefetcher);
+}
+
+/* A step that nobody had read ahead for has waited "ns" in all, for some blocks. */
+static void
+count_stall(Prefetcher *prefetcher, int64 ns, int64 blocks)
+{
+	PrefetchCounts counts = {
+		.waited_ns = savings_note_wait(Min(ns, blocks * MAX_STALL_NS), prefetcher->step_waits)};
+
+	policy_stalled(&prefetcher->policy, Max(ns / blocks, MIN_STALL_NS), blocks);
+	counts_publish(prefetcher->kind, prefetcher->node, &counts);
+
+	/* Finding the reason reads catalogs, and a GiST search has a page locked here. */
+	if (InterruptHoldoffCount == 0 && statements_note_stall())
+	{
+		const char *reason = reason_for_obstacle(NULL);
+
+		statements_add_reason(NULL,
+							  reason != NULL ? reason : reason_for_small_queries(call_plan()));
+	}
 }
 
 /* Judges a step that nobody had read ahead for. */
@@ -351,12 +385,12 @@ judge_step(Prefetcher *prefetcher, int64 blocks_on)
 
 	/* The kernel reads ahead of an ascending run by itself, and advice would get in its way. */
 	if (!readahead_kernel_caches())
-		policy_stalled(policy, Max(ns / reads, MIN_STALL_NS), reads);
+		count_stall(prefetcher, ns, reads);
 	else if (blocks_on == 1 &&
 			 !(prefetcher->source->outruns_kernel && policy_device_may_be_slow(policy)))
 		policy_spend(policy, COST_REQUEST);
 	else if (stall_was_real(ns, &prefetcher->sleeps))
-		policy_stalled(policy, ns / reads, reads);
+		count_stall(prefetcher, ns, reads);
 	else
 		policy_quick_read(policy, blocks_on);
 }
@@ -471,10 +505,15 @@ prefetcher_rest(Prefetcher *prefetcher, int reads)
 	go_dormant(prefetcher, (prefetch_forced ? 0 : policy_rest(&prefetcher->policy)) + reads);
 }
 
-/* Goes dormant for good. */
+/* Goes dormant for good.  "reason" is NULL if one has been given already, or there is none to give.
+ */
 void
-prefetcher_disable(Prefetcher *prefetcher)
+prefetcher_give_up(Prefetcher *prefetcher, const char *reason)
 {
+	if (reason != NULL)
+		counts_give_reason(prefetcher->node, reason);
+	if (prefetcher->node != NULL)
+		untimed_follow(prefetcher->node, prefetcher->kind, NULL, NULL);
 	prefetcher_forget(prefetcher);
 	go_dormant(prefetcher, 0);
 	prefetcher->wake_at = PG_INT64_MAX;
@@ -493,7 +532,7 @@ prefetcher_end_run(Prefetcher *prefetcher)
 		prefetcher_count_pins(prefetcher);
 		targets_discard(prefetcher);
 		close_relations(prefetcher);
-		counts_publish(&queue->unpublished);
+		counts_publish(queue->kind, queue->node, &queue->unpublished);
 		run = queue->run;
 		queue->run = (PrefetchCounts){0};
 	}

@@ -12,6 +12,7 @@
 #include "nodes/execnodes.h"
 #include "prefetch/core/policy.h"
 #include "prefetch/core/stalls.h"
+#include "prefetch/report/counts.h"
 #include "readahead/readahead.h"
 
 /*
@@ -49,8 +50,9 @@ struct Target
 	dlist_node link;	   /* in the order of the steps */
 	dlist_node stage_link; /* in a list of targets that wait for something, if "staged" */
 	bool staged;
-	bool considered; /* for a request */
-	bool requested;	 /* and one was made, whose outcome is not counted yet */
+	bool considered;  /* for a request */
+	bool requested;	  /* and one was made, whose outcome is not counted yet */
+	bool stock_waits; /* see savings_note_request() */
 	bool advanced;
 	bool guide;
 	int usage; /* of its buffer, when we last looked or had it pinned */
@@ -103,6 +105,7 @@ typedef struct PrefetchSource
 	 */
 	bool long_steps;
 
+	WorkKind kind;
 	UseProof proof;
 	int patience;		 /* stalls that it takes to start */
 	int credit;			 /* blocks that may be requested before any has proved useful */
@@ -133,11 +136,13 @@ struct Prefetcher
 	struct TargetQueue *queue; /* made at the first waking */
 
 	/* For the source to set */
+	WorkKind kind;	  /* at first that of the PrefetchSource */
 	int lag;		  /* rows by which the consumer may be late in reading a step's blocks */
 	int64 rows_early; /* of the consumer's, that have yet to reach its parent */
 
 	int64 step_reads;	 /* pages_read() when the step began */
 	int64 step_start_ns; /* 0 if it is not being timed */
+	int64 step_waits;	 /* savings_waits_so_far() then */
 	int64 sleeps;		 /* for stall_was_real() */
 	Policy policy;
 };
@@ -158,7 +163,7 @@ extern void prefetcher_set_wait(Prefetcher *prefetcher, int64 ns);
 extern void prefetcher_arrive(Prefetcher *prefetcher, uint64 step, int64 rows, int64 blocks_on);
 extern void prefetcher_forget(Prefetcher *prefetcher);
 extern void prefetcher_rest(Prefetcher *prefetcher, int reads);
-extern void prefetcher_disable(Prefetcher *prefetcher);
+extern void prefetcher_give_up(Prefetcher *prefetcher, const char *reason);
 extern void prefetcher_end_run(Prefetcher *prefetcher);
 extern void prefetcher_end(Prefetcher *prefetcher);
 extern void prefetcher_lose_queue(Prefetcher *prefetcher);

@@ -104,13 +104,15 @@ prefetcher_count_row(Prefetcher *prefetcher)
 	prefetcher->queue->front.rows++;
 }
 
-static void
-add_counts(TargetQueue *queue, PrefetchCounts more)
+void
+targets_add_counts(TargetQueue *queue, PrefetchCounts more)
 {
+	NodeReport *report = counts_for_node(queue->node);
+
 	counts_add(&queue->run, more);
 	counts_add(&queue->unpublished, more);
-	if (queue->node_counts != NULL)
-		counts_add(queue->node_counts, more);
+	if (report != NULL)
+		counts_add(&report->counts, more);
 }
 
 /* Returns NULL if there is no such block.  A relation that was closed may have shrunk meanwhile. */
@@ -150,9 +152,11 @@ targets_request(Prefetcher *prefetcher, Target *target)
 	if (result >= REQUEST_MADE)
 	{
 		target->requested = true;
+		target->stock_waits = savings_note_request(&queue->cold_share, rel, target->block);
 		target->usage = readahead_kernel_caches() ? 0 : 1;
 		queue->ahead++;
-		add_counts(queue, (PrefetchCounts){.runs = queue->run.requested == 0, .requested = 1});
+		targets_add_counts(queue,
+						   (PrefetchCounts){.runs = queue->run.requested == 0, .requested = 1});
 	}
 
 	/* What is in the pool goes first, and the rest in the order in which it will arrive. */
@@ -167,18 +171,23 @@ targets_request(Prefetcher *prefetcher, Target *target)
 }
 
 /*
- * Somebody has just read the target's block, having begun to at "start_ns".
+ * Somebody has just read the target's block, having begun to at "start_ns",
+ * when savings_waits_so_far() was "waits_before".
  * A wait tells the governor the device's latency, and the policy too if it has
  * seen no stall of the consumer's own.  Those of a long step can seem far too
  * short, where the kernel had some of its blocks.
  */
 void
-targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns)
+targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns, int64 waits_before)
 {
 	int64 ns = clock_ns() - start_ns;
 	bool waited = stall_was_real(ns, &prefetcher->sleeps);
 
 	readahead_arrived(&target->ticket, waited);
+	if (waited)
+		targets_add_counts(
+			prefetcher->queue,
+			(PrefetchCounts){.saved_ns = -ns, .waited_ns = savings_note_wait(ns, waits_before)});
 	if (waited && (prefetcher->policy.stall_ns == 0 ||
 				   (prefetcher->source->long_steps && ns > 2 * prefetcher->policy.stall_ns)))
 		policy_stalled(&prefetcher->policy, ns, 1);
@@ -219,14 +228,14 @@ targets_advance(Prefetcher *prefetcher, Target *target)
 	if (prefetcher->source->long_steps)
 		read_into_pool(prefetcher, target);
 	if (target->requested && prefetcher->source->long_steps)
-		targets_waited(prefetcher, target, start_ns);
+		targets_waited(prefetcher, target, start_ns, savings_waits_so_far());
 
 	queue->insert_after = &target->link;
 	advance(prefetcher, target);
 	queue->insert_after = NULL;
 
 	if (target->requested && !prefetcher->source->long_steps)
-		targets_waited(prefetcher, target, start_ns);
+		targets_waited(prefetcher, target, start_ns, savings_waits_so_far());
 	targets_note_pins(prefetcher, target);
 }
 
@@ -276,7 +285,7 @@ targets_take(TargetQueue *queue, Target *target)
 static void
 count_outcome(TargetQueue *queue, Target *target, bool used)
 {
-	add_counts(queue, (PrefetchCounts){.used = used, .wasted = !used});
+	targets_add_counts(queue, (PrefetchCounts){.used = used, .wasted = !used});
 	target->requested = false;
 }
 
@@ -287,6 +296,11 @@ targets_count(Prefetcher *prefetcher, Target *target, bool used)
 	if (!target->requested)
 		return;
 	count_outcome(prefetcher->queue, target, used);
+	if (used)
+		targets_add_counts(
+			prefetcher->queue,
+			(PrefetchCounts){
+				.saved_ns = savings_of_block(prefetcher, &prefetcher->queue->cold_share, target)});
 
 	/* Guides earn their credit through the mileage. */
 	if (!target->guide)
@@ -416,5 +430,7 @@ targets_write_off(TargetQueue *queue)
 {
 	int64 open = queue->run.requested - queue->run.used - queue->run.wasted;
 
-	add_counts(queue, (PrefetchCounts){.wasted = open});
+	/* The node may have gone before us. */
+	queue->run.wasted += open;
+	queue->unpublished.wasted += open;
 }

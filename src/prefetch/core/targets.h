@@ -5,8 +5,8 @@
 #ifndef FURROW_PREFETCH_TARGETS_H
 #define FURROW_PREFETCH_TARGETS_H
 
-#include "prefetch/core/counts.h"
 #include "prefetch/core/prefetcher.h"
+#include "prefetch/core/savings.h"
 
 typedef struct TargetQueue
 {
@@ -49,7 +49,9 @@ typedef struct TargetQueue
 
 	PrefetchCounts run;			/* since the run began */
 	PrefetchCounts unpublished; /* since counts_publish() */
-	PrefetchCounts *node_counts;
+	WorkKind kind;
+	const PlanState *node;
+	ColdShare cold_share;
 } TargetQueue;
 
 /* targets.c */
@@ -62,7 +64,9 @@ extern void targets_take(TargetQueue *queue, Target *target);
 extern void targets_count(Prefetcher *prefetcher, Target *target, bool used);
 extern void targets_free(TargetQueue *queue, Target *target);
 extern void targets_move_here(Prefetcher *prefetcher, Mileage to);
-extern void targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns);
+extern void targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns,
+						   int64 waits_before);
+extern void targets_add_counts(TargetQueue *queue, PrefetchCounts more);
 extern void targets_discard(Prefetcher *prefetcher);
 extern void targets_write_off(TargetQueue *queue);
 

@@ -79,6 +79,7 @@ extern Scout *scout_tree_begin(IndexScanDesc scan);
 
 /* trust.c */
 extern bool scout_can_trust(IndexScanDesc scan);
+extern bool scout_has_doubts(IndexScanDesc scan, Oid *function);
 extern bool scout_can_call(Oid function, Oid type);
 
 /*

@@ -26,6 +26,9 @@
 
 static bool type_is_trusted(Oid type);
 
+/* For scout_has_doubts() */
+static Oid last_distrusted;
+
 static bool
 function_is_trusted(Oid function)
 {
@@ -42,6 +45,8 @@ function_is_trusted(Oid function)
 	bool trusted = proc->prolang == INTERNALlanguageId || proc->prolang == ClanguageId;
 
 	ReleaseSysCache(tuple);
+	if (!trusted)
+		last_distrusted = function;
 	return trusted;
 }
 
@@ -194,4 +199,16 @@ scout_can_trust(IndexScanDesc scan)
 			return false;
 	}
 	return true;
+}
+
+/* The opposite, which also gives the function that is to blame, or InvalidOid. */
+bool
+scout_has_doubts(IndexScanDesc scan, Oid *function)
+{
+	last_distrusted = InvalidOid;
+
+	bool trusted = scout_can_trust(scan);
+
+	*function = last_distrusted;
+	return !trusted;
 }

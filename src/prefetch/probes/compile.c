@@ -281,10 +281,10 @@ compile_node(Builder *builder, PlanState *node)
 
 /*
  * Makes a forecast in the current memory context.  Returns NULL if none of the
- * pipeline's searches can be foreseen.
+ * pipeline's searches can be foreseen, and then says why in "reason".
  */
 Forecast *
-forecast_begin(const Pipeline *pipeline)
+forecast_begin(const Pipeline *pipeline, const char **reason)
 {
 	Forecast *forecast = palloc0(sizeof(Forecast));
 	Builder builder = {.forecast = forecast, .pipeline = pipeline, .tail = &forecast->first};
@@ -294,6 +294,7 @@ forecast_begin(const Pipeline *pipeline)
 	forecast->registers = registers_begin(pipeline_driver(pipeline)->state);
 	forecast->driver = loader_begin(forecast->registers);
 	compile_node(&builder, linitial(pipeline->nodes));
+	*reason = forecast->obstacle != NULL ? forecast->obstacle : "no search's keys can be had early";
 	if (forecast->nsearches == 0)
 		return NULL;
 	registers_finish(forecast->registers);

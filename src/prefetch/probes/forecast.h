@@ -43,7 +43,7 @@ typedef struct ForecastPass
 } ForecastPass;
 
 /* compile.c */
-extern Forecast *forecast_begin(const Pipeline *pipeline);
+extern Forecast *forecast_begin(const Pipeline *pipeline, const char **reason);
 
 /* forecast.c */
 extern const ForecastPass *forecast_row(Forecast *forecast, TupleTableSlot *row);

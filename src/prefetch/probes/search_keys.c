@@ -8,10 +8,12 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/defrem.h"
 #include "exec/index_node.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/index/scout.h"
 #include "prefetch/probes/search_keys.h"
+#include "prefetch/report/reasons.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 
@@ -90,12 +92,29 @@ first_ordering(const PlanState *plan)
 																		  : NULL;
 }
 
+/* "refused" is a function that has kept a key from being computed, or InvalidOid. */
+static const char *
+name_obstacle(IndexScanDesc scan, Oid refused)
+{
+	Oid method = scan->indexRelation->rd_rel->relam;
+
+	if (!index_method_is_known(scan->indexRelation))
+		return reason_in_relations(NULL, scan->indexRelation);
+	if (method == SPGIST_AM_OID || method == BRIN_AM_OID)
+		return psprintf("probes of index method \"%s\" are not read ahead", get_am_name(method));
+	if (OidIsValid(refused))
+		return psprintf("a key is computed by function \"%s\", which cannot be called early",
+						get_func_name(refused));
+	return reason_for_scan_keys(scan);
+}
+
 /*
  * Takes an index, index-only or bitmap index scan, and the scope in which its
- * keys are computed.  Returns NULL if its searches cannot be foreseen.
+ * keys are computed.  Returns NULL if its searches cannot be foreseen, and
+ * then puts the reason into "obstacle" if it can name one.
  */
 SearchKeys *
-search_keys_begin(PlanState *plan, Relation table, Scope *scope)
+search_keys_begin(PlanState *plan, Relation table, Scope *scope, const char **obstacle)
 {
 	IndexNode node = index_node(plan);
 	bool bitmap = IsA(plan, BitmapIndexScanState);
@@ -106,6 +125,7 @@ search_keys_begin(PlanState *plan, Relation table, Scope *scope)
 	SearchKeys *keys = palloc0(sizeof(SearchKeys));
 	IndexScanDesc scan = &keys->scan;
 
+	registers_refused_function(scope->registers);
 	keys->complete = true;
 	keys->node = plan;
 	keys->sources = palloc(sizeof(KeySource) * (node.nkeys + 1));
@@ -128,7 +148,13 @@ search_keys_begin(PlanState *plan, Relation table, Scope *scope)
 		scan->numberOfOrderBys = 1;
 	}
 	keys->lookup = lookup_begin(scan, bitmap ? ForwardScanDirection : index_node_direction(plan));
-	return keys->lookup != NULL ? keys : NULL;
+	if (keys->lookup != NULL)
+		return keys;
+
+	const char *reason = name_obstacle(scan, registers_refused_function(scope->registers));
+
+	*obstacle = reason != NULL ? reason : *obstacle;
+	return NULL;
 }
 
 static Knowledge

@@ -20,7 +20,8 @@ typedef struct SearchKeys
 	int nsources;
 } SearchKeys;
 
-extern SearchKeys *search_keys_begin(PlanState *plan, Relation table, Scope *scope);
+extern SearchKeys *search_keys_begin(PlanState *plan, Relation table, Scope *scope,
+									 const char **obstacle);
 extern Knowledge search_keys_find(SearchKeys *keys, LookupResult *result, int *searches);
 
 #endif /* FURROW_PREFETCH_SEARCH_KEYS_H */

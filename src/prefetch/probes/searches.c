@@ -13,6 +13,7 @@
 #include "executor/executor.h"
 #include "prefetch/probes/search_keys.h"
 #include "prefetch/probes/stage.h"
+#include "prefetch/report/reasons.h"
 #include "prefetch/rows/heap_page.h"
 #include "readahead/readahead.h"
 #include "readahead/residence.h"
@@ -291,14 +292,14 @@ run_search(Stage *stage, Forecast *forecast)
 
 /* Returns NULL if the node's rows cannot be foreseen. */
 static Finder *
-compile_finder(PlanState *node, Relation table, Scope *scope, List **indexes)
+compile_finder(PlanState *node, Relation table, Scope *scope, List **indexes, const char **obstacle)
 {
 	Finder *finder = palloc0(sizeof(Finder));
 
 	finder->intersects = IsA(node, BitmapAndState);
 	if (!finder->intersects && !IsA(node, BitmapOrState))
 	{
-		finder->keys = search_keys_begin(node, table, scope);
+		finder->keys = search_keys_begin(node, table, scope, obstacle);
 		if (finder->keys == NULL || !readahead_possible(finder->keys->lookup->file.index))
 			return NULL;
 		*indexes = lappend(*indexes, finder->keys->lookup->file.index);
@@ -311,7 +312,7 @@ compile_finder(PlanState *node, Relation table, Scope *scope, List **indexes)
 
 	for (int i = 0; i < (finder->intersects ? both->nplans : either->nplans); i++)
 	{
-		Finder *input = compile_finder(inputs[i], table, scope, indexes);
+		Finder *input = compile_finder(inputs[i], table, scope, indexes, obstacle);
 
 		if (input == NULL)
 			return NULL;
@@ -337,14 +338,18 @@ compile_search(Builder *builder, ScanState *node, Scope *scope)
 	PlanState *finding = IsA(node, BitmapHeapScanState) ? outerPlanState(node) : &node->ps;
 	List *indexes = NIL;
 
-	if (table->rd_tableam != GetHeapamTableAmRoutine() || !readahead_possible(table) ||
-		!bms_overlap(finding->plan->allParam, builder->bound))
+	if (!bms_overlap(finding->plan->allParam, builder->bound))
 		return false;
+	if (table->rd_tableam != GetHeapamTableAmRoutine() || !readahead_possible(table))
+	{
+		builder->forecast->obstacle = reason_in_relations(table, NULL);
+		return false;
+	}
 	compile_subqueries(builder, (Node *) index_conditions(node->ps.plan), scope);
 
 	Search *search = palloc0(sizeof(Search));
 
-	search->finder = compile_finder(finding, table, scope, &indexes);
+	search->finder = compile_finder(finding, table, scope, &indexes, &builder->forecast->obstacle);
 	if (search->finder == NULL)
 		return false;
 	search->node = node;

@@ -31,12 +31,13 @@ struct Forecast
 	Registers *registers;
 	Stage *first;
 	Loader *driver;
-	int nnodes;		  /* that have been compiled */
-	int nsearches;	  /* among the stages */
-	List *relations;  /* that blocks are named in */
-	BriefLocks locks; /* on any others */
-	List *records;	  /* a ScanRecord for each scan */
-	bool hides_rows;  /* see stage_run() */
+	int nnodes;			  /* that have been compiled */
+	int nsearches;		  /* among the stages */
+	List *relations;	  /* that blocks are named in */
+	BriefLocks locks;	  /* on any others */
+	List *records;		  /* a ScanRecord for each scan */
+	const char *obstacle; /* to the last search that could not be compiled, if we can name it */
+	bool hides_rows;	  /* see stage_run() */
 	MemoryContext scratch;
 
 	/* The present pass */

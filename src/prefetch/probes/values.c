@@ -39,6 +39,7 @@ struct Registers
 	Loader *params; /* the executor's, with paramid + 1 for a column */
 	TupleTableSlot *slot;
 	Knowledge *knowledge;
+	Oid refused;
 };
 
 /* A subquery or a set-returning function, and the register that has its result. */
@@ -110,6 +111,16 @@ registers_load_params(Registers *registers)
 		loader_set(column, param->execPlan == NULL ? VALUE_KNOWN : VALUE_UNKNOWN,
 				   (NullableDatum){param->value, param->isnull});
 	}
+}
+
+/* The function that has last made value_compile() fail since the call before, or InvalidOid. */
+Oid
+registers_refused_function(Registers *registers)
+{
+	Oid refused = registers->refused;
+
+	registers->refused = InvalidOid;
+	return refused;
 }
 
 int
@@ -430,7 +441,10 @@ value_compile(Expr *expr, Scope *scope)
 		flat = (Node *) ((RelabelType *) flat)->arg;
 	if (!IsA(flat, Var) &&
 		(early = early_expr_begin((Expr *) flat, scope->registers->estate)) == NULL)
+	{
+		scope->registers->refused = early_expr_refused_function((Expr *) flat);
 		return NULL;
+	}
 
 	Value *value = palloc(sizeof(Value));
 

@@ -72,6 +72,7 @@ typedef struct Scope
 extern Registers *registers_begin(EState *estate);
 extern void registers_finish(Registers *registers);
 extern void registers_load_params(Registers *registers);
+extern Oid registers_refused_function(Registers *registers);
 extern int registers_count_loaders(const Registers *registers);
 extern void registers_blank(Registers *registers, int first_loader, int end_loader,
 							Knowledge knowledge);

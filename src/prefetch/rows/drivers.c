@@ -14,6 +14,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
 #include "common/compat.h"
 #include "exec/index_node.h"
 #include "exec/limit.h"
@@ -21,6 +22,7 @@
 #include "executor/nodeAgg.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/index/scout.h"
+#include "prefetch/report/reasons.h"
 #include "prefetch/rows/drivers.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -86,7 +88,8 @@ aggregate_obstacle(const AggState *agg)
 	{
 		if (DO_AGGSPLIT_SKIPFINAL(agg->aggsplit) ||
 			!final_function_is_plain(agg->peragg[i].finalfn_oid))
-			return "an aggregate's final function could fail";
+			return psprintf("the final function of aggregate \"%s\" could fail",
+							get_func_name(agg->peragg[i].aggref->aggfnoid));
 	}
 	return NULL;
 }
@@ -97,9 +100,9 @@ index_obstacle(IndexScanDesc scan)
 	Relation index = scan->indexRelation;
 
 	if (!index_method_is_known(index))
-		return "the rows come from another extension's index";
+		return reason_in_relations(NULL, index);
 	if (!scout_can_trust(scan))
-		return "an operator class could fail or run a user's code";
+		return reason_for_scan_keys(scan);
 
 	/* The server's indexes of points know exact distances.  Others have the scan compute them. */
 	if (scan->numberOfOrderBys > 0 &&
@@ -146,7 +149,8 @@ table_obstacle(Relation table)
 	if (compat_snapshots_expire())
 		return "old_snapshot_threshold is set";
 	if (table->rd_tableam != GetHeapamTableAmRoutine())
-		return "the rows come from another table access method";
+		return psprintf("table access method \"%s\" is not heap",
+						get_am_name(table->rd_rel->relam));
 	return NULL;
 }
 

@@ -28,6 +28,7 @@ typedef struct ExprInputs
 {
 	Bitmapset *varlena_columns; /* whose values the expression looks at */
 	Bitmapset *exec_params;
+	Node *refused; /* what has made it unsafe, if anything */
 } ExprInputs;
 
 struct EarlyExpr
@@ -134,6 +135,8 @@ is_unsafe(Node *node, void *context)
 		default:
 			break;
 	}
+	if (!safe)
+		inputs->refused = node;
 	return !safe || expression_tree_walker(node, is_unsafe, context);
 }
 
@@ -142,6 +145,26 @@ bool
 early_expr_is_possible(Expr *expr)
 {
 	return !is_unsafe((Node *) expr, &(ExprInputs){0});
+}
+
+static bool
+note_function(Oid function, void *result)
+{
+	*(Oid *) result = function;
+	return true;
+}
+
+/* The function that early_expr_begin() would not take, or InvalidOid if it is no function's fault.
+ */
+Oid
+early_expr_refused_function(Expr *expr)
+{
+	ExprInputs inputs = {0};
+	Oid function = InvalidOid;
+
+	if (is_unsafe((Node *) expr, &inputs) && inputs.refused != NULL)
+		check_functions_in_node(inputs.refused, note_function, &function);
+	return function;
 }
 
 /* These output functions are marked immutable, but follow bytea_output or extra_float_digits. */

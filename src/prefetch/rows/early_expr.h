@@ -10,6 +10,7 @@
 typedef struct EarlyExpr EarlyExpr;
 
 extern bool early_expr_is_possible(Expr *expr);
+extern Oid early_expr_refused_function(Expr *expr);
 extern bool early_expr_is_final(Expr *expr);
 extern EarlyExpr *early_expr_begin(Expr *expr, EState *estate);
 extern bool early_expr_has_params(const EarlyExpr *early);

@@ -264,8 +264,8 @@ note_transaction_end(XactEvent event, void *arg)
 		OidIsValid(MyLogicalRepWorker->relid) || event != XACT_EVENT_PRE_COMMIT)
 		return;
 
-	queue = message_queue_begin(pull_message, STEP_IS_CHANGE);
-	change_reader_init(&forwarder, pass_for_forwarded, STEP_READS_BLOCKS);
+	queue = message_queue_begin(pull_message);
+	change_reader_init(&forwarder, pass_for_forwarded, STEP_READS_BLOCKS, WORK_APPLY);
 	our_functions = *WalReceiverFunctions;
 	real_receive = our_functions.walrcv_receive;
 	our_functions.walrcv_receive = receive_first;

@@ -142,7 +142,7 @@ spool_follow(TransactionId xid, MemoryContext message_context)
 	if (spool.listening)
 		return;
 	spool = (Spool){
-		.queue = message_queue_begin(pull_from_file, STEP_IS_CHANGE),
+		.queue = message_queue_begin(pull_from_file),
 		.xid = xid,
 		.message_context = message_context,
 		.on_child.func = note_child_deleted,

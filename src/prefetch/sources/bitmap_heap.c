@@ -18,6 +18,7 @@
 #include "exec/bitmap_streams.h"
 #include "exec/relay.h"
 #include "prefetch/prefetch.h"
+#include "prefetch/report/untimed.h"
 #include "prefetch/rows/bitmap_tids.h"
 #include "prefetch/sources/sources.h"
 
@@ -110,6 +111,7 @@ bitmap_produce(Prefetcher *prefetcher)
 }
 
 static const PrefetchSource bitmap_source = {
+	.kind = WORK_BITMAP_SCANS,
 	.seek = bitmap_seek,
 	.produce = bitmap_produce,
 	.patience = 2,
@@ -331,7 +333,10 @@ bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
 
 	if (compat_bitmap_skips_blocks(node) || !prefetcher_possible(table) ||
 		readahead_would_hide_damage())
+	{
+		untimed_follow(&node->ss.ps, WORK_BITMAP_SCANS, table, NULL);
 		return;
+	}
 
 	/* The node would do this once it has its bitmap.  Some versions have done it already. */
 	if (node->ss.ss_currentScanDesc == NULL)

@@ -227,9 +227,10 @@ static const PrefetchSource sources[] = {
  * Steps are timed and ended, and the reader too, through its prefetcher.
  */
 void
-change_reader_init(ChangeReader *reader, ChangePass pass, StepKind kind)
+change_reader_init(ChangeReader *reader, ChangePass pass, StepKind steps, WorkKind kind)
 {
-	prefetcher_init(&reader->prefetcher, &sources[kind], NULL, NULL, NULL);
+	prefetcher_init(&reader->prefetcher, &sources[steps], NULL, NULL, NULL);
+	reader->prefetcher.kind = kind;
 	reader->pass = pass;
 	reader->ahead = NULL;
 }

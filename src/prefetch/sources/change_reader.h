@@ -38,7 +38,8 @@ struct ChangeReader
 		*ahead; /* private to change_reader.c; NULL unless the prefetcher has a queue */
 };
 
-extern void change_reader_init(ChangeReader *reader, ChangePass pass, StepKind kind);
+extern void change_reader_init(ChangeReader *reader, ChangePass pass, StepKind steps,
+							   WorkKind kind);
 extern void change_reader_enter(ChangeReader *reader, uint32 number, MemoryContext context);
 extern void change_reader_abandon(ChangeReader *reader);
 

@@ -217,7 +217,7 @@ copy_lines_begin(CopyFromState copy, EState *estate)
 {
 	CopyLines *lines = palloc0(sizeof(CopyLines));
 
-	change_reader_init(&lines->reader, pass_for_line, STEP_IS_CHANGE);
+	change_reader_init(&lines->reader, pass_for_line, STEP_IS_CHANGE, WORK_COPY);
 	lines->copy = copy;
 	lines->end = 1;
 	lines->context = CreateExprContext(estate);

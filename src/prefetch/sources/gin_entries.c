@@ -177,6 +177,7 @@ entries_produce(Prefetcher *prefetcher)
 
 /* GIN looks up every key before it returns anything, so nothing read for one can be wasted. */
 static const PrefetchSource entries_source = {
+	.kind = WORK_GIN,
 	.begin = entries_begin,
 	.seek = entries_seek,
 	.produce = entries_produce,

@@ -51,6 +51,7 @@ pending_produce(Prefetcher *prefetcher)
 }
 
 static const PrefetchSource pending_source = {
+	.kind = WORK_GIN,
 	.seek = pending_seek,
 	.produce = pending_produce,
 	.patience = 1,

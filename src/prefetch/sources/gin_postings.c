@@ -166,6 +166,7 @@ postings_produce(Prefetcher *prefetcher)
 }
 
 static const PrefetchSource postings_source = {
+	.kind = WORK_GIN,
 	.seek = postings_seek,
 	.produce = postings_produce,
 	.proof = PROOF_PIN,

@@ -156,6 +156,7 @@ begin_entry(ChangeReader *reader, Relation table, ItemPointer tid)
 	prefetcher->in_step = false;
 	rows.table = RelationGetRelid(table);
 	rows.tid = *tid;
+	prefetcher->kind = copy_batch_for(table, &ignored) != NULL ? WORK_COPY : WORK_SINGLE_ROWS;
 	if (!prefetch_enabled)
 	{
 		change_reader_abandon(reader);
@@ -164,7 +165,7 @@ begin_entry(ChangeReader *reader, Relation table, ItemPointer tid)
 	else if (!prefetcher_wants_help(prefetcher))
 	{
 		/* A lone row gains nothing unless it waits twice, and a foreign key may do for once. */
-		if (!same_row && copy_batch_for(table, &ignored) == NULL)
+		if (!same_row && prefetcher->kind == WORK_SINGLE_ROWS)
 			prefetcher->policy.stalls = key_checks_are_waiting() && table->trigdesc != NULL;
 		prefetcher_watch(prefetcher);
 	}
@@ -217,7 +218,7 @@ index_inserts_follow(const ResultRelInfo *result)
 	if (readers[0].pass == NULL)
 	{
 		for (size_t i = 0; i < lengthof(readers); i++)
-			change_reader_init(&readers[i], pass_for_row, STEP_READS_BLOCKS);
+			change_reader_init(&readers[i], pass_for_row, STEP_READS_BLOCKS, WORK_SINGLE_ROWS);
 	}
 	if (prefetch_forced)
 		prefetcher_watch_now(&reader_for(table)->prefetcher);

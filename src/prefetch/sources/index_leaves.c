@@ -53,6 +53,7 @@ leaves_produce(Prefetcher *prefetcher)
 }
 
 static const PrefetchSource scan_source = {
+	.kind = WORK_INDEX_LEAVES,
 	.begin = leaves_begin,
 	.seek = leaves_seek,
 	.produce = leaves_produce,
@@ -63,6 +64,7 @@ static const PrefetchSource scan_source = {
 
 /* A bitmap is always built to its end, so nothing that is read for it can be wasted. */
 static const PrefetchSource bitmap_source = {
+	.kind = WORK_INDEX_LEAVES,
 	.begin = leaves_begin,
 	.seek = leaves_seek,
 	.produce = leaves_produce,

@@ -12,6 +12,7 @@
 #include "common/compat.h"
 #include "exec/index_node.h"
 #include "prefetch/index/tap.h"
+#include "prefetch/report/untimed.h"
 #include "prefetch/sources/probe_alarm.h"
 
 /* The scan leaves out entries that have died since the scout saw them. */
@@ -212,6 +213,7 @@ scan_foresee_leaf(Prefetcher *prefetcher, bool afresh, Relation *rel)
 }
 
 static const PrefetchSource scan_source = {
+	.kind = WORK_INDEX_SCANS,
 	.begin = scan_begin,
 	.seek = scan_seek,
 	.produce = scan_produce,
@@ -458,7 +460,10 @@ index_scan_attach(PlanState *node, PlanState *root)
 	Relation table = ((ScanState *) node)->ss_currentRelation;
 
 	if (!index_method_is_known(index_node(node).index))
+	{
+		untimed_follow(node, WORK_INDEX_SCANS, table, index_node(node).index);
 		return;
+	}
 
 	IndexScanDesc scan = IsA(node, IndexScanState)
 							 ? open_index_scan((IndexScanState *) node)

@@ -214,7 +214,7 @@ prefetch_key_query(QueryDesc *query)
 		query->params->paramFetch != NULL || query->plannedstmt->rtable == NIL || !reader_is_ours())
 		return;
 	if (reader.pass == NULL)
-		change_reader_init(&reader, pass_for_check, STEP_IS_CHANGE);
+		change_reader_init(&reader, pass_for_check, STEP_IS_CHANGE, WORK_FOREIGN_KEYS);
 	if (prefetch_forced)
 		prefetcher_watch_now(&reader.prefetcher);
 

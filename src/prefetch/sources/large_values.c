@@ -356,6 +356,7 @@ values_foresee_page(Prefetcher *prefetcher, bool afresh, Relation *rel)
 }
 
 static const PrefetchSource values_source = {
+	.kind = WORK_LARGE_VALUES,
 	.begin = values_begin,
 	.seek = values_seek,
 	.produce = values_produce,

@@ -99,13 +99,13 @@ message_queue_after_change(MessageQueue *queue)
 
 /* Makes a queue in a new memory context, which lasts until the caller deletes it. */
 MessageQueue *
-message_queue_begin(bool (*pull)(MessageQueue *, HeldMessage *), StepKind kind)
+message_queue_begin(bool (*pull)(MessageQueue *, HeldMessage *))
 {
 	MemoryContext context =
 		AllocSetContextCreate(TopMemoryContext, "pg_furrow messages", ALLOCSET_DEFAULT_SIZES);
 	MessageQueue *queue = MemoryContextAllocZero(context, sizeof(MessageQueue));
 
-	change_reader_init(&queue->reader, pass_for_message, kind);
+	change_reader_init(&queue->reader, pass_for_message, STEP_IS_CHANGE, WORK_APPLY);
 	queue->context = context;
 	queue->pull = pull;
 	return queue;

@@ -34,8 +34,7 @@ typedef struct MessageQueue
 	HeldMessage ring[MAX_CHANGES_AHEAD];
 } MessageQueue;
 
-extern MessageQueue *message_queue_begin(bool (*pull)(MessageQueue *, HeldMessage *),
-										 StepKind kind);
+extern MessageQueue *message_queue_begin(bool (*pull)(MessageQueue *, HeldMessage *));
 extern bool message_queue_has(MessageQueue *queue, uint32 number);
 extern HeldMessage message_queue_take(MessageQueue *queue);
 extern bool message_queue_find_change(MessageQueue *queue, uint32 *number);

@@ -14,7 +14,7 @@
 #include "exec/limit.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "prefetch/core/counts.h"
+#include "prefetch/report/counts.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/sources/probe_reader.h"
 
@@ -272,12 +272,12 @@ reader_begin(Prefetcher *prefetcher)
 	ListCell *cell;
 
 	/* One block at a time is what the executor reads anyway. */
-	if (prefetch_depth == 1)
-		return false;
-	reader->forecast = forecast_begin(reader->pipeline);
+	const char *reason = "furrow.prefetch_depth is 1";
+
+	reader->forecast = prefetch_depth > 1 ? forecast_begin(reader->pipeline, &reason) : NULL;
 	if (reader->forecast == NULL)
 	{
-		counts_give_reason(prefetcher->node, "no search's keys can be had early");
+		counts_give_reason(prefetcher->node, reason);
 		return false;
 	}
 	foreach(cell, forecast_relations(reader->forecast))
@@ -298,9 +298,11 @@ reader_begin(Prefetcher *prefetcher)
 	.outruns_kernel = true, .step_cost_ns = COST_DROPPED_ROW
 
 /* The alarm has counted one stall already. */
-static const PrefetchSource probe_source = {READER_SOURCE, .patience = USUAL_PATIENCE - 1};
+static const PrefetchSource probe_source = {READER_SOURCE, .kind = WORK_PROBES,
+											.patience = USUAL_PATIENCE - 1};
 
-static const PrefetchSource write_source = {READER_SOURCE, .patience = 1, .credit = WRITE_CREDIT};
+static const PrefetchSource write_source = {READER_SOURCE, .kind = WORK_WRITES, .patience = 1,
+											.credit = WRITE_CREDIT};
 
 /* "reader" must be all zeros.  The caller sets up its rows before it holds the first. */
 void

@@ -12,7 +12,7 @@
 
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "prefetch/core/counts.h"
+#include "prefetch/report/counts.h"
 #include "prefetch/rows/drivers.h"
 #include "prefetch/rows/early_plans.h"
 #include "prefetch/sources/probe_reader.h"
@@ -99,13 +99,6 @@ finish_run(Feeder *feeder)
 	return NULL;
 }
 
-static void
-give_up(Feeder *feeder, const char *reason)
-{
-	counts_give_reason(feeder->reader->pipeline->prober, reason);
-	prefetcher_disable(&feeder->reader->prefetcher);
-}
-
 /* Takes a row that the driver has just fetched when its parent asked, and returns it. */
 static RawRow
 begin_step(Feeder *feeder, RawRow row)
@@ -128,7 +121,7 @@ begin_step(Feeder *feeder, RawRow row)
 
 	if (obstacle != NULL)
 	{
-		give_up(feeder, obstacle);
+		prefetcher_give_up(&feeder->reader->prefetcher, obstacle);
 		return row;
 	}
 	if (reader->rows.driver == NULL)
@@ -181,7 +174,7 @@ check_driver(Feeder *feeder)
 
 	/* We cannot time subqueries that run within the driver's call. */
 	if (feeder->obstacle != NULL && feeder->probes_itself)
-		give_up(feeder, feeder->obstacle);
+		prefetcher_give_up(&feeder->reader->prefetcher, feeder->obstacle);
 }
 
 static void
@@ -234,7 +227,7 @@ watch_row(Feeder *feeder, TupleTableSlot *row)
 	if (prefetcher_is_dormant(prefetcher))
 		return row;
 	if (feeder->obstacle != NULL && prefetcher_wants_help(prefetcher))
-		give_up(feeder, feeder->obstacle);
+		prefetcher_give_up(&feeder->reader->prefetcher, feeder->obstacle);
 	else
 	{
 		listen_for_end(feeder);

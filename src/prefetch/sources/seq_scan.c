@@ -73,6 +73,7 @@ seq_produce(Prefetcher *prefetcher)
 }
 
 static const PrefetchSource seq_source = {
+	.kind = WORK_SEQ_SCANS,
 	.seek = seq_seek,
 	.produce = seq_produce,
 	.proof = PROOF_PASSING,

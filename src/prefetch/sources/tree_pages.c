@@ -148,6 +148,7 @@ pages_produce(Prefetcher *prefetcher)
 }
 
 static const PrefetchSource scan_source = {
+	.kind = WORK_TREES,
 	.begin = pages_begin,
 	.seek = pages_seek,
 	.produce = pages_produce,
@@ -159,6 +160,7 @@ static const PrefetchSource scan_source = {
 
 /* A bitmap is always built to its end, so nothing that is read for it can be wasted. */
 static const PrefetchSource bitmap_source = {
+	.kind = WORK_TREES,
 	.begin = pages_begin,
 	.seek = pages_seek,
 	.produce = pages_produce,

@@ -1,0 +1,131 @@
+/*
+ * savings.c
+ *	  Estimates the waiting that reading ahead has saved, and adds up what is left.
+ *
+ * A block that was used has saved the device's unloaded latency, less whatever we
+ * then waited for it.  Three things would have spared stock PostgreSQL that wait too:
+ * the kernel's cache, the kernel's read-ahead, and a bitmap scan's own.  Nothing here
+ * affects what is read.
+ */
+#include "postgres.h"
+
+#include "common/compat.h"
+#include "common/hashfn.h"
+#include "prefetch/core/savings.h"
+
+/* The share of cold requests is worked out again after this many, since that takes a system call.
+ */
+#define REQUESTS_PER_SAMPLE 32
+
+/* The blocks that the kernel would have on stock, as a hashed set that is emptied before it fills.
+ */
+#define MODEL_BITS (1 << 18)
+#define MAX_MODEL_BLOCKS (MODEL_BITS / 16)
+
+/* Linux reads ahead of a block that follows this many cached ones, as far again, up to its window.
+ */
+#define MIN_HISTORY 2
+#define MAX_HISTORY 16
+
+static uint8 model[MODEL_BITS / 8];
+static int model_blocks;
+static int64 waits_ns;
+
+static inline bool
+model_has(uint32 bit)
+{
+	return model[bit % MODEL_BITS / 8] & (1 << bit % 8);
+}
+
+static inline void
+model_add(uint32 bit)
+{
+	model[bit % MODEL_BITS / 8] |= 1 << bit % 8;
+	model_blocks++;
+}
+
+static bool
+kernel_would_miss(Relation rel, BlockNumber block)
+{
+	uint32 bit = murmurhash32(compat_filenode(rel)) + block;
+	uint32 history = 0;
+
+	if (model_has(bit))
+		return false;
+	if (model_blocks > MAX_MODEL_BLOCKS)
+	{
+		memset(model, 0, sizeof(model));
+		model_blocks = 0;
+	}
+	while (history < MAX_HISTORY && model_has(bit - history - 1))
+		history++;
+	for (uint32 i = 0; i <= (history >= MIN_HISTORY ? 2 * history : 0); i++)
+		model_add(bit + i);
+	return true;
+}
+
+void
+savings_begin(ColdShare *reads)
+{
+	*reads = (ColdShare){.device_blocks = readahead_device_blocks()};
+}
+
+/* Returns false if the kernel would have read the block ahead by itself. */
+bool
+savings_note_request(ColdShare *reads, Relation rel, BlockNumber block)
+{
+	reads->requested++;
+	return !readahead_kernel_caches() || kernel_would_miss(rel, block);
+}
+
+static double
+cold_share(ColdShare *reads)
+{
+	if (!readahead_kernel_caches())
+		return 1;
+	if (reads->requested >= (reads->known ? REQUESTS_PER_SAMPLE : 1))
+	{
+		int64 blocks = readahead_device_blocks();
+
+		*reads = (ColdShare){
+			.share = Min((double) (blocks - reads->device_blocks) / reads->requested, 1.0),
+			.known = true,
+			.device_blocks = blocks,
+		};
+	}
+	return reads->share;
+}
+
+/* What stock PostgreSQL would have waited for a block that was requested and has been used. */
+int64
+savings_of_block(const Prefetcher *prefetcher, ColdShare *reads, const Target *target)
+{
+	int64 latency_ns = readahead_latency(&target->ticket);
+	int overlap =
+		prefetcher->kind == WORK_BITMAP_SCANS ? readahead_stock_depth(prefetcher->rel) : 1;
+
+	if (!target->stock_waits)
+		return 0;
+	if (latency_ns == 0)
+		latency_ns = prefetcher->policy.stall_ns;
+	return (int64) ((double) latency_ns * cold_share(reads) / overlap);
+}
+
+/* The total that savings_note_wait() has returned. */
+int64
+savings_waits_so_far(void)
+{
+	return waits_ns;
+}
+
+/*
+ * Takes something that has waited for "ns", and began when savings_waits_so_far() was
+ * "waits_before".  Returns the part that no prefetcher within it has counted.
+ */
+int64
+savings_note_wait(int64 ns, int64 waits_before)
+{
+	ns = Max(ns - (waits_ns - waits_before), 0);
+	waits_ns += ns;
+	return ns;
+}
