@@ -28,7 +28,7 @@ completiondir = $(dir $(mandir))bash-completion/completions
 STAMP = pg_furrow.stamp
 ARCHIVE = pg_furrow-$(FURROW_VERSION)
 
-PG_CPPFLAGS = -I$(top)src -idirafter $(top)src/port
+PG_CPPFLAGS = -I$(top)src -idirafter $(top)src/port -DFURROW_VERSION='"$(FURROW_VERSION)"'
 PG_CFLAGS = -Wno-declaration-after-statement
 
 # "make installcheck" needs a running server that preloads pg_furrow.
@@ -74,7 +74,7 @@ $(TOOL): $(TOOL_OBJS)
 	$(CC) $(CFLAGS) -pthread $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) \
 		-lpgcommon -lpgport $(libpq) -lzstd -lz -lm -o $@
 
-$(TOOL_OBJS): override CPPFLAGS += -I$(top)cli -I$(includedir) -DFURROW_VERSION='"$(FURROW_VERSION)"' -pthread
+$(TOOL_OBJS): override CPPFLAGS += -I$(top)cli -I$(includedir) -pthread
 $(TOOL_OBJS): $(call below,cli,*.h) | output-dirs
 
 # A build outside the source tree starts without these.

@@ -1,10 +1,10 @@
 /*
  * check.c
- *	  furrow.check_index() and furrow.index_stats().
+ *	  furrow.check_index(), furrow.index_stats() and furrow.index_fits_types().
  *
- * Both walk the tree a level at a time, reaching each page by a descent from
- * the root, which compares it with its parent.  They hold a few page locks at
- * a time and no more than a query's lock on the table, so they run beside
+ * The first two walk the tree a level at a time, reaching each page by a descent
+ * from the root, which compares it with its parent.  They hold a few page locks
+ * at a time and no more than a query's lock on the table, so they run beside
  * writes and on standbys.
  */
 #include "postgres.h"
@@ -13,10 +13,12 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/index.h"
+#include "catalog/pg_authid.h"
 #include "common/result.h"
 #include "funcapi.h"
 #include "index/directory.h"
 #include "index/rows.h"
+#include "index/types.h"
 #include "index/usable.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
@@ -28,6 +30,7 @@
 
 PG_FUNCTION_INFO_V1(furrow_check_index);
 PG_FUNCTION_INFO_V1(furrow_index_stats);
+PG_FUNCTION_INFO_V1(furrow_index_fits_types);
 
 typedef struct Survey
 {
@@ -67,6 +70,29 @@ not_a_furrow_index(Oid oid)
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("\"%s\" is not a furrow index", name)));
 }
 
+/* Locks a furrow index whose pages can be read.  The caller has checked its rights on "table". */
+static Relation
+open_index(Oid oid, Oid table)
+{
+	Relation index = index_open(oid, AccessShareLock);
+
+	if (index->rd_index->indrelid != table || !index_is_furrow(index))
+		not_a_furrow_index(oid);
+
+	const char *obstacle = !RELKIND_HAS_STORAGE(index->rd_rel->relkind) ? "is partitioned"
+						   : RELATION_IS_OTHER_TEMP(index) ? "belongs to another session"
+						   : !index->rd_index->indisvalid  ? "is not valid"
+						   : RecoveryInProgress() && !RelationIsPermanent(index)
+							   ? "is unlogged, and this is a standby"
+							   : NULL;
+
+	if (obstacle != NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("cannot examine index \"%s\" because it %s",
+							   RelationGetRelationName(index), obstacle)));
+	return index;
+}
+
 /* The index's expressions and comparisons run as its owner, as they do in a build. */
 static void
 begin_survey(Survey *survey, Oid oid)
@@ -79,21 +105,7 @@ begin_survey(Survey *survey, Oid oid)
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, get_rel_name(oid));
 
 	*survey = (Survey){.table = table_open(table, AccessShareLock)};
-	survey->index = index_open(oid, AccessShareLock);
-	if (survey->index->rd_index->indrelid != table || !index_is_furrow(survey->index))
-		not_a_furrow_index(oid);
-
-	const char *obstacle = !RELKIND_HAS_STORAGE(survey->index->rd_rel->relkind) ? "is partitioned"
-						   : RELATION_IS_OTHER_TEMP(survey->index) ? "belongs to another session"
-						   : !survey->index->rd_index->indisvalid  ? "is not valid"
-						   : RecoveryInProgress() && !RelationIsPermanent(survey->index)
-							   ? "is unlogged, and this is a standby"
-							   : NULL;
-
-	if (obstacle != NULL)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("cannot examine index \"%s\" because it %s",
-							   RelationGetRelationName(survey->index), obstacle)));
+	survey->index = open_index(oid, table);
 
 	GetUserIdAndSecContext(&survey->caller, &survey->security_context);
 	SetUserIdAndSecContext(survey->table->rd_rel->relowner,
@@ -385,4 +397,30 @@ furrow_index_stats(PG_FUNCTION_ARGS)
 
 	end_survey(&survey);
 	return result_row(fcinfo, values, nulls, lengthof(values));
+}
+
+/*
+ * Compares the fingerprint on the metapage with the catalog's, and returns null if
+ * the index has none yet.  Unlike usable_status(), this never reads the tree or writes.
+ */
+Datum
+furrow_index_fits_types(PG_FUNCTION_ARGS)
+{
+	Oid oid = PG_GETARG_OID(0);
+	Oid table = IndexGetRelation(oid, true);
+
+	if (!OidIsValid(table))
+		not_a_furrow_index(oid);
+	if (pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
+		!has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS))
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(table));
+
+	Relation index = open_index(oid, table);
+	MetaData meta = page_read_meta(index);
+	uint32 wanted = types_composites(index, meta.hash_columns).fingerprint;
+
+	index_close(index, AccessShareLock);
+	if (wanted != FINGERPRINT_NONE && meta.fingerprint == FINGERPRINT_NONE)
+		PG_RETURN_NULL();
+	PG_RETURN_BOOL(wanted == FINGERPRINT_NONE || wanted == meta.fingerprint);
 }

@@ -35,6 +35,11 @@ CASES = {
     "slices(integer)": ("SELECT * FROM furrow.slices(1)", [(0, 0, 65536)]),
     "check_index(regclass,boolean)": ("SELECT furrow.check_index('by_id')", DENIED),
     "index_stats(regclass)": ("SELECT furrow.index_stats('by_id')", DENIED),
+    "index_fits_types(regclass)": ("SELECT furrow.index_fits_types('by_id')", DENIED),
+    "library_version()": (
+        "SELECT extname FROM pg_extension WHERE extversion = furrow.library_version()",
+        [("pg_furrow",)],
+    ),
     "create_tablets(regclass,integer,boolean)": ("SELECT furrow.create_tablets('bare', 2)", DENIED),
     "split_tablet(regclass)": (f"SELECT furrow.split_tablet('{TABLET}')", DENIED),
     "tablets_of(regclass)": ("SELECT furrow.tablets_of('jobs')", []),
@@ -197,7 +202,7 @@ def test_a_relation_of_the_wrong_kind_is_refused(theirs):
     calls = list(calls_with(theirs.db, lambda t: values if t == "regclass" else []))
     states = refusals(theirs.db, calls)
     assert set(states.values()) == {"42809", "42P01", "55000"}, states
-    working = ("check_index", "index_stats", "create_tablets", "split_tablet")
+    working = ("check_index", "index_stats", "index_fits_types", "create_tablets", "split_tablet")
     assert set(states) == {call for call in calls if any(name in call for name in working)}
 
 

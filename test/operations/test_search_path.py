@@ -124,6 +124,7 @@ def test_every_function_and_view(trapped):
         "INSERT INTO public.t SELECT furrow.yb_hash_code(1)",
         "CREATE INDEX i ON public.plain USING furrow (id)",
         "SELECT furrow.check_index('public.i'), furrow.index_stats('public.i')",
+        "SELECT furrow.index_fits_types('public.i'), furrow.library_version()",
         f"SELECT furrow.tablet_obstacle({tablet}), furrow.tablet_options({tablet})",
         f"SELECT furrow.tablet_definition({tablet}, 'x'), furrow.tablets_of('public.t')",
         f"SELECT furrow.tablet_properties({tablet}, 0), furrow.tablet_grants({tablet}, 0)",
