@@ -16,6 +16,7 @@
 #include "common/string.h"
 #include "export/folder.h"
 #include "lib/stringinfo.h"
+#include "shared/json.h"
 #include "shared/options.h"
 #include "shared/report.h"
 
@@ -193,25 +194,6 @@ folder_create_part(int number)
 										compression_suffixes[options.compression])));
 }
 
-/* Appends "name": "value", and leaves out a NULL. */
-static void
-append_member(StringInfo json, const char *before, const char *name, const char *value)
-{
-	if (value == NULL)
-		return;
-	appendStringInfo(json, "%s\"%s\": \"", before, name);
-	for (; *value != '\0'; value++)
-	{
-		if (*value == '"' || *value == '\\')
-			appendStringInfo(json, "\\%c", *value);
-		else if ((unsigned char) *value < ' ')
-			appendStringInfo(json, "\\u%04x", *value);
-		else
-			appendStringInfoChar(json, *value);
-	}
-	appendStringInfoChar(json, '"');
-}
-
 /* It leaves out the user's SQL and how we connected, either of which could hold a secret. */
 static File *
 write_manifest(const Split *split, const char *consistency, File **parts)
@@ -228,16 +210,16 @@ write_manifest(const Split *split, const char *consistency, File **parts)
 	initStringInfo(&json);
 	appendStringInfo(&json, MANIFEST_START, MANIFEST_VERSION);
 	for (size_t i = 0; i < lengthof(members); i++)
-		append_member(&json, ",\n  ", members[i][0], members[i][1]);
+		json_append_member(&json, ",\n  ", members[i][0], members[i][1]);
 	appendStringInfo(&json, ",\n  \"header\": %s,\n  \"files\": [",
 					 options.format == FORMAT_CSV && !options.no_header ? "true" : "false");
 	for (int i = 0; i < split->pieces.count; i++)
 	{
 		const Piece *piece = &split->pieces.items[i];
 
-		append_member(&json, i > 0 ? ",\n    {" : "\n    {", "name",
-					  strrchr(parts[i]->path, '/') + 1);
-		append_member(&json, ", ", "server", piece->node->server);
+		json_append_member(&json, i > 0 ? ",\n    {" : "\n    {", "name",
+						   strrchr(parts[i]->path, '/') + 1);
+		json_append_member(&json, ", ", "server", piece->node->server);
 		if (piece->end > 0)
 			appendStringInfo(&json, ", \"start_hash_code\": %d, \"end_hash_code\": %d",
 							 piece->start, piece->end);
