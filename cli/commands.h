@@ -9,5 +9,6 @@ extern void tablets_command(void);
 extern void export_command(void);
 extern void run_command(void);
 extern void place_command(void);
+extern void check_command(void);
 
 #endif /* FURROW_CLI_COMMANDS_H */

@@ -46,6 +46,9 @@ execute_command(void)
 		case PLACE:
 			place_command();
 			break;
+		case CHECK:
+			check_command();
+			break;
 	}
 	db_close_all();
 }
@@ -57,7 +60,6 @@ main(int argc, char **argv)
 	report_start(db_cancel_all);
 	if (options_parse(argc, argv))
 		execute_command();
-	if (fflush(stdout) != 0 || ferror(stdout))
-		fail(EXIT_OUTPUT, "could not write to standard output: %m");
+	finish_stdout();
 	return 0;
 }

@@ -10,6 +10,7 @@
  */
 #include "postgres_fe.h"
 
+#include <poll.h>
 #include <setjmp.h>
 
 #include "common/pg_prng.h"
@@ -23,6 +24,9 @@
 /* The pause before a retry doubles from the first to the last, in seconds. */
 #define FIRST_PAUSE 0.1
 #define LAST_PAUSE 10.0
+
+/* A connection that takes longer to answer its first query is waiting in a pooler's queue. */
+#define SPARE_ANSWER_MS 2000
 
 typedef struct Retry
 {
@@ -219,6 +223,41 @@ db_reserve(const Node *node, int count)
 				 options.jobs, count, node->label, open, without_newline(PQerrorMessage(conn)));
 		db_release(register_connection(conn, node));
 	}
+}
+
+/* Runs an empty statement, and returns false unless that succeeds within SPARE_ANSWER_MS. */
+static bool
+answers_soon(PGconn *conn)
+{
+	struct pollfd input = {.fd = PQsocket(conn), .events = POLLIN};
+
+	if (!PQsendQuery(conn, "SELECT") || poll(&input, 1, SPARE_ANSWER_MS) != 1)
+		return false;
+
+	PGresult *result;
+	bool succeeded = true;
+
+	while ((result = PQgetResult(conn)) != NULL)
+	{
+		succeeded &= PQresultStatus(result) == PGRES_TUPLES_OK;
+		PQclear(result);
+	}
+	return succeeded;
+}
+
+/*
+ * Makes and takes one more connection, for work that can do without it.  Returns
+ * NULL if the server refuses, or if a pooler accepts but has no backend to give.
+ */
+Db *
+db_take_spare(const Node *node)
+{
+	PGconn *conn = connect_to(node);
+
+	if (PQstatus(conn) == CONNECTION_OK && answers_soon(conn))
+		return register_connection(conn, node);
+	PQfinish(conn);
+	return NULL;
 }
 
 void
@@ -511,24 +550,68 @@ db_check_alive(Db *db)
 }
 
 /*
- * Begins a transaction that none of the server's timeouts applies to, and that the
- * server aborts soon after this process dies.
+ * The statements that begin a transaction that none of the server's timeouts applies
+ * to, and that the server aborts soon after this process dies.
  */
-void
-db_begin(Db *db, const char *mode)
+static char *
+begin_statements(const Db *db, const char *mode)
 {
 	int version = PQserverVersion(db->conn);
 
+	return psprintf("BEGIN %s; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
+					"SET LOCAL idle_in_transaction_session_timeout = 0; %s%s%s"
+					"SET LOCAL client_min_messages = warning; SET LOCAL search_path = " OUR_PATH,
+					mode, version >= 170000 ? "SET LOCAL transaction_timeout = 0;" : "",
+					version >= 150000 && can_check_client
+						? "SET LOCAL client_connection_check_interval = '1s';"
+						: "",
+					db->node != &coordinator ? users_settings : "");
+}
+
+void
+db_begin(Db *db, const char *mode)
+{
+	char *begin = begin_statements(db, mode);
+
 	db->on_users_path = false;
-	db_do(db,
-		  "BEGIN %s; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
-		  "SET LOCAL idle_in_transaction_session_timeout = 0; %s%s%s"
-		  "SET LOCAL client_min_messages = warning; SET LOCAL search_path = " OUR_PATH,
-		  mode, version >= 170000 ? "SET LOCAL transaction_timeout = 0;" : "",
-		  version >= 150000 && can_check_client
-			  ? "SET LOCAL client_connection_check_interval = '1s';"
-			  : "",
-		  db->node != &coordinator ? users_settings : "");
+	db_do(db, "%s", begin);
+	free(begin);
+}
+
+/*
+ * Starts a whole transaction of our own statements, without waiting for it.  It
+ * travels as one message, so it holds a pooler's backend only while it runs.
+ */
+void
+db_send_transaction(Db *db, const char *mode, const char *statements)
+{
+	char *begin = begin_statements(db, mode);
+	char *whole = psprintf("%s; %s; COMMIT", begin, statements);
+
+	if (!PQsendQuery(db->conn, whole))
+		db_fail(db, NULL);
+	free(whole);
+	free(begin);
+}
+
+/* Waits for the end of that transaction, and returns the rows of its last query. */
+PGresult *
+db_await_transaction(Db *db)
+{
+	PGresult *rows = NULL;
+	PGresult *result;
+
+	while ((result = PQgetResult(db->conn)) != NULL)
+	{
+		if (PQresultStatus(checked(db, result)) == PGRES_TUPLES_OK)
+		{
+			PQclear(rows);
+			rows = result;
+		}
+		else
+			PQclear(result);
+	}
+	return rows;
 }
 
 /* Takes a connection and begins a transaction.  Committing or rolling back releases it. */

@@ -55,6 +55,7 @@ extern Cluster cluster;
 
 extern void db_start(void);
 extern Db *db_take(const Node *node);
+extern Db *db_take_spare(const Node *node);
 extern void db_reserve(const Node *node, int count);
 extern void db_release(Db *db);
 extern void db_close_all(void);
@@ -67,6 +68,8 @@ extern void db_require_durable_commit(Db *db);
 extern void db_rollback(Db *db);
 extern void db_limit_lock_waits(Db *db, double seconds);
 extern void db_use_portable_formats(Db *db);
+extern void db_send_transaction(Db *db, const char *mode, const char *statements);
+extern PGresult *db_await_transaction(Db *db);
 
 /* For our own SQL, which sees only pg_catalog. */
 extern void db_do(Db *db, const char *format, ...) pg_attribute_printf(2, 3);

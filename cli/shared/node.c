@@ -122,8 +122,8 @@ remember_coordinator(PGconn *conn)
 	PQconninfoFree(used);
 	coordinator_host = pg_strdup(PQhost(conn));
 
-	/* A snapshot is good on one server, of the several that a name or a list may stand for. */
-	if (options.command == EXPORT)
+	/* A name or a list may stand for several servers.  A snapshot or a report is of one. */
+	if (options.command == EXPORT || options.command == CHECK)
 	{
 		set_option(&coordinator, "host", PQhost(conn));
 		set_option(&coordinator, "hostaddr", PQhostaddr(conn));

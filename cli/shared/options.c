@@ -15,7 +15,7 @@
 #include "shared/options.h"
 #include "shared/report.h"
 
-#define EVERY (TABLETS | EXPORT | RUN | PLACE)
+#define EVERY (TABLETS | EXPORT | RUN | PLACE | CHECK)
 #define MAX_JOBS 256
 #define MAX_RETRIES 1000000
 #define MAX_SECONDS 86400
@@ -40,7 +40,7 @@ typedef struct Option
 	int least, most;
 } Option;
 
-Options options = {.jobs = 4, .retries = 10, .lock_timeout = 5};
+Options options = {.jobs = 4, .retries = 10, .lock_timeout = 5, .duration = 4, .connections = 32};
 
 static bool wants_help;
 static bool wants_version;
@@ -55,11 +55,12 @@ static const struct
 	{EXPORT, "export", "read a table or a query over several connections"},
 	{RUN, "run", "execute a statement exactly once for each slice of the hash codes"},
 	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
+	{CHECK, "check", "examine a server, and measure what prefetch would gain on its disk"},
 };
 
 /* clang-format off */
 static const Option table[] = {
-	{TABLETS | EXPORT | PLACE, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
+	{TABLETS | EXPORT | PLACE | CHECK, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
 	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
 	{EXPORT, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
@@ -88,7 +89,10 @@ static const Option table[] = {
 	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
 	{RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
 	{EXPORT | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
-	{EXPORT | RUN | PLACE, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
+	{CHECK, 0, "duration", "SECONDS", "time reads for this long at most, 0 for none (default: 4)", .seconds = &options.duration},
+	{CHECK, 0, "connections", "N", "read over this many connections at most (default: 32)", .number = &options.connections, 2, MAX_JOBS},
+	{CHECK, 0, "json", NULL, "print the report as JSON", .flag = &options.json},
+	{EXPORT | RUN | PLACE | CHECK, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
 	{TABLETS | EXPORT | RUN, 0, "yugabyte", NULL, "treat the server as YugabyteDB (default: by its version)", .flag = &options.yugabyte},
 	{EVERY, 'd', "dbname", "DBNAME", "database name, connection string or URI", .text = &options.dbname},
 	{EVERY, 'h', "host", "HOSTNAME", "server host or socket directory", .text = &options.host},
@@ -139,8 +143,8 @@ print_help(void)
 	printf("\nA statement picks its slice with\n"
 		   "  furrow.hash_code(key) >= :lo AND furrow.hash_code(key) < :hi\n\n"
 		   "Exit status: 0 done, %d a statement failed, %d refused, %d no connection, %d could not "
-		   "write.\n",
-		   EXIT_SERVER, EXIT_REFUSED, EXIT_CONNECTION, EXIT_OUTPUT);
+		   "write,\n%d check found something broken.\n",
+		   EXIT_SERVER, EXIT_REFUSED, EXIT_CONNECTION, EXIT_OUTPUT, EXIT_BROKEN);
 }
 
 static int
@@ -322,6 +326,10 @@ check_combination(void)
 			require(options.table != NULL && options.servers != NULL,
 					"place needs --table and --servers");
 			break;
+		case CHECK:
+			require(options.table == NULL || options.duration > 0,
+					"--table chooses what to measure, so it needs a --duration above 0");
+			break;
 	}
 }
 
@@ -350,7 +358,8 @@ options_parse(int argc, char **argv)
 	if (wants_help || wants_version)
 		return false;
 
-	require(options.command != 0, "the first argument must be tablets, export, run or place");
+	require(options.command != 0,
+			"the first argument must be tablets, export, run, place or check");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");

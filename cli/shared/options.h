@@ -12,7 +12,8 @@ typedef enum Command
 	TABLETS = 1 << 0,
 	EXPORT = 1 << 1,
 	RUN = 1 << 2,
-	PLACE = 1 << 3
+	PLACE = 1 << 3,
+	CHECK = 1 << 4
 } Command;
 
 typedef enum Format
@@ -51,6 +52,10 @@ typedef struct Options
 
 	const char *servers;
 	double lock_timeout;
+
+	double duration;
+	int connections;
+	bool json;
 
 	/* Worked out from the above. */
 	Format format;

@@ -158,6 +158,14 @@ fail(ExitCode code, const char *format, ...)
 	_exit(code);
 }
 
+/* Fails unless all that was printed to stdout has been written. */
+void
+finish_stdout(void)
+{
+	if (fflush(stdout) != 0 || ferror(stdout))
+		fail(EXIT_OUTPUT, "could not write to standard output: %m");
+}
+
 static void *
 await_signal(void *unused)
 {

@@ -11,7 +11,8 @@ typedef enum ExitCode
 	EXIT_SERVER = 1,	 /* a statement failed */
 	EXIT_REFUSED = 2,	 /* the request is wrong, or unsafe as it stands */
 	EXIT_CONNECTION = 3, /* a server cannot be reached */
-	EXIT_OUTPUT = 4		 /* the output cannot be written */
+	EXIT_OUTPUT = 4,	 /* the output cannot be written */
+	EXIT_BROKEN = 5		 /* the report is whole, and shows a fault */
 } ExitCode;
 
 extern void report_start(void (*cancel_queries)(void));
@@ -21,6 +22,7 @@ extern void say(const char *format, ...) pg_attribute_printf(1, 2);
 extern void warn(const char *format, ...) pg_attribute_printf(1, 2);
 extern void show_status(const char *line);
 extern _Noreturn void fail(ExitCode code, const char *format, ...) pg_attribute_printf(2, 3);
+extern void finish_stdout(void);
 
 extern void hold_failure(void);
 extern void allow_failure(void);

@@ -1,9 +1,11 @@
 """Indexes that release 0.1.0 has built, rightly or wrongly, under today's library."""
 
+import re
 import signal
 
 import psycopg
 import pytest
+from checkup import advice, check
 from index_work import (
     BY_INDEX,
     ODD_TYPES,
@@ -128,6 +130,49 @@ def test_wrong_indexes_are_found_and_give_no_wrong_result(server, release):
             assert listed_by_the_manual(db) == actions
             for name in tables(server):
                 db.execute(f"DROP INDEX {name}_i")
+
+
+def test_the_tool_guides_an_upgrade(server, release):
+    actions = {name: action for name, (*_, action) in tables(server).items() if action}
+
+    def found(cluster):
+        report = check(cluster, "--duration=0", tool=server.tool, status=5)
+        indexes = {re.sub(r"public\.|_i$", "", i["name"]): i["action"] for i in report["indexes"]}
+        return report["versions"]["library"], advice(report), indexes
+
+    with CheckedCluster(release) as cluster:
+        store(cluster.create())
+        assert found(cluster) == ("0.1.0", {}, actions)
+
+        # New files under a running server.
+        control = release.staged(release.folder("SHAREDIR")) / "extension/pg_furrow.control"
+        original = control.read_text()
+        try:
+            control.write_text(original.replace("0.1.0", "0.2.0"))
+            assert found(cluster)[1] == {"update_available": False, "restart_pending": False}
+        finally:
+            control.write_text(original)
+
+        cluster.server = server
+        cluster.start()
+        assert found(cluster) == (None, {"update_available": False}, actions)
+
+        # The tool leaves it to a query to examine an index and record the result.
+        with cluster.connect() as db:
+            db.execute("ALTER EXTENSION pg_furrow UPDATE")
+            check(cluster, status=5)
+            assert found(cluster) == ("0.2.0", {}, actions)
+            db.execute("SELECT FROM unchanged; SELECT FROM added")
+        del actions["unchanged"]
+        assert found(cluster)[2] == actions | {"added": "reindex"}
+
+        # As on a standby that lacks the new release.
+        cluster.server = release
+        for preload in ("pg_furrow", ""):
+            cluster.start({"shared_preload_libraries": preload})
+            version, given, _ = found(cluster)
+            assert version == "0.1.0"
+            assert (given["library_too_old"], given["files_too_old"]) == (True, True)
 
 
 def check_upkeep(db, tables):
