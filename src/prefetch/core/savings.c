@@ -13,54 +13,84 @@
 #include "common/hashfn.h"
 #include "prefetch/core/savings.h"
 
-/* The share of cold requests is worked out again after this many, since that takes a system call.
- */
+/* The share of cold requests is worked out once for this many, since it takes a system call. */
 #define REQUESTS_PER_SAMPLE 32
 
-/* The blocks that the kernel would have on stock, as a hashed set that is emptied before it fills.
- */
+/* The blocks that the kernel would have on stock are a hashed set, emptied before it fills. */
 #define MODEL_BITS (1 << 18)
 #define MAX_MODEL_BLOCKS (MODEL_BITS / 16)
 
-/* Linux reads ahead of a block that follows this many cached ones, as far again, up to its window.
+/*
+ * Linux reads ahead of a block that follows this many cached ones, as far again, and marks
+ * the first block of that.  When a marked block is read, it goes on in larger steps.
  */
 #define MIN_HISTORY 2
-#define MAX_HISTORY 16
+#define MAX_WINDOW 16
 
-static uint8 model[MODEL_BITS / 8];
+static uint8 cached[MODEL_BITS / 8];
+static uint8 marked[MODEL_BITS / 8];
 static int model_blocks;
 static int64 waits_ns;
 
 static inline bool
-model_has(uint32 bit)
+has_bit(const uint8 *set, uint32 bit)
 {
-	return model[bit % MODEL_BITS / 8] & (1 << bit % 8);
+	return set[bit % MODEL_BITS / 8] & (1 << bit % 8);
 }
 
 static inline void
-model_add(uint32 bit)
+put_bit(uint8 *set, uint32 bit, bool value)
 {
-	model[bit % MODEL_BITS / 8] |= 1 << bit % 8;
-	model_blocks++;
+	set[bit % MODEL_BITS / 8] &= ~(1 << bit % 8);
+	set[bit % MODEL_BITS / 8] |= value << bit % 8;
+}
+
+/* How many blocks in a row the kernel would have, next to this one. */
+static uint32
+cached_run(uint32 bit, int direction)
+{
+	int count = 0;
+
+	while (count < MAX_WINDOW && has_bit(cached, bit + (count + 1) * direction))
+		count++;
+	return count;
+}
+
+static void
+read_window(uint32 first, uint32 blocks)
+{
+	if (blocks > 0 && !has_bit(cached, first))
+		put_bit(marked, first, true);
+	for (uint32 i = 0; i < Min(blocks, MAX_WINDOW); i++)
+		put_bit(cached, first + i, true);
+	model_blocks += (int) blocks;
 }
 
 static bool
 kernel_would_miss(Relation rel, BlockNumber block)
 {
 	uint32 bit = murmurhash32(compat_filenode(rel)) + block;
-	uint32 history = 0;
 
-	if (model_has(bit))
-		return false;
 	if (model_blocks > MAX_MODEL_BLOCKS)
 	{
-		memset(model, 0, sizeof(model));
+		memset(cached, 0, sizeof(cached));
+		memset(marked, 0, sizeof(marked));
 		model_blocks = 0;
 	}
-	while (history < MAX_HISTORY && model_has(bit - history - 1))
-		history++;
-	for (uint32 i = 0; i <= (history >= MIN_HISTORY ? 2 * history : 0); i++)
-		model_add(bit + i);
+	if (has_bit(cached, bit))
+	{
+		uint32 run = has_bit(marked, bit) ? cached_run(bit, 1) + 1 : 0;
+
+		put_bit(marked, bit, false);
+		read_window(bit + run, 2 * run);
+		return false;
+	}
+
+	uint32 history = cached_run(bit, -1);
+
+	put_bit(cached, bit, true);
+	model_blocks++;
+	read_window(bit + 1, history >= MIN_HISTORY ? 2 * history : 0);
 	return true;
 }
 
@@ -101,13 +131,16 @@ int64
 savings_of_block(const Prefetcher *prefetcher, ColdShare *reads, const Target *target)
 {
 	int64 latency_ns = readahead_latency(&target->ticket);
+	int64 stall_ns = prefetcher->policy.stall_ns;
 	int overlap =
 		prefetcher->kind == WORK_BITMAP_SCANS ? readahead_stock_depth(prefetcher->rel) : 1;
 
 	if (!target->stock_waits)
 		return 0;
-	if (latency_ns == 0)
-		latency_ns = prefetcher->policy.stall_ns;
+
+	/* Both are from a few reads, and a busy moment can only have made those slower. */
+	if (latency_ns == 0 || (stall_ns < latency_ns && 2 * stall_ns > latency_ns))
+		latency_ns = stall_ns;
 	return (int64) ((double) latency_ns * cold_share(reads) / overlap);
 }
 

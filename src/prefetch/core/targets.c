@@ -16,6 +16,9 @@
 #include "readahead/residence.h"
 #include "storage/bufmgr.h"
 
+/* A read that is this many times quicker than the consumer's stalls has not been to the device. */
+#define CACHED_READ_FACTOR 16
+
 /* Makes a target that is in no list. */
 Target *
 targets_new(TargetQueue *queue, Relation rel, BlockNumber block)
@@ -183,7 +186,14 @@ targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns, int
 	int64 ns = clock_ns() - start_ns;
 	bool waited = stall_was_real(ns, &prefetcher->sleeps);
 
-	readahead_arrived(&target->ticket, waited);
+	/*
+	 * Our own requests count as the process's reads, so a slow copy from the kernel's cache
+	 * can pass for a wait.  The governor would take that for the device's latency.
+	 */
+	int64 latency_ns = start_ns + ns - target->ticket.started_ns;
+
+	readahead_arrived(&target->ticket,
+					  waited && latency_ns * CACHED_READ_FACTOR >= prefetcher->policy.stall_ns);
 	if (waited)
 		targets_add_counts(
 			prefetcher->queue,
