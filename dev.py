@@ -28,7 +28,7 @@ def sandbox(server: Server) -> int:
 
 
 def test(server: Server, arguments: list[str]) -> int:
-    need_packages("python3-pytest", "python3-pytest-timeout")
+    need_packages("python3-pytest", "python3-pytest-timeout", "python3-yaml")
     import pytest
 
     os.environ["PG_CONFIG"] = str(server.install().pg_config)

@@ -39,7 +39,7 @@ PARTS = ("suites", "assertions", "sanitizers", *LONG_TESTS)
 
 
 def _run_tests(server: Server, files: Sequence[str], **variables: str) -> int:
-    need_packages("python3-pytest", "python3-pytest-timeout")
+    need_packages("python3-pytest", "python3-pytest-timeout", "python3-yaml")
     env = os.environ | {"PG_CONFIG": str(server.pg_config)} | variables
     command = [sys.executable, "-m", "pytest", f"--timeout={TEST_SECONDS}", *files]
     # In a session of its own it gets one interrupt, from here, and can clean up.

@@ -21,12 +21,19 @@ LOCK_ALL = """LOCK jobs, plain, bare, furrow_queues.q;
     ALTER INDEX by_id SET (store_keys = on)"""
 
 DENIED = errors.InsufficientPrivilege
+TELLS_OF_OTHERS = "userid <> user::regrole AND num_nonnulls(queryid, off_reason, query) > 0"
 NO_STATUS = (None,) * 8
 
 # For each function and view, a query, and the error or the rows that a stranger gets.
 CASES = {
     "get_stats()": ("SELECT count(*) FROM furrow.get_stats()", [(1,)]),
     "stats": ("SELECT count(*) FROM furrow.stats", [(1,)]),
+    "get_prefetch_stats()": ("SELECT count(*) > 0 FROM furrow.get_prefetch_stats()", [(True,)]),
+    "prefetch_stats": ("SELECT count(*) > 0 FROM furrow.prefetch_stats", [(True,)]),
+    "get_statements()": (f"SELECT query FROM furrow.get_statements() WHERE {TELLS_OF_OTHERS}", []),
+    "statements": (f"SELECT query FROM furrow.statements WHERE {TELLS_OF_OTHERS}", []),
+    "get_devices()": ("SELECT spcid FROM furrow.get_devices() WHERE depth < 1", []),
+    "devices": ("SELECT spcid FROM furrow.devices WHERE depth < 1", []),
     "reset_stats()": ("SELECT furrow.reset_stats()", DENIED),
     "get_convoys()": ("SELECT relid FROM furrow.get_convoys()", [(None,)]),
     "convoys": ("SELECT relation, position, blocks_total FROM furrow.convoys", [(None,) * 3]),

@@ -137,6 +137,8 @@ def test_every_function_and_view(trapped):
         "SELECT furrow.resend('q', ARRAY(SELECT id FROM furrow.dead_jobs('q')))",
         "SELECT furrow.queue_status('q')",
         "SELECT furrow.get_stats(), furrow.get_convoys(), furrow.reset_stats()",
+        "SELECT furrow.get_prefetch_stats(), furrow.get_statements(), furrow.get_devices()",
+        "TABLE furrow.prefetch_stats; TABLE furrow.statements; TABLE furrow.devices",
         "TABLE furrow.stats; TABLE furrow.convoys; TABLE furrow.yb_tablet_metadata",
     ]
     ending = "SELECT furrow.drop_queue('q')"

@@ -70,7 +70,7 @@ JOINS = {
 
 def on_join(connection, query):
     """What EXPLAIN ANALYZE says of the topmost nested loop."""
-    [node] = one(connection, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
+    [node] = one(connection, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")
     node = node["Plan"]
     while node["Node Type"] != "Nested Loop":
         node = node["Plans"][-1]
@@ -233,8 +233,7 @@ def test_explain_counts_the_same_rows(cluster):
         [node["Plans"][0][n] for n in ("Actual Rows", "Rows Removed by Filter")] for node in nodes
     )
     assert on == off
-    if cluster.server.major >= 18:
-        assert nodes[1]["Prefetch Blocks Used"] > 100
+    assert nodes[1]["Prefetch Blocks Used"] > 100
 
 
 @pytest.fixture(scope="module")

@@ -463,7 +463,7 @@ def test_scan_that_is_foreseen_wrongly_does_not_stop_the_others(tables):
     [
         ("serializable", joined("t.id = w.id"), {"default_transaction_isolation": "serializable"}),
         ("system column", f"SELECT xmin, {LINK} FROM wanted w", {}),
-        ("keys", joined("t.id = opaque(w.id)"), {}),
+        ('function "opaque"', joined("t.id = opaque(w.id)"), {}),
         (
             "final function",
             probing(GROUPS.replace("sum", "var_pop").replace("> 3", "= 0")),
@@ -473,12 +473,10 @@ def test_scan_that_is_foreseen_wrongly_does_not_stop_the_others(tables):
     ],
 )
 def test_explain_says_why_not(tables, reason, query, settings):
-    if tables.server.major < 18:
-        pytest.skip("EXPLAIN has no hook before 18")
     with (
         cold_connection(tables, {**PLANNER, **FORCED, **settings}) as connection,
         connection.transaction(force_rollback=True),
     ):
-        [explained] = one(connection, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
+        [explained] = one(connection, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")
     [given] = [n["Prefetch Off"] for n in plan_nodes(explained["Plan"]) if "Prefetch Off" in n]
     assert reason in given

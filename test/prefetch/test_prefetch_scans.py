@@ -163,23 +163,21 @@ def test_standby(cluster, mode):
 
 
 def test_explain(cluster, mode):
-    if cluster.server.major < 18:
-        pytest.skip("EXPLAIN has no hook for nodes before 18")
     query = "SELECT seq FROM items WHERE id < 600"
 
     with cold_connection(cluster) as connection:
         assert "Prefetch" not in plan_of(connection, query)
-        text = plan_of(connection, f"(ANALYZE) {query}")
+        text = plan_of(connection, f"(ANALYZE, BUFFERS) {query}")
         n = stats(connection).requested
-        assert f"  Prefetch: scans=1 requested={n} used={n} wasted=0\n" in text
-        assert "Prefetch" not in plan_of(connection, f"(ANALYZE) {query}")
+        assert f"  Prefetch: scans=1 requested={n} used={n} wasted=0 saved=" in text
+        assert "Prefetch" not in plan_of(connection, f"(ANALYZE, BUFFERS) {query}")
 
     with cold_connection(cluster) as connection:
         assert "Prefetch" not in plan_of(connection, f"(ANALYZE, BUFFERS OFF) {query}")
         assert stats(connection).used > 0
 
     with cold_connection(cluster) as connection:
-        [explained] = one(connection, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
+        [explained] = one(connection, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")
         plan, counts = explained["Plan"], stats(connection)
     assert plan["Prefetch Scans Helped"] == counts.scans == 1
     assert plan["Prefetch Blocks Requested"] == counts.requested
