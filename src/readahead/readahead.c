@@ -37,6 +37,18 @@
 /* From this many blocks on, the time of a read depends on its size as well as on the latency. */
 #define LARGE_READ_BLOCKS 4
 
+/* So many reads of one process hardly queue behind each other, as when each of its readers has one.
+ */
+#define FEW_READS 4
+
+/*
+ * A statement can have several readers, and each numbers only its own reads.  These number
+ * all the process's.  A read that was waited for shows that the earlier ones have arrived.
+ */
+static uint64 process_started;
+static uint64 process_arrived;
+static int64 process_latency_ns; /* the unloaded latency where the last one went */
+
 /* A reader's reads on one device. */
 typedef struct DeviceQueue
 {
@@ -380,15 +392,20 @@ start_range(Readahead *ra, const PendingBlock *blocks, int count)
 	for (int i = 0; i < count; i++)
 	{
 		queue->started += i % BLOCKS_PER_READ == 0;
+		process_started += i % BLOCKS_PER_READ == 0;
 		if (blocks[i].ticket != NULL)
 			*blocks[i].ticket = (ReadTicket){
 				.queue = queue,
 				.number = queue->started,
+				.process_number = process_started,
 				.started_ns = now_ns,
 				.in_flight = (int) Min(queue->started - queue->arrived, GOVERNOR_MAX_DEPTH),
 				.large = count >= LARGE_READ_BLOCKS,
+				.crowded = queue->started - queue->arrived == 1 &&
+						   process_started - process_arrived > FEW_READS,
 			};
 	}
+	process_latency_ns = queue->share.latency_ns;
 	queue->pending = 0;
 }
 
@@ -524,9 +541,15 @@ readahead_arrived(const ReadTicket *ticket, bool waited)
 {
 	DeviceQueue *queue = ticket->queue;
 
+	if (queue != NULL && waited)
+		process_arrived = Max(process_arrived, ticket->process_number);
 	if (queue == NULL || ticket->number <= queue->arrived)
 		return;
 	queue->arrived = ticket->number;
+
+	/* The governor would take it for a read that had the device to itself. */
+	if (ticket->crowded)
+		return;
 
 	/* Without a wait, all that a read can show is that the share is too small. */
 	if (waited || 2 * ticket->in_flight > queue->share.reads)
@@ -575,6 +598,19 @@ int64
 readahead_latency(const ReadTicket *ticket)
 {
 	return ticket->queue != NULL ? ticket->queue->share.latency_ns : 0;
+}
+
+/*
+ * The process has waited "ns" for some blocks that it had not requested.  Returns how much
+ * of that it has spent behind its own requests.
+ */
+int64
+readahead_time_in_queue(int64 ns, int64 blocks)
+{
+	bool had_company = process_started > process_arrived && process_latency_ns > 0;
+
+	process_arrived = process_started;
+	return had_company ? Max(ns - blocks * process_latency_ns, 0) : 0;
 }
 
 /* The blocks that the kernel has read from devices for this process so far. */

@@ -33,9 +33,11 @@ typedef struct ReadTicket
 {
 	struct DeviceQueue *queue; /* NULL if this reader has made no request for the block */
 	uint64 number;			   /* of the read, among the reader's on that device */
+	uint64 process_number;	   /* and among those of all the process's readers */
 	int64 started_ns;
 	int in_flight; /* the reader's reads at that time, this one included */
 	bool large;	   /* it brings several blocks */
+	bool crowded;  /* it was the reader's only one, but the process had many others in flight */
 } ReadTicket;
 
 extern bool readahead_possible(Relation rel);
@@ -69,6 +71,7 @@ extern void readahead_forget(Readahead *ra);
 /* What the requests were worth */
 extern int64 readahead_waits_saved(Readahead *ra);
 extern int64 readahead_latency(const ReadTicket *ticket);
+extern int64 readahead_time_in_queue(int64 ns, int64 blocks);
 extern int64 readahead_device_blocks(void);
 extern int readahead_stock_depth(Relation rel);
 

@@ -335,8 +335,10 @@ settle_taken(Prefetcher *prefetcher)
 	/* If a long step has read other blocks too, its time says nothing about ours. */
 	if (last != NULL && prefetcher->source->proof == PROOF_PIN && reads > 0)
 	{
-		int64 ns = Min(clock_ns() - prefetcher->step_start_ns, reads * prefetcher->policy.stall_ns);
+		int64 step_ns = clock_ns() - prefetcher->step_start_ns;
+		int64 ns = Min(step_ns, reads * prefetcher->policy.stall_ns);
 
+		savings_note_stall(step_ns, reads, prefetcher->step_waits);
 		readahead_arrived(&last->ticket, false);
 		targets_add_counts(
 			queue, (PrefetchCounts){.waited_ns = savings_note_wait(ns, prefetcher->step_waits)});
@@ -350,6 +352,8 @@ settle_taken(Prefetcher *prefetcher)
 static void
 count_stall(Prefetcher *prefetcher, int64 ns, int64 blocks)
 {
+	savings_note_stall(ns, blocks, prefetcher->step_waits);
+
 	PrefetchCounts counts = {
 		.waited_ns = savings_note_wait(Min(ns, blocks * MAX_STALL_NS), prefetcher->step_waits)};
 

@@ -27,10 +27,20 @@
 #define MIN_HISTORY 2
 #define MAX_WINDOW 16
 
+/* It also reads one block ahead of a block that follows the file's last read. */
+#define RECENT_FILES 32
+
+/* A statement's last stalls may be paid for by the next one, but no more than this. */
+#define MAX_DEBT_NS (10 * (int64) MAX_STALL_NS)
+
 static uint8 cached[MODEL_BITS / 8];
 static uint8 marked[MODEL_BITS / 8];
 static int model_blocks;
+static uint32 last_read[RECENT_FILES];
 static int64 waits_ns;
+
+/* What other reads have lost by queueing behind ours.  The next blocks' savings pay for it. */
+static int64 debt_ns;
 
 static inline bool
 has_bit(const uint8 *set, uint32 bit)
@@ -69,8 +79,11 @@ read_window(uint32 first, uint32 blocks)
 static bool
 kernel_would_miss(Relation rel, BlockNumber block)
 {
-	uint32 bit = murmurhash32(compat_filenode(rel)) + block;
+	uint32 file = murmurhash32(compat_filenode(rel));
+	uint32 bit = file + block;
+	bool follows = bit == last_read[file % RECENT_FILES] + 1;
 
+	last_read[file % RECENT_FILES] = bit;
 	if (model_blocks > MAX_MODEL_BLOCKS)
 	{
 		memset(cached, 0, sizeof(cached));
@@ -90,7 +103,7 @@ kernel_would_miss(Relation rel, BlockNumber block)
 
 	put_bit(cached, bit, true);
 	model_blocks++;
-	read_window(bit + 1, history >= MIN_HISTORY ? 2 * history : 0);
+	read_window(bit + 1, history >= MIN_HISTORY ? 2 * history : follows);
 	return true;
 }
 
@@ -141,7 +154,21 @@ savings_of_block(const Prefetcher *prefetcher, ColdShare *reads, const Target *t
 	/* Both are from a few reads, and a busy moment can only have made those slower. */
 	if (latency_ns == 0 || (stall_ns < latency_ns && 2 * stall_ns > latency_ns))
 		latency_ns = stall_ns;
-	return (int64) ((double) latency_ns * cold_share(reads) / overlap);
+
+	int64 saved_ns = (int64) ((double) latency_ns * cold_share(reads) / overlap);
+	int64 paid_ns = Min(debt_ns, saved_ns);
+
+	debt_ns -= paid_ns;
+	return saved_ns - paid_ns;
+}
+
+/* A step has waited for blocks that nobody requested.  See savings_note_wait(), and call this
+ * first. */
+void
+savings_note_stall(int64 ns, int64 blocks, int64 waits_before)
+{
+	ns = Min(ns - (waits_ns - waits_before), blocks * MAX_STALL_NS);
+	debt_ns = Min(debt_ns + readahead_time_in_queue(ns, blocks), MAX_DEBT_NS);
 }
 
 /* The total that savings_note_wait() has returned. */

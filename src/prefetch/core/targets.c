@@ -19,6 +19,9 @@
 /* A read that is this many times quicker than the consumer's stalls has not been to the device. */
 #define CACHED_READ_FACTOR 16
 
+/* The only read in flight is believed if the wait for it was at least this fraction of its time. */
+#define LONE_READ_FACTOR 4
+
 /* Makes a target that is in no list. */
 Target *
 targets_new(TargetQueue *queue, Relation rel, BlockNumber block)
@@ -174,6 +177,20 @@ targets_request(Prefetcher *prefetcher, Target *target)
 }
 
 /*
+ * Our own requests count as the process's reads, so a slow copy from the kernel's cache can
+ * pass for a wait.  The governor must not take the time since the request for the device's
+ * latency then: it is too short if the block was cached, and too long if it arrived long ago.
+ */
+static bool
+shows_latency(const Prefetcher *prefetcher, const Target *target, int64 start_ns, int64 wait_ns)
+{
+	int64 latency_ns = start_ns + wait_ns - target->ticket.started_ns;
+
+	return latency_ns * CACHED_READ_FACTOR >= prefetcher->policy.stall_ns &&
+		   (target->ticket.in_flight > 1 || wait_ns * LONE_READ_FACTOR >= latency_ns);
+}
+
+/*
  * Somebody has just read the target's block, having begun to at "start_ns",
  * when savings_waits_so_far() was "waits_before".
  * A wait tells the governor the device's latency, and the policy too if it has
@@ -186,14 +203,7 @@ targets_waited(Prefetcher *prefetcher, const Target *target, int64 start_ns, int
 	int64 ns = clock_ns() - start_ns;
 	bool waited = stall_was_real(ns, &prefetcher->sleeps);
 
-	/*
-	 * Our own requests count as the process's reads, so a slow copy from the kernel's cache
-	 * can pass for a wait.  The governor would take that for the device's latency.
-	 */
-	int64 latency_ns = start_ns + ns - target->ticket.started_ns;
-
-	readahead_arrived(&target->ticket,
-					  waited && latency_ns * CACHED_READ_FACTOR >= prefetcher->policy.stall_ns);
+	readahead_arrived(&target->ticket, waited && shows_latency(prefetcher, target, start_ns, ns));
 	if (waited)
 		targets_add_counts(
 			prefetcher->queue,
