@@ -231,11 +231,18 @@ assign_trial(bool value, void *extra)
 	follow_queries();
 }
 
+/* A parallel worker only inherits the setting, perhaps before it learns of a trial. */
+static inline bool
+is_switched_on_by_user(bool value, GucSource source)
+{
+	return value && source >= PGC_S_INTERACTIVE && !IsParallelWorker();
+}
+
 /* Tells a user who switches on a feature that cannot work. */
 static bool
 check_preloaded(bool *value, void **extra, GucSource source)
 {
-	if (*value && !preloaded && source >= PGC_S_INTERACTIVE)
+	if (!preloaded && is_switched_on_by_user(*value, source))
 		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						  errmsg("this setting has no effect because pg_furrow is not preloaded"),
 						  errhint(PRELOAD_HINT)));
@@ -245,12 +252,38 @@ check_preloaded(bool *value, void **extra, GucSource source)
 static bool
 check_following(bool *value, void **extra, GucSource source)
 {
-	if (*value && !following_queries && source >= PGC_S_INTERACTIVE)
+	if (!following_queries && is_switched_on_by_user(*value, source))
 		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						  errmsg("this setting has no effect because pg_furrow is not preloaded"),
 						  errhint("Run LOAD 'pg_furrow' for this session, or add pg_furrow to "
 								  "\"shared_preload_libraries\" and restart the server.")));
 	return true;
+}
+
+/*
+ * Only we may give a hidden setting its value: workers write into the segment that one of them
+ * names.  The context PGC_INTERNAL would say so, but such settings do not reach workers.
+ */
+static bool
+check_hidden(GucSource source)
+{
+	if (source == PGC_S_DEFAULT || source == PGC_S_OVERRIDE)
+		return true;
+	GUC_check_errcode(ERRCODE_CANT_CHANGE_RUNTIME_PARAM);
+	GUC_check_errdetail("Only pg_furrow itself changes this setting.");
+	return false;
+}
+
+static bool
+check_trial(bool *value, void **extra, GucSource source)
+{
+	return check_hidden(source);
+}
+
+static bool
+check_mailbox(int *value, void **extra, GucSource source)
+{
+	return check_hidden(source);
 }
 
 static void
@@ -260,10 +293,11 @@ define_hidden_settings(void)
 
 	DefineCustomBoolVariable(TRIAL_SETTING,
 							 "Shows that this session has loaded pg_furrow for itself.", NULL,
-							 &trial, false, PGC_SUSET, hidden, NULL, assign_trial, NULL);
-	DefineCustomIntVariable(
-		PREFETCH_MAILBOX_SETTING, "Shows where parallel workers report to EXPLAIN.", NULL,
-		&prefetch_mailbox_handle, 0, INT_MIN, INT_MAX, PGC_SUSET, hidden, NULL, NULL, NULL);
+							 &trial, false, PGC_SUSET, hidden, check_trial, assign_trial, NULL);
+	DefineCustomIntVariable(PREFETCH_MAILBOX_SETTING,
+							"Shows where parallel workers report to EXPLAIN.", NULL,
+							&prefetch_mailbox_handle, 0, INT_MIN, INT_MAX, PGC_SUSET, hidden,
+							check_mailbox, NULL, NULL);
 }
 
 static void
@@ -310,6 +344,10 @@ _PG_init(void)
 {
 	preloaded = process_shared_preload_libraries_in_progress;
 	define_hidden_settings();
+
+	/* This comes first, or a setting that was made before LOAD would be said to have no effect. */
+	if (!preloaded && !IsParallelWorker() && (trial_is_configured() || trial_is_being_asked()))
+		start_trial();
 	define_settings();
 
 	/* The index needs no preload: opening one loads the library, in time for its paths. */
@@ -325,11 +363,7 @@ _PG_init(void)
 	next_object_access = object_access_hook;
 	object_access_hook = furrow_object_access;
 	if (!preloaded)
-	{
-		if (!InitializingParallelWorker && (trial_is_configured() || trial_is_being_asked()))
-			start_trial();
 		return;
-	}
 
 	next_shmem_request = shmem_request_hook;
 	shmem_request_hook = furrow_shmem_request;

@@ -38,12 +38,15 @@ lists_library(const char *setting)
 	return false;
 }
 
-/* Is the library among those that the session loads as it starts? */
+/*
+ * Is the session starting, with the library among those that it loads?  Later on the
+ * lists prove nothing, since a reload of the configuration changes them in every session.
+ */
 bool
 trial_is_configured(void)
 {
-	return lists_library(session_preload_libraries_string) ||
-		   lists_library(local_preload_libraries_string);
+	return IsInitProcessingMode() && (lists_library(session_preload_libraries_string) ||
+									  lists_library(local_preload_libraries_string));
 }
 
 /* Takes a utility statement, or NULL. */

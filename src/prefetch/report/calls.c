@@ -21,6 +21,7 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "prefetch/report/calls.h"
+#include "storage/ipc.h"
 #include "storage/proc.h"
 #include "tcop/pquery.h"
 #include "tcop/tcopprot.h"
@@ -78,6 +79,38 @@ skip_past(const char *at, const char *end, const char *mark, size_t length, bool
 	return end;
 }
 
+/* Takes the start of a comment of either kind.  Those in slashes can be nested. */
+static const char *
+skip_comment(const char *at, const char *end)
+{
+	int depth = 0;
+
+	if (*at == '-')
+		return skip_past(at, end, "\n", 1, false);
+	do
+	{
+		int change = (at[0] == '/' && at[1] == '*') - (at[0] == '*' && at[1] == '/');
+
+		depth += change;
+		at += change != 0 ? 2 : 1;
+	} while (depth > 0 && at < end);
+	return at;
+}
+
+static inline bool
+starts_number(const char *at)
+{
+	return isdigit((unsigned char) at[*at == '.']);
+}
+
+static const char *
+skip_number(const char *at, const char *end)
+{
+	while (at < end && (is_word_byte(*at) || *at == '.'))
+		at += (*at == 'e' || *at == 'E') && (at[1] == '-' || at[1] == '+') ? 2 : 1;
+	return at;
+}
+
 /*
  * Returns the end of the token at "at", and tells a constant or a parameter from the rest.
  * The server's scanner would repeat its notices, and must not run during an abort.
@@ -88,7 +121,9 @@ skip_token(const char *at, const char *end, bool *is_constant)
 	bool has_escapes = (*at == 'E' || *at == 'e') && at[1] == '\'';
 	const char *next = at + 1 + has_escapes;
 
-	*is_constant = has_escapes || *at == '\'' || *at == '$' || isdigit((unsigned char) *at);
+	*is_constant = has_escapes || *at == '\'' || *at == '$' || starts_number(at);
+	if (starts_number(at))
+		return skip_number(at, end);
 	if (has_escapes || *at == '\'' || *at == '"')
 	{
 		const char *quote = next - 1;
@@ -101,7 +136,7 @@ skip_token(const char *at, const char *end, bool *is_constant)
 	}
 	if (!is_word_byte(*at))
 		return next;
-	while (next < end && (is_word_byte(*next) || (*is_constant && *next == '.')))
+	while (next < end && is_word_byte(*next))
 	{
 		if (*at == '$' && *next == '$')
 			return skip_past(next + 1, end, at, next + 1 - at, false);
@@ -128,14 +163,13 @@ make_outline(const char *at, const char *end, char *text)
 		bool is_space = is_comment || isspace((unsigned char) *at) || *at == ';';
 
 		if (is_comment)
-			next = *at == '-' ? skip_past(at, end, "\n", 1, false)
-							  : skip_past(at + 2, end, "*/", 2, false);
+			next = skip_comment(at, end);
 		else if (*at == ',' && after_constant)
 			comma = at;
 		else if (is_constant && after_constant)
 			comma = NULL;
-		else if (!is_space && !(*at == '-' && isdigit((unsigned char) at[1]) &&
-								(comma != NULL || !after_constant)))
+		else if (!is_space &&
+				 !(*at == '-' && starts_number(at + 1) && (comma != NULL || !after_constant)))
 		{
 			if (comma != NULL)
 				add_token(&outline, comma, 1, false);
@@ -170,7 +204,8 @@ call_plan(void)
 
 /*
  * With the extended protocol, a query's executor may be ended by the next statement, which
- * has no portal yet.  pg_stat_statements counts an EXECUTE for the statement that was prepared.
+ * has no portal yet.  A query that is still running without a portal is a function's, called by
+ * the planner.  pg_stat_statements counts an EXECUTE for the statement that was prepared.
  */
 static Statement
 statement_of(Portal portal, const PlanState *node)
@@ -178,7 +213,8 @@ statement_of(Portal portal, const PlanState *node)
 	const PlannedStmt *plan =
 		portal != NULL && portal->stmts != NIL ? linitial(portal->stmts) : NULL;
 
-	if (plan == NULL && node != NULL && IsTransactionState() && !IsParallelWorker())
+	if (plan == NULL && node != NULL && node->state->es_finished && IsTransactionState() &&
+		!IsParallelWorker())
 	{
 		plan = node->state->es_plannedstmt;
 		return (Statement){node->state->es_sourceText, plan->stmt_location, plan->stmt_len,
@@ -211,7 +247,8 @@ statement_of(Portal portal, const PlanState *node)
 const Call *
 call_current(const PlanState *node)
 {
-	Portal portal = top_portal();
+	/* FATAL leaves ActivePortal set, and portals are freed before the memory of a function. */
+	Portal portal = proc_exit_inprogress ? NULL : top_portal();
 	TimestampTz start = GetCurrentStatementStartTimestamp();
 
 	/* A statement's memory is freed, and its deferred checks run, after its portal has finished. */
@@ -226,8 +263,9 @@ call_current(const PlanState *node)
 		statement.location = statement.length = 0;
 
 	/* The statements of one message have the same time. */
-	uint64 id = hash_combine64(hash_combine64((uint64) start, (uint64) statement.location),
-							   IsParallelWorker() ? MyProc->lockGroupLeader->pid : MyProcPid);
+	int pid = IsParallelWorker() ? MyProc->lockGroupLeader->pid : MyProcPid;
+	uint64 message = hash_combine64((uint64) start, (uint64) pid);
+	uint64 id = hash_combine64(message, (uint64) statement.location);
 
 	if (id == call.id)
 		return &call;
@@ -237,6 +275,7 @@ call_current(const PlanState *node)
 		text, text + (statement.length > 0 ? (size_t) statement.length : strlen(text)), call.query);
 
 	call.id = id;
+	call.message = message;
 	call.user = GetOuterUserId();
 	call.query_id = statement.query_id != 0 ? statement.query_id : (int64) pgstat_get_my_query_id();
 	if (call.query_id == 0)

@@ -12,7 +12,8 @@
 /* One execution of a statement. */
 typedef struct Call
 {
-	uint64 id; /* the same in its parallel workers */
+	uint64 id;
+	uint64 message; /* the client's, which is all that parallel workers know of the call */
 	Oid user;
 	int64 query_id;
 	char query[MAX_QUERY_BYTES]; /* its beginning, without constants */

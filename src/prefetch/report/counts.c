@@ -26,7 +26,8 @@ typedef struct CountedQuery
 	const EState *estate;
 	int top; /* its plan's node ID */
 	WaitMeter meter;
-	bool has_workers; /* whose reports have yet to be collected */
+	bool has_workers;	   /* whose reports have yet to be collected */
+	bool functions_helped; /* a query within it has been read ahead */
 	MemoryContextCallback unlink;
 	int nnodes;
 	NodeReport *nodes; /* by node ID */
@@ -103,6 +104,28 @@ counts_query_has_waited(const EState *estate)
 	return wait_meter_saw_device(&query->meter);
 }
 
+/* Has anything been read ahead for the queries that this one's functions have run? */
+bool
+counts_functions_were_helped(const EState *estate)
+{
+	const CountedQuery *query = find_query(estate);
+
+	return query != NULL && query->functions_helped;
+}
+
+static void
+note_help_for_outer_queries(const EState *helped)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &counted_queries)
+	{
+		CountedQuery *query = dlist_container(CountedQuery, link, iter.cur);
+
+		query->functions_helped |= query->estate != helped;
+	}
+}
+
 /* Returns NULL unless the node's own query is counted. */
 NodeReport *
 counts_of_node(const PlanState *node)
@@ -128,8 +151,7 @@ counts_for_node(const PlanState *node)
 	return &innermost->nodes[innermost->top];
 }
 
-/* Records why a node that has stalled is not helped.  "node" may be NULL.  Its first reason stays.
- */
+/* Records why a stalled node is not helped.  "node" may be NULL.  Its first reason stays. */
 void
 counts_give_reason(const PlanState *node, const char *reason)
 {
@@ -146,6 +168,8 @@ counts_publish(WorkKind kind, const PlanState *node, PrefetchCounts *fresh)
 {
 	if (memcmp(fresh, &(PrefetchCounts){0}, sizeof(PrefetchCounts)) == 0)
 		return;
+	if (fresh->requested > 0 && node != NULL)
+		note_help_for_outer_queries(node->state);
 	stats_add(STATS_SCANS_HELPED, fresh->runs);
 	stats_add(STATS_BLOCKS_REQUESTED, fresh->requested);
 	stats_add(STATS_BLOCKS_USED, fresh->used);

@@ -50,6 +50,7 @@ typedef struct NodeReport
 
 /* counts.c */
 extern bool counts_query_has_waited(const EState *estate);
+extern bool counts_functions_were_helped(const EState *estate);
 extern NodeReport *counts_of_node(const PlanState *node);
 extern NodeReport *counts_for_node(const PlanState *node);
 extern void counts_give_reason(const PlanState *node, const char *reason);

@@ -37,7 +37,7 @@ explain_make_report(PlanState *node)
 	planstate_tree_walker(node, subtract_reads, &own_reads);
 	if (report.counts.requested == 0 && report.reason == NULL && has_waited &&
 		own_reads >= MIN_READS_FOR_REASON)
-		report.reason = reason_for_node(node);
+		report.reason = reason_for_node(node, counts_functions_were_helped(node->state));
 	return report;
 }
 

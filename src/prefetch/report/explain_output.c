@@ -91,18 +91,37 @@ prefetch_explain_query_end(const QueryDesc *query)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The options have been checked by now. */
-static ExplainFormat
-format_of(const ExplainStmt *statement)
+/* Returns the last option of that name, or NULL. */
+static DefElem *
+explain_option(const ExplainStmt *statement, const char *name)
 {
-	const char *name = "text";
+	DefElem *found = NULL;
 	ListCell *cell;
 
 	foreach(cell, statement->options)
 	{
-		if (strcmp(lfirst_node(DefElem, cell)->defname, "format") == 0)
-			name = defGetString(lfirst(cell));
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
+			found = lfirst(cell);
 	}
+	return found;
+}
+
+/* auto_explain can have buffers counted for a statement that has not asked to see them. */
+static bool
+shows_buffers(const ExplainStmt *statement)
+{
+	DefElem *option = explain_option(statement, "buffers");
+
+	return option != NULL && defGetBoolean(option);
+}
+
+/* The options have been checked by now. */
+static ExplainFormat
+format_of(const ExplainStmt *statement)
+{
+	DefElem *option = explain_option(statement, "format");
+	const char *name = option != NULL ? defGetString(option) : "text";
+
 	return strcmp(name, "json") == 0   ? EXPLAIN_FORMAT_JSON
 		   : strcmp(name, "yaml") == 0 ? EXPLAIN_FORMAT_YAML
 		   : strcmp(name, "xml") == 0  ? EXPLAIN_FORMAT_XML
@@ -128,8 +147,7 @@ next_line(const char *line)
 	return *line == '\n' ? line + 1 : line;
 }
 
-/* A node's own lines are those after its first that are indented so far.  Ours follow its buffers.
- */
+/* A node's details are the indented lines after its first.  Ours follow its buffers. */
 static bool
 find_place_in_text(const char *text, const char *line, Place *place)
 {
@@ -239,7 +257,8 @@ finish_output(DestReceiver *receiver)
 		appendStringInfo(&text, format == EXPLAIN_FORMAT_TEXT ? "%s\n" : "%s",
 						 (char *) lfirst(cell));
 
-	char *added = output->has_news ? add_reports(text.data, output->reports, format) : NULL;
+	bool adds = output->has_news && shows_buffers(output->statement);
+	char *added = adds ? add_reports(text.data, output->reports, format) : NULL;
 	TupOutputState *client = begin_tup_output_tupdesc(output->client, output->desc, &TTSOpsVirtual);
 
 	if (format == EXPLAIN_FORMAT_TEXT)

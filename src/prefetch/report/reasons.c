@@ -8,8 +8,10 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "commands/defrem.h"
 #include "common/compat.h"
@@ -22,6 +24,7 @@
 #include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/spccache.h"
+#include "utils/syscache.h"
 
 /* "rel" may be NULL. */
 static const char *
@@ -125,11 +128,23 @@ reason_for_obstacle(PlanState *node)
 	return reason_for_scan_keys(index.scan);
 }
 
+/* Functions in C can run queries too, but hardly any do. */
 static bool
 note_users_function(Oid function, void *found)
 {
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+
+	Form_pg_proc proc = (Form_pg_proc) GETSTRUCT(tuple);
+	bool may_query = function >= FirstGenbkiObjectId &&
+					 proc->provolatile != PROVOLATILE_IMMUTABLE &&
+					 proc->prolang != INTERNALlanguageId && proc->prolang != ClanguageId;
+
+	ReleaseSysCache(tuple);
 	*(Oid *) found = function;
-	return function >= FirstGenbkiObjectId && func_volatile(function) != PROVOLATILE_IMMUTABLE;
+	return may_query;
 }
 
 static bool
@@ -185,18 +200,24 @@ reason_for_write(const ResultRelInfo *result)
 	return "it wrote too few rows, or their keys could not be computed early";
 }
 
-/* Takes a node that has read many blocks itself, and was not helped.  Returns NULL if another
- * node's line explains that. */
+/*
+ * Takes a node that has read many blocks itself, and was not helped.  Returns NULL if another
+ * node's line explains that.  "functions_helped" says that the queries of some function were.
+ */
 const char *
-reason_for_node(PlanState *node)
+reason_for_node(PlanState *node, bool functions_helped)
 {
+	/* Its reads are those of the CTE's plan, which is shown elsewhere. */
+	if (IsA(node, CteScanState))
+		return NULL;
+
 	const char *reason = reason_for_obstacle(node);
 	Oid function;
 
 	if (reason != NULL)
 		return reason;
 	if (find_function_in_node(node, &function))
-		return reason_in_function(function);
+		return functions_helped ? NULL : reason_in_function(function);
 
 	switch (nodeTag(node))
 	{

@@ -15,7 +15,7 @@
 extern const char *reason_in_relations(Relation table, Relation index);
 extern const char *reason_for_scan_keys(IndexScanDesc scan);
 extern const char *reason_for_obstacle(PlanState *node);
-extern const char *reason_for_node(PlanState *node);
+extern const char *reason_for_node(PlanState *node, bool functions_helped);
 extern const char *reason_for_small_queries(const PlanState *top);
 
 #endif /* FURROW_PREFETCH_REASONS_H */

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "common/hashfn.h"
 #include "common/result.h"
@@ -26,8 +27,7 @@
 #define BUCKETS 256
 #define ENTRIES_PER_BUCKET 8
 
-/* Each newcomer takes this share off the weights in its bucket, so that old heavy ones go in the
- * end. */
+/* Each newcomer takes this share off its bucket's weights, so that old heavy entries go too. */
 #define DECAY_SHARE 16
 
 /* Enough to find the commonest reason, if that has more than a third of them. */
@@ -180,12 +180,13 @@ statements_add(const PlanState *node, const PrefetchCounts *counts)
 	if (call == NULL)
 		return;
 
+	uint64 id = IsInParallelMode() ? call->message : call->id;
 	Entry *entry = lock_entry(call, &bucket);
 
 	counts_add(&entry->counts, *counts);
 	entry->weight_ns += Max(counts->saved_ns, 0) + counts->waited_ns;
 	if (counts->requested > 0 && !reported.helped)
-		count_call(entry, call->id);
+		count_call(entry, id);
 	SpinLockRelease(&bucket->mutex);
 	reported.helped |= counts->requested > 0;
 }
