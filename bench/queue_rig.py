@@ -121,6 +121,7 @@ class Rig:
 
 
 @contextmanager
-def rig_on(server: Server) -> Iterator[Rig]:
-    with Cluster(server) as cluster, cluster.create(SETTINGS).connect() as admin:
+def rig_on(server: Server, settings: Settings | None = None) -> Iterator[Rig]:
+    settings = {**SETTINGS, **(settings or {})}
+    with Cluster(server) as cluster, cluster.create(settings).connect() as admin:
         yield Rig(cluster, admin)

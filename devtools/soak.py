@@ -15,6 +15,7 @@ from devtools.suites import check_source, run_suites
 # The tests that have a long form, or no other.
 LONG_TESTS = {
     "crashes": ["test/operations/test_crashes.py"],
+    "queues": ["test/queue/test_queue_model.py"],
     "damage": ["test/index/test_index_mutations.py"],
     "fuzz": ["test/tool/test_tool_fuzz.py"],
     "queries": [

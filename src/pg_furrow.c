@@ -52,7 +52,8 @@ furrow_shmem_request(void)
 	stats_shmem_request();
 	governor_shmem_request();
 	convoy_shmem_request();
-	queue_shmem_request();
+	board_shmem_request();
+	waiters_shmem_request();
 }
 
 static void
@@ -63,7 +64,8 @@ furrow_shmem_startup(void)
 	stats_shmem_startup();
 	governor_shmem_startup();
 	convoy_shmem_startup();
-	queue_shmem_startup();
+	board_shmem_startup();
+	waiters_shmem_startup();
 }
 
 static void

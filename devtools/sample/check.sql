@@ -141,3 +141,12 @@ BEGIN
 	ASSERT (SELECT count(*) FROM furrow.claim('mail', 100)) = 26, 'jobs are stranded';
 END
 $$;
+
+DO $$
+BEGIN
+	ASSERT furrow.send('ledger', '5', unique_key => 'once') = 4, 'a unique key is lost';
+	ASSERT ARRAY(SELECT id FROM furrow.jobs('ledger', 'done')) = '{1}', 'the history is lost';
+	ASSERT ARRAY(SELECT id FROM furrow.jobs('ledger') WHERE last_error = 'no route') = '{2}', 'an error is lost';
+	ASSERT ARRAY(SELECT id FROM furrow.claim('ledger', 100)) = '{4, 2}', 'the order is lost';
+END
+$$;

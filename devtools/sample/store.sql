@@ -137,6 +137,13 @@ SELECT furrow.ack('mail', ARRAY(SELECT receipt FROM furrow.claim('mail', 10)));
 SELECT furrow.send('mail', '"delayed"', delay => '1000 days') FROM generate_series(1, 10);
 SELECT furrow.send('mail', '"ready"', key => 'é' || i % 5) FROM generate_series(1, 10) i;
 
+-- Format 2: a key with jobs that are done, failed and waiting, and a unique job of high priority.
+SELECT furrow.create_queue('ledger', ordered => true, retry_delay => '0', history => '1000 days');
+SELECT furrow.send('ledger', ARRAY['1', '2', '3'], key => 'é');
+SELECT furrow.ack('ledger', ARRAY(SELECT receipt FROM furrow.claim('ledger')));
+SELECT furrow.fail('ledger', ARRAY(SELECT receipt FROM furrow.claim('ledger')), 'no route');
+SELECT furrow.send('ledger', '4', priority => 5, unique_key => 'once');
+
 -- Facts as they are now, to be found again.
 
 CREATE FUNCTION notes.observe() RETURNS TABLE (subject text, fact text) LANGUAGE plpgsql

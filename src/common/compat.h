@@ -424,6 +424,22 @@ compat_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated
 	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL)
 #endif
 
+/* The two steps of INSERT ... ON CONFLICT that use the arbiter indexes */
+#if PG_VERSION_NUM >= 180000
+#define compat_check_index_constraints(result, slot, estate, conflict, arbiters)                   \
+	ExecCheckIndexConstraints(result, slot, estate, conflict, &(ItemPointerData){0}, arbiters)
+#else
+#define compat_check_index_constraints(result, slot, estate, conflict, arbiters)                   \
+	ExecCheckIndexConstraints(result, slot, estate, conflict, arbiters)
+#endif
+#if PG_VERSION_NUM >= 160000
+#define compat_insert_index_tuples_on_conflict(result, slot, estate, conflict, arbiters)           \
+	ExecInsertIndexTuples(result, slot, estate, false, true, conflict, arbiters, false)
+#else
+#define compat_insert_index_tuples_on_conflict(result, slot, estate, conflict, arbiters)           \
+	ExecInsertIndexTuples(result, slot, estate, false, true, conflict, arbiters)
+#endif
+
 /* The columns whose change keeps an update from being HOT */
 #if PG_VERSION_NUM >= 160000
 #define compat_hot_blocking_columns(rel)                                                           \

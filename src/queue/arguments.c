@@ -7,8 +7,11 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "common/compat.h"
 #include "queue/arguments.h"
+#include "queue/options.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -106,6 +109,20 @@ queue_arg_lease(FunctionCallInfo fcinfo, int n, TimestampTz now)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("lease must be positive")));
 	return end;
+}
+
+/* An interval in microseconds, with days and months as long as extract(epoch ...) takes them. */
+int64
+queue_arg_duration(FunctionCallInfo fcinfo, int n, const char *what)
+{
+	Datum seconds = DirectFunctionCall2(interval_part, CStringGetTextDatum("epoch"),
+										queue_arg(fcinfo, n, what));
+	double duration = rint(DatumGetFloat8(seconds) * USECS_PER_SEC);
+
+	if (duration < 0 || duration > (double) QUEUE_MAX_DURATION)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("%s must be between 0 and %d years", what, QUEUE_MAX_YEARS)));
+	return (int64) duration;
 }
 
 Datum

@@ -2,9 +2,10 @@
  * board.c
  *	  The marks in shared memory.
  *
- * The board is a set-associative cache with a slot for each slice in use.  A
- * slot can be taken for another slice at any moment, which costs one walk from
- * the slice's start and nothing else.  The README argues why.
+ * The board is a set-associative cache with a slot for each lane in use, and one
+ * for each queue's directory.  A slot can be taken for another purpose at any
+ * moment, which costs one walk from the lane's start and nothing else.  The
+ * README argues why.
  */
 #include "postgres.h"
 
@@ -14,16 +15,20 @@
 #include "queue/queue.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
+#include "utils/timestamp.h"
 
 #define BOARD_NAME "pg_furrow queue marks"
 
 /* With this many slots to a set, a board that is half full evicts next to nothing. */
 #define SET_SLOTS 16
 
+/* The slot that holds a directory instead of a mark. */
+#define DIRECTORY_LANE ((Lane){0, -3})
+
 typedef struct SlotKey
 {
 	BoardKey queue;
-	int32 slice;
+	Lane lane;
 } SlotKey;
 
 typedef struct Slot
@@ -31,8 +36,11 @@ typedef struct Slot
 	uint64 last_read;
 	BoardStamp stamp;
 	Position lowest_arrival; /* since the mark was published */
-	uint32 turn;			 /* in slice 0 only: counts the queue's claims */
-	Mark mark;
+	union
+	{
+		Mark mark;
+		Directory directory;
+	};
 } Slot;
 
 typedef struct SlotSet
@@ -55,14 +63,14 @@ count_sets(void)
 }
 
 void
-queue_shmem_request(void)
+board_shmem_request(void)
 {
 	RequestAddinShmemSpace(mul_size(count_sets(), sizeof(SlotSet)));
 	RequestNamedLWLockTranche(BOARD_NAME, count_sets());
 }
 
 void
-queue_shmem_startup(void)
+board_shmem_startup(void)
 {
 	Size size = mul_size(count_sets(), sizeof(SlotSet));
 	bool found;
@@ -86,7 +94,7 @@ static SlotSet *
 lock_set(SlotKey key)
 {
 	uint32 start = hash_combine(murmurhash32(key.queue.database), murmurhash32(key.queue.filenode));
-	uint32 number = (start + key.slice) % count_sets();
+	uint32 number = (start + murmurhash32(key.lane.priority) + key.lane.slice) % count_sets();
 
 	LWLockAcquire(&locks[number].lock, LW_EXCLUSIVE);
 	return &sets[number];
@@ -109,6 +117,13 @@ find_slot(SlotSet *set, SlotKey key)
 	return NULL;
 }
 
+static Directory
+new_directory(void)
+{
+	return (Directory){.turn = pg_prng_uint32(&pg_global_prng_state),
+					   .counted_since = GetCurrentTimestamp()};
+}
+
 static Slot *
 find_or_take_slot(SlotSet *set, SlotKey key)
 {
@@ -125,33 +140,20 @@ find_or_take_slot(SlotSet *set, SlotKey key)
 		set->keys[slot - set->slots] = key;
 		slot->stamp.edition = ++set->clock;
 		slot->lowest_arrival = POSITION_END;
-		slot->turn = pg_prng_uint32(&pg_global_prng_state);
-		mark_reset(&slot->mark);
+		if (key.lane.slice == DIRECTORY_LANE.slice)
+			slot->directory = new_directory();
+		else
+			mark_reset(&slot->mark);
 	}
 	slot->last_read = ++set->clock;
 	return slot;
 }
 
-/* A number that rises by one with each claim on the queue, as long as the board keeps it. */
-uint32
-board_next_turn(BoardKey queue)
-{
-	if (!board_exists())
-		return pg_prng_uint32(&pg_global_prng_state);
-
-	SlotKey key = {queue, 0};
-	SlotSet *set = lock_set(key);
-	uint32 turn = find_or_take_slot(set, key)->turn++;
-
-	unlock_set(set);
-	return turn;
-}
-
 /* Must come before the look at the index on which a new mark is to rest. */
 BoardStamp
-board_read(BoardKey queue, int slice, Mark *mark)
+board_read(BoardKey queue, Lane lane, Mark *mark)
 {
-	SlotKey key = {queue, slice};
+	SlotKey key = {queue, lane};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_or_take_slot(set, key);
 	BoardStamp stamp = slot->stamp;
@@ -166,9 +168,9 @@ board_read(BoardKey queue, int slice, Mark *mark)
  * Arrivals do not stop it, or a busy sender could keep a mark still for ever.
  */
 void
-board_publish(BoardKey queue, int slice, BoardStamp stamp, const Mark *mark)
+board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark)
 {
-	SlotKey key = {queue, slice};
+	SlotKey key = {queue, lane};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_slot(set, key);
 
@@ -183,14 +185,10 @@ board_publish(BoardKey queue, int slice, BoardStamp stamp, const Mark *mark)
 	unlock_set(set);
 }
 
-/* Must come after the insertion of the index entry, and before its transaction commits. */
-void
-board_announce(BoardKey queue, int slice, Position position)
+static void
+lower_mark(BoardKey queue, Lane lane, Position position)
 {
-	if (!board_exists())
-		return;
-
-	SlotKey key = {queue, slice};
+	SlotKey key = {queue, lane};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_slot(set, key);
 
@@ -201,5 +199,85 @@ board_announce(BoardKey queue, int slice, Position position)
 			slot->lowest_arrival = position;
 		slot->stamp.arrivals++;
 	}
+	unlock_set(set);
+}
+
+static void
+list_priority(BoardKey queue, int priority)
+{
+	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotSet *set = lock_set(key);
+	Slot *slot = find_slot(set, key);
+
+	if (slot != NULL)
+		priorities_add(&slot->directory.priorities, priority);
+	unlock_set(set);
+}
+
+/* Must come after the insertion of the index entry, and before its transaction commits. */
+void
+board_announce(BoardKey queue, Lane lane, Position position)
+{
+	if (!board_exists())
+		return;
+
+	/* A summary is drawn up from the lanes' marks, so it must be the later to hear. */
+	lower_mark(queue, lane, position);
+	if (lane.slice >= 0)
+		lower_mark(queue, SUMMARY_LANE(lane.priority), position);
+	if (lane.priority != 0)
+		list_priority(queue, lane.priority);
+}
+
+/* Copies a queue's directory, and returns its edition.  Without a board, it is a new one. */
+uint64
+board_read_directory(BoardKey queue, bool take_turn, Directory *directory)
+{
+	if (!board_exists())
+	{
+		*directory = new_directory();
+		return 0;
+	}
+
+	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotSet *set = lock_set(key);
+	Slot *slot = find_or_take_slot(set, key);
+	uint64 edition = slot->stamp.edition;
+
+	*directory = slot->directory;
+	if (take_turn)
+		slot->directory.turn++;
+	unlock_set(set);
+	return edition;
+}
+
+/* Adds the priorities that were found in the index after this edition had been read. */
+void
+board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found)
+{
+	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotSet *set = lock_set(key);
+	Slot *slot = find_slot(set, key);
+
+	if (slot != NULL && slot->stamp.edition == edition)
+	{
+		for (int i = 0; i < PRIORITY_WORDS; i++)
+			slot->directory.priorities.words[i] |= found->words[i];
+		slot->directory.is_complete = true;
+	}
+	unlock_set(set);
+}
+
+/* Like pg_stat_all_tables, this counts work that later rolls back. */
+void
+board_count(BoardKey queue, JobEvent event, int jobs)
+{
+	if (!board_exists() || jobs == 0)
+		return;
+
+	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotSet *set = lock_set(key);
+
+	find_or_take_slot(set, key)->directory.counts[event] += jobs;
 	unlock_set(set);
 }

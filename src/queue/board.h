@@ -6,6 +6,7 @@
 #define FURROW_QUEUE_BOARD_H
 
 #include "queue/mark.h"
+#include "queue/priorities.h"
 
 /* Changes whenever a queue's rows could have changed without a word to the board. */
 typedef struct BoardKey
@@ -22,10 +23,42 @@ typedef struct BoardStamp
 	uint64 arrivals;
 } BoardStamp;
 
+/* The jobs of one priority in one slice. */
+typedef struct Lane
+{
+	int16 priority;
+	int16 slice;
+} Lane;
+
+/* Marks that are only a frontier: of all the lanes of a priority, and of a queue's history. */
+#define SUMMARY_LANE(priority) ((Lane){(int16) (priority), -1})
+#define HISTORY_LANE ((Lane){0, -2})
+
+typedef enum JobEvent
+{
+	JOBS_SENT,
+	JOBS_CLAIMED,
+	JOBS_ACKED,
+	JOBS_FAILED,
+	JOBS_NEVENTS
+} JobEvent;
+
+/* What the board knows of a queue as a whole. */
+typedef struct Directory
+{
+	uint32 turn;	  /* rises by one with each claim */
+	bool is_complete; /* "priorities" has every one that was ever announced, except 0 */
+	PrioritySet priorities;
+	TimestampTz counted_since;
+	int64 counts[JOBS_NEVENTS];
+} Directory;
+
 extern bool board_exists(void);
-extern uint32 board_next_turn(BoardKey queue);
-extern BoardStamp board_read(BoardKey queue, int slice, Mark *mark);
-extern void board_publish(BoardKey queue, int slice, BoardStamp stamp, const Mark *mark);
-extern void board_announce(BoardKey queue, int slice, Position position);
+extern BoardStamp board_read(BoardKey queue, Lane lane, Mark *mark);
+extern void board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark);
+extern void board_announce(BoardKey queue, Lane lane, Position position);
+extern uint64 board_read_directory(BoardKey queue, bool take_turn, Directory *directory);
+extern void board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found);
+extern void board_count(BoardKey queue, JobEvent event, int jobs);
 
 #endif /* FURROW_QUEUE_BOARD_H */

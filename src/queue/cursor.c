@@ -1,146 +1,109 @@
 /*
  * cursor.c
- *	  Steps through the index entries of a slice, whatever became of their rows.
+ *	  Steps through the index entries of a lane, whatever became of their rows.
  *
- * A mark is for all transactions, so it cannot rest on what one snapshot sees.
- * Rows are judged as VACUUM judges them, except that one whose deletion has
- * committed is finished at once: an older snapshot may read it, but can never
- * claim it.
+ * The index is on (priority, slice, due_at, id), and in format 1 it lacks the
+ * first of these.
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
 #include "access/relscan.h"
-#include "access/xact.h"
-#include "catalog/pg_type.h"
 #include "common/compat.h"
-#include "miscadmin.h"
 #include "queue/cursor.h"
-#include "storage/bufmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
-/* The columns of the index. */
-#define SLICE_COLUMN 1
-#define DUE_COLUMN 2
-#define ID_COLUMN 3
+#define PRIORITY_COLUMN 1
+
+/* The index column of due_at.  The slice's comes before it, and the id's after. */
+static AttrNumber
+due_column(const Cursor *cursor)
+{
+	return cursor->queue->options.format == 1 ? 2 : 3;
+}
 
 /* The index is opened by the first seek, which a claim on an idle queue never makes. */
 void
 cursor_init(Cursor *cursor, const Queue *queue)
 {
-	*cursor = (Cursor){.queue = queue, .slice = -1};
+	*cursor = (Cursor){.queue = queue};
 }
 
-static void
-open_index(Cursor *cursor)
-{
-	Relation table = cursor->queue->table;
-
-	InitNonVacuumableSnapshot(cursor->unvacuumed, GlobalVisTestFor(table));
-	cursor->index = index_open(cursor->queue->due_index, AccessShareLock);
-	cursor->scan = compat_index_beginscan(table, cursor->index, &cursor->unvacuumed, NULL, 2, 0);
-	cursor->scan->xs_want_itup = true;
-	cursor->row = table_slot_create(table, NULL);
-}
-
-static void
-set_bound(Cursor *cursor, AttrNumber column, int flags, Datum value)
-{
-	ScanKeyEntryInitializeWithInfo(&cursor->bound[column - DUE_COLUMN], SK_ROW_MEMBER | flags,
-								   column, BTGreaterEqualStrategyNumber, InvalidOid, InvalidOid,
-								   index_getprocinfo(cursor->index, column, BTORDER_PROC), value);
-}
-
-/* Goes to the first entry at or after a position.  Within a slice, it never goes back. */
+/* Makes the next seek read the index afresh, in this lane. */
 void
-cursor_seek(Cursor *cursor, int slice, Position position)
+cursor_enter(Cursor *cursor, Lane lane)
 {
-	if (cursor->slice == slice &&
-		(cursor->at_end || !position_precedes(cursor->position, position)))
+	cursor->lane = lane;
+	cursor->has_sought = false;
+}
+
+static void
+set_bound(Cursor *cursor, int n, int flags, Datum value)
+{
+	AttrNumber column = (AttrNumber) (due_column(cursor) + n);
+
+	ScanKeyEntryInitializeWithInfo(
+		&cursor->bound[n], SK_ROW_MEMBER | flags, column, BTGreaterEqualStrategyNumber, InvalidOid,
+		InvalidOid, index_getprocinfo(cursor->entries.index, column, BTORDER_PROC), value);
+}
+
+/* Goes to the first entry at or after a position.  Within a lane, it never goes back. */
+void
+cursor_seek(Cursor *cursor, Position position)
+{
+	AttrNumber due = due_column(cursor);
+
+	if (cursor->has_sought && (cursor->at_end || !position_precedes(cursor->position, position)))
 		return;
-	if (cursor->scan == NULL)
-		open_index(cursor);
+	if (cursor->entries.scan == NULL)
+		fate_scan_open(&cursor->entries, cursor->queue->table, cursor->queue->due_index, due);
 
-	/* slice = $1 AND (due_at, id) >= ($2, $3) */
-	ScanKeyData keys[2] = {[1] = {.sk_flags = SK_ROW_HEADER,
-								  .sk_attno = DUE_COLUMN,
+	/* priority = $1 AND slice = $2 AND (due_at, id) >= ($3, $4) */
+	ScanKeyData keys[3];
+
+	for (AttrNumber column = 1; column < due; column++)
+		ScanKeyInit(&keys[column - 1], column, BTEqualStrategyNumber, F_INT2EQ,
+					Int16GetDatum(column == due - 1 ? cursor->lane.slice : cursor->lane.priority));
+	keys[due - 1] = (ScanKeyData){.sk_flags = SK_ROW_HEADER,
+								  .sk_attno = due,
 								  .sk_strategy = BTGreaterEqualStrategyNumber,
-								  .sk_argument = PointerGetDatum(cursor->bound)}};
-
-	ScanKeyInit(&keys[0], SLICE_COLUMN, BTEqualStrategyNumber, F_INT2EQ, Int16GetDatum(slice));
-	set_bound(cursor, DUE_COLUMN, 0, TimestampTzGetDatum(position.due));
-	set_bound(cursor, ID_COLUMN, SK_ROW_END, Int64GetDatum(position.id));
-	index_rescan(cursor->scan, keys, lengthof(keys), NULL, 0);
-	cursor->slice = slice;
+								  .sk_argument = PointerGetDatum(cursor->bound)};
+	set_bound(cursor, 0, 0, TimestampTzGetDatum(position.due));
+	set_bound(cursor, 1, SK_ROW_END, Int64GetDatum(position.id));
+	index_rescan(cursor->entries.scan, keys, due, NULL, 0);
+	cursor->has_sought = true;
 	cursor_next(cursor);
 }
 
 void
 cursor_next(Cursor *cursor)
 {
-	IndexScanDesc scan = cursor->scan;
-	bool isnull;
+	AttrNumber due = due_column(cursor);
 
-	CHECK_FOR_INTERRUPTS();
-	cursor->at_end = index_getnext_tid(scan, ForwardScanDirection) == NULL;
+	cursor->at_end = !fate_next_entry(&cursor->entries, ForwardScanDirection);
 	if (cursor->at_end)
 		return;
 
 	/* The comparison lets no null time through, and the id is the primary key. */
-	cursor->position.due =
-		DatumGetTimestampTz(index_getattr(scan->xs_itup, DUE_COLUMN, scan->xs_itupdesc, &isnull));
+	cursor->position.due = DatumGetTimestampTz(fate_entry_column(&cursor->entries, due));
 	cursor->position.id =
-		DatumGetInt64(index_getattr(scan->xs_itup, ID_COLUMN, scan->xs_itupdesc, &isnull));
-}
-
-static Fate
-judge_version(Cursor *cursor, Snapshot snapshot)
-{
-	Buffer buffer = ((BufferHeapTupleTableSlot *) cursor->row)->buffer;
-	HeapTuple tuple = ExecFetchSlotHeapTuple(cursor->row, false, NULL);
-	TransactionId dead_after;
-	Fate fate = FATE_FINISHED;
-
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	switch (HeapTupleSatisfiesVacuumHorizon(tuple, buffer, &dead_after))
-	{
-		case HEAPTUPLE_DEAD:
-		case HEAPTUPLE_RECENTLY_DEAD:
-			break;
-		case HEAPTUPLE_INSERT_IN_PROGRESS:
-			fate = FATE_ARRIVING;
-			cursor->writer = HeapTupleHeaderGetRawXmin(tuple->t_data);
-			break;
-		case HEAPTUPLE_DELETE_IN_PROGRESS:
-			fate = FATE_LEAVING;
-			cursor->writer = HeapTupleHeaderGetUpdateXid(tuple->t_data);
-			break;
-		case HEAPTUPLE_LIVE:
-			fate = FATE_PRESENT;
-			break;
-	}
-	cursor->visible = (fate == FATE_PRESENT || fate == FATE_ARRIVING) &&
-					  HeapTupleSatisfiesVisibility(tuple, snapshot, buffer);
-	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-	return fate;
+		DatumGetInt64(fate_entry_column(&cursor->entries, (AttrNumber) (due + 1)));
 }
 
 /* An entry leads to a chain of versions, and is finished only if they all are. */
-Fate
-cursor_fate(Cursor *cursor, Snapshot snapshot)
+Verdict
+cursor_judge(Cursor *cursor, Snapshot snapshot)
 {
-	Fate so_far = FATE_FINISHED;
+	Verdict so_far = {.fate = FATE_FINISHED};
+	Verdict verdict;
 
-	while (index_fetch_heap(cursor->scan, cursor->row))
+	while (fate_next_version(&cursor->entries, snapshot, &verdict))
 	{
-		Fate fate = judge_version(cursor, snapshot);
-
 		/* If we have replaced this version ourselves, we may claim the next. */
-		if (fate == FATE_LEAVING && TransactionIdIsCurrentTransactionId(cursor->writer))
-			so_far = fate;
-		else if (fate != FATE_FINISHED)
-			return fate;
+		if (fate_is_own_removal(verdict))
+			so_far = verdict;
+		else if (verdict.fate != FATE_FINISHED)
+			return verdict;
 	}
 	return so_far;
 }
@@ -148,9 +111,31 @@ cursor_fate(Cursor *cursor, Snapshot snapshot)
 void
 cursor_close(Cursor *cursor)
 {
-	if (cursor->scan == NULL)
-		return;
-	ExecDropSingleTupleTableSlot(cursor->row);
-	index_endscan(cursor->scan);
-	index_close(cursor->index, NoLock);
+	fate_scan_close(&cursor->entries);
+}
+
+/* Adds every priority that has an entry in the index, at the cost of one descent for each. */
+void
+cursor_find_priorities(const Queue *queue, PrioritySet *priorities)
+{
+	FateScan entries;
+	int priority = -QUEUE_MAX_PRIORITY - 1;
+
+	Assert(queue->options.format > 1);
+	fate_scan_open(&entries, queue->table, queue->due_index, 1);
+	for (;;)
+	{
+		ScanKeyData key;
+
+		ScanKeyInit(&key, PRIORITY_COLUMN, BTGreaterStrategyNumber, F_INT2GT,
+					Int16GetDatum(priority));
+		index_rescan(entries.scan, &key, 1, NULL, 0);
+		if (!fate_next_entry(&entries, ForwardScanDirection))
+			break;
+		priority = DatumGetInt16(fate_entry_column(&entries, PRIORITY_COLUMN));
+		if (priority > QUEUE_MAX_PRIORITY)
+			break;
+		priorities_add(priorities, priority);
+	}
+	fate_scan_close(&entries);
 }

@@ -71,17 +71,18 @@ choose_triggers(const Queue *queue, TriggerDesc *triggers, CmdType operation)
 
 /* What an INSERT that leaves the added columns out would give them. */
 static ExprState **
-prepare_defaults(Relation table, EState *estate)
+prepare_defaults(const Queue *queue, EState *estate)
 {
+	Relation table = queue->table;
 	int ncolumns = RelationGetNumberOfAttributes(table);
 	ExprState **defaults = palloc0(ncolumns * sizeof(ExprState *));
 
-	for (int i = JOB_NCOLUMNS; i < ncolumns; i++)
+	for (int i = JOB_NFIXED; i < ncolumns; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), i);
 		Oid type = column->atttypid;
 
-		if (column->attisdropped || column->attgenerated)
+		if (column->attisdropped || column->attgenerated || queue_owns_column(queue, i))
 			continue;
 
 		Node *value = build_column_default(table, i + 1);
@@ -128,7 +129,7 @@ extras_begin(const Queue *queue, EState *estate, ResultRelInfo *result, CmdType 
 	entry->rellockmode = RowExclusiveLock;
 	compat_init_range_table(estate, entry, updated_columns);
 	if (operation == CMD_INSERT)
-		extras->defaults = prepare_defaults(queue->table, estate);
+		extras->defaults = prepare_defaults(queue, estate);
 
 	if (!in_trigger)
 		AfterTriggerBeginQuery();
@@ -151,7 +152,7 @@ extras_fill_columns(Extras *extras, TupleTableSlot *row)
 	TupleDesc desc = row->tts_tupleDescriptor;
 	ExprContext *context = GetPerTupleExprContext(extras->estate);
 
-	for (int i = JOB_NCOLUMNS; i < desc->natts; i++)
+	for (int i = JOB_NFIXED; i < desc->natts; i++)
 	{
 		if (extras->defaults != NULL && extras->defaults[i] != NULL)
 			row->tts_values[i] =

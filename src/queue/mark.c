@@ -13,7 +13,7 @@
 
 #include "queue/mark.h"
 
-/* The mark that is true of any slice. */
+/* The mark that is true of any lane. */
 void
 mark_reset(Mark *mark)
 {

@@ -1,6 +1,6 @@
 /*
  * mark.h
- *	  Where in a slice there may still be something to do.
+ *	  Where in a lane there may still be something to do.
  */
 #ifndef FURROW_QUEUE_MARK_H
 #define FURROW_QUEUE_MARK_H
@@ -11,7 +11,7 @@
 /* Enough for a few long transactions, beside the short ones next to the frontier. */
 #define MARK_SPANS 6
 
-/* A place in a slice's order, which is that of the index. */
+/* A place in a lane's order, which is that of the index. */
 typedef struct Position
 {
 	TimestampTz due;
@@ -30,7 +30,7 @@ typedef struct Span
 	bool leaving;			  /* it is removing them, not adding them */
 } Span;
 
-/* Every unfinished index entry of the slice is in a span, or at or after the frontier. */
+/* Every unfinished index entry of the lane is in a span, or at or after the frontier. */
 typedef struct Mark
 {
 	Position frontier;

@@ -12,7 +12,9 @@
 /* furrow.queue_marks */
 extern int queue_marks;
 
-extern void queue_shmem_request(void);
-extern void queue_shmem_startup(void);
+extern void board_shmem_request(void);
+extern void board_shmem_startup(void);
+extern void waiters_shmem_request(void);
+extern void waiters_shmem_startup(void);
 
 #endif /* FURROW_QUEUE_H */

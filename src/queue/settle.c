@@ -1,30 +1,46 @@
 /*
  * settle.c
- *	  What can be done to a job by its id: ack, release, extend and resend.
+ *	  What can be done to a job by its id: ack, release, fail, extend, resend and cancel.
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/xact.h"
 #include "common/compat.h"
+#include "common/pg_prng.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"
-#include "queue/writer.h"
+#include "queue/history.h"
+#include "queue/line.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
+
+/* A longer error is cut short, because refusing it would lose the failure too. */
+#define MAX_ERROR_BYTES 8192
 
 typedef enum Verb
 {
 	VERB_ACK,
 	VERB_RELEASE,
+	VERB_GIVE_BACK, /* a release that does not count the attempt */
+	VERB_FAIL,
 	VERB_EXTEND,
-	VERB_RESEND
+	VERB_RESEND,
+	VERB_CANCEL
 } Verb;
 
+/* For when the verb is an update. */
 static const ColumnSet columns_set[] = {
-	[VERB_ACK] = 0,
+	[VERB_ACK] = HISTORY_COLUMNS,
 	[VERB_RELEASE] = LEASE_COLUMNS,
+	[VERB_GIVE_BACK] = LEASE_COLUMNS | COLUMN_BIT(JOB_ATTEMPTS),
+	[VERB_FAIL] = LEASE_COLUMNS | COLUMN_BIT(JOB_LAST_ERROR),
 	[VERB_EXTEND] = COLUMN_BIT(JOB_DUE_AT) | COLUMN_BIT(JOB_LEASED_UNTIL),
 	[VERB_RESEND] = LEASE_COLUMNS | COLUMN_BIT(JOB_ATTEMPTS),
+	[VERB_CANCEL] = 0,
 };
 
 typedef struct Settlement
@@ -32,6 +48,8 @@ typedef struct Settlement
 	Writer writer;
 	Verb verb;
 	TimestampTz until; /* the end of the delay, or of the new lease */
+	Datum error;
+	List *departures; /* from the lines of an ordered queue */
 	Relation index;
 	IndexScanDesc scan;
 	TupleTableSlot *job;
@@ -39,17 +57,39 @@ typedef struct Settlement
 
 PG_FUNCTION_INFO_V1(furrow_ack);
 PG_FUNCTION_INFO_V1(furrow_release);
+PG_FUNCTION_INFO_V1(furrow_fail);
 PG_FUNCTION_INFO_V1(furrow_extend);
 PG_FUNCTION_INFO_V1(furrow_resend);
+PG_FUNCTION_INFO_V1(furrow_cancel);
+
+static bool
+takes_ids(Verb verb)
+{
+	return verb == VERB_RESEND || verb == VERB_CANCEL;
+}
+
+static bool
+ends_job(Verb verb)
+{
+	return verb == VERB_ACK || verb == VERB_CANCEL;
+}
+
+static bool
+keeps_history(const Settlement *work)
+{
+	return work->verb == VERB_ACK && work->writer.queue.options.history > 0;
+}
 
 static bool
 applies_to(const Settlement *work, Receipt receipt)
 {
 	TupleTableSlot *job = work->job;
-	JobState state = queue_job_state(job, work->writer.now);
+	JobState state = queue_job_state(&work->writer.queue, job, work->writer.now);
 
 	if (work->verb == VERB_RESEND)
 		return state == JOB_DEAD;
+	if (work->verb == VERB_CANCEL)
+		return state != JOB_DONE;
 
 	slot_getsomeattrs(job, JOB_LEASE_TOKEN + 1);
 	return state == JOB_LEASED && !job->tts_isnull[JOB_LEASE_TOKEN] &&
@@ -57,27 +97,60 @@ applies_to(const Settlement *work, Receipt receipt)
 }
 
 static TM_Result
-apply(Settlement *work)
+end_job(Settlement *work)
 {
-	if (work->verb == VERB_ACK)
-		return writer_delete(&work->writer, &work->job->tts_tid);
+	Departure *departure = line_departure(&work->writer.queue, work->job);
+	TM_Result result = keeps_history(work) ? history_retire(&work->writer, work->job)
+										   : writer_delete(&work->writer, &work->job->tts_tid);
 
-	TupleTableSlot *draft = writer_draft(&work->writer, work->job);
+	if (result == TM_Ok && departure != NULL)
+		work->departures = lappend(work->departures, departure);
+	return result;
+}
+
+/*
+ * Microseconds to wait after this many attempts have failed.  The limit doubles
+ * with each, and the result lies in its upper half: jobs that failed together
+ * come back apart, and yet no wait is shorter than the one before could be.
+ */
+static int64
+back_off(const QueueOptions *options, int attempts)
+{
+	double doubled = ldexp((double) options->retry_delay, Max(attempts, 1) - 1);
+	double limit = Min(doubled, (double) options->max_retry_delay);
+
+	return (int64) (limit * (1 + pg_prng_double(&pg_global_prng_state)) / 2);
+}
+
+static TM_Result
+reschedule(Settlement *work)
+{
+	Writer *writer = &work->writer;
+	TupleTableSlot *draft = writer_draft(writer, work->job);
+	int attempts = DatumGetInt32(draft->tts_values[JOB_ATTEMPTS]);
+	bool regains_attempts = work->verb == VERB_RESEND || work->verb == VERB_GIVE_BACK;
+	TimestampTz due = work->until;
 
 	if (work->verb == VERB_EXTEND)
-		job_set(draft, JOB_LEASED_UNTIL, TimestampTzGetDatum(work->until));
+		writer_set(writer, JOB_LEASED_UNTIL, TimestampTzGetDatum(work->until));
 	else
 	{
-		job_set_null(draft, JOB_LEASED_UNTIL);
-		job_set_null(draft, JOB_LEASE_TOKEN);
+		writer_set_null(writer, JOB_LEASED_UNTIL);
+		writer_set_null(writer, JOB_LEASE_TOKEN);
 	}
+	if (work->verb == VERB_FAIL)
+	{
+		writer_set(writer, JOB_LAST_ERROR, work->error);
+		due += back_off(&writer->queue.options, attempts);
+	}
+	if (regains_attempts)
+		writer_set(writer, JOB_ATTEMPTS,
+				   Int32GetDatum(work->verb == VERB_RESEND ? 0 : Max(attempts, 1) - 1));
 
-	/* A job on its last attempt is never due again, unless it is resent. */
-	if (work->verb == VERB_RESEND)
-		job_set(draft, JOB_ATTEMPTS, Int32GetDatum(0));
-	if (work->verb == VERB_RESEND || !draft->tts_isnull[JOB_DUE_AT])
-		job_set(draft, JOB_DUE_AT, TimestampTzGetDatum(work->until));
-	return writer_update(&work->writer, &work->job->tts_tid);
+	/* A job on its last attempt is never due again, unless it regains one. */
+	if (regains_attempts || !draft->tts_isnull[JOB_DUE_AT])
+		writer_set(writer, JOB_DUE_AT, TimestampTzGetDatum(due));
+	return writer_update(writer, &work->job->tts_tid);
 }
 
 /* After another transaction has changed the job, does what an UPDATE would. */
@@ -111,7 +184,7 @@ settle_job(Settlement *work, Receipt receipt)
 
 	while (applies_to(work, receipt))
 	{
-		TM_Result result = apply(work);
+		TM_Result result = ends_job(work->verb) ? end_job(work) : reschedule(work);
 
 		if (result == TM_Ok)
 			return true;
@@ -136,14 +209,49 @@ compare_receipts(const void *a, const void *b)
 static Receipt *
 read_receipts(FunctionCallInfo fcinfo, Verb verb, int *count)
 {
-	Datum *items = queue_arg_array(fcinfo, 1, verb == VERB_RESEND ? "ids" : "receipts", count);
+	Datum *items = queue_arg_array(fcinfo, 1, takes_ids(verb) ? "ids" : "receipts", count);
 	Receipt *receipts = palloc(*count * sizeof(Receipt));
 
 	for (int i = 0; i < *count; i++)
-		receipts[i] = verb == VERB_RESEND ? (Receipt){.id = DatumGetInt64(items[i])}
-										  : queue_parse_receipt(items[i]);
+		receipts[i] = takes_ids(verb) ? (Receipt){.id = DatumGetInt64(items[i])}
+									  : queue_parse_receipt(items[i]);
 	qsort(receipts, *count, sizeof(Receipt), compare_receipts);
 	return receipts;
+}
+
+static Datum
+read_error(FunctionCallInfo fcinfo)
+{
+	text *error = DatumGetTextPP(queue_arg(fcinfo, 2, "error"));
+	int length = pg_mbcliplen(VARDATA_ANY(error), VARSIZE_ANY_EXHDR(error), MAX_ERROR_BYTES);
+
+	return PointerGetDatum(cstring_to_text_with_len(VARDATA_ANY(error), length));
+}
+
+/* Opens the queue, and reads the argument after the receipts. */
+static void
+begin(Settlement *work, FunctionCallInfo fcinfo)
+{
+	Writer *writer = &work->writer;
+	Verb verb = work->verb;
+	CmdType operation = ends_job(verb) ? CMD_DELETE : CMD_UPDATE;
+
+	writer_open(writer, fcinfo, operation);
+	if (verb == VERB_FAIL)
+	{
+		queue_needs_format_2(&writer->queue, "furrow.fail()");
+		work->error = read_error(fcinfo);
+	}
+	if (keeps_history(work))
+		operation = CMD_UPDATE;
+	writer_start(writer, operation, operation == CMD_UPDATE ? columns_set[verb] : 0);
+
+	if (verb == VERB_RELEASE || verb == VERB_GIVE_BACK)
+		work->until = queue_arg_delay(fcinfo, 2, writer->now);
+	else if (verb == VERB_EXTEND)
+		work->until = queue_arg_lease(fcinfo, 2, writer->now);
+	else
+		work->until = writer->now;
 }
 
 /* Returns the number of jobs that it changed. */
@@ -156,10 +264,7 @@ settle(FunctionCallInfo fcinfo, Verb verb)
 	int settled = 0;
 	Receipt *receipts = read_receipts(fcinfo, verb, &count);
 
-	writer_begin(writer, fcinfo, verb == VERB_ACK ? CMD_DELETE : CMD_UPDATE, columns_set[verb]);
-	work.until = verb == VERB_RELEASE  ? queue_arg_delay(fcinfo, 2, writer->now)
-				 : verb == VERB_EXTEND ? queue_arg_lease(fcinfo, 2, writer->now)
-									   : writer->now;
+	begin(&work, fcinfo);
 	work.index = index_open(writer->queue.id_index, AccessShareLock);
 	work.scan =
 		compat_index_beginscan(writer->queue.table, work.index, writer->snapshot, NULL, 1, 0);
@@ -174,6 +279,14 @@ settle(FunctionCallInfo fcinfo, Verb verb)
 	ExecDropSingleTupleTableSlot(work.job);
 	index_endscan(work.scan);
 	index_close(work.index, NoLock);
+
+	if (verb == VERB_ACK || verb == VERB_FAIL)
+		board_count(writer->queue.key, verb == VERB_ACK ? JOBS_ACKED : JOBS_FAILED, settled);
+
+	/* These lock further rows, so they come after every wait for one. */
+	line_promote_next(&writer->queue, work.departures);
+	if (keeps_history(&work))
+		history_prune(&writer->queue, settled);
 	writer_end(writer);
 	PG_RETURN_INT32(settled);
 }
@@ -187,7 +300,15 @@ furrow_ack(PG_FUNCTION_ARGS)
 Datum
 furrow_release(PG_FUNCTION_ARGS)
 {
-	return settle(fcinfo, VERB_RELEASE);
+	bool counts = PG_NARGS() <= 3 || DatumGetBool(queue_arg(fcinfo, 3, "count_attempt"));
+
+	return settle(fcinfo, counts ? VERB_RELEASE : VERB_GIVE_BACK);
+}
+
+Datum
+furrow_fail(PG_FUNCTION_ARGS)
+{
+	return settle(fcinfo, VERB_FAIL);
 }
 
 Datum
@@ -200,4 +321,10 @@ Datum
 furrow_resend(PG_FUNCTION_ARGS)
 {
 	return settle(fcinfo, VERB_RESEND);
+}
+
+Datum
+furrow_cancel(PG_FUNCTION_ARGS)
+{
+	return settle(fcinfo, VERB_CANCEL);
 }

@@ -12,12 +12,14 @@
 
 #include "access/heapam.h"
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
+#include "commands/tablecmds.h"
 #include "commands/trigger.h"
 #include "common/compat.h"
 #include "hash/hash.h"
@@ -45,7 +47,27 @@ static const Oid column_types[JOB_NCOLUMNS] = {
 	[JOB_SLICE] = INT2OID,
 	[JOB_KEY] = TEXTOID,
 	[JOB_PAYLOAD] = JSONBOID,
+	[JOB_PRIORITY] = INT2OID,
+	[JOB_UNIQUE_KEY] = TEXTOID,
+	[JOB_LAST_ERROR] = TEXTOID,
+	[JOB_PLACE] = INT8OID,
+	[JOB_HAS_TURN] = BOOLOID,
+	[JOB_FINISHED_AT] = TIMESTAMPTZOID,
 };
+
+/* Of the columns that have no fixed place. */
+static const char *const column_names[JOB_NCOLUMNS] = {
+	[JOB_PRIORITY] = "priority", [JOB_UNIQUE_KEY] = "unique_key", [JOB_LAST_ERROR] = "last_error",
+	[JOB_PLACE] = "place",		 [JOB_HAS_TURN] = "has_turn",	  [JOB_FINISHED_AT] = "finished_at",
+};
+
+/* A B-tree that a queue needs. */
+typedef struct IndexShape
+{
+	bool is_partial; /* it leaves out the rows whose last column is null */
+	int ncolumns;
+	JobColumn columns[4];
+} IndexShape;
 
 /* A table that passed the checks, until its relcache entry is invalidated. */
 typedef struct KnownQueue
@@ -83,20 +105,34 @@ trigger_xmin(Oid table)
 
 /* A dropped column keeps its place, and has no type. */
 static bool
-has_our_columns(Relation table)
+has_column(const Queue *queue, JobColumn column)
 {
-	TupleDesc desc = RelationGetDescr(table);
+	TupleDesc desc = RelationGetDescr(queue->table);
+	int i = queue->columns[column];
 
-	if (desc->natts < JOB_NCOLUMNS)
-		return false;
-	for (int i = 0; i < JOB_NCOLUMNS; i++)
+	return i >= 0 && i < desc->natts && TupleDescAttr(desc, i)->atttypid == column_types[column] &&
+		   !TupleDescAttr(desc, i)->attgenerated;
+}
+
+static const char *
+examine_columns(Queue *queue)
+{
+	int count = queue->options.format == 1 ? JOB_NFIXED : JOB_NCOLUMNS;
+
+	memset(queue->columns, -1, sizeof(queue->columns));
+	for (int i = 0; i < count; i++)
 	{
-		Form_pg_attribute column = TupleDescAttr(desc, i);
-
-		if (column->atttypid != column_types[i] || column->attgenerated)
-			return false;
+		queue->columns[i] =
+			i < JOB_NFIXED ? i : get_attnum(RelationGetRelid(queue->table), column_names[i]) - 1;
+		if (has_column(queue, i))
+			continue;
+		if (i < JOB_NFIXED)
+			return "Its table must begin with the columns that create_queue made.";
+		return psprintf("Its table must have a column \"%s\" of type %s.", column_names[i],
+						format_type_be(column_types[i]));
 	}
-	return true;
+	queue->has_extras |= RelationGetNumberOfAttributes(queue->table) > count;
+	return NULL;
 }
 
 static bool
@@ -105,36 +141,21 @@ is_our_trigger(const Trigger *trigger)
 	return strcmp(trigger->tgname, QUEUE_TRIGGER) == 0 &&
 		   get_func_namespace(trigger->tgfoid) == get_namespace_oid("furrow", false) &&
 		   strcmp(get_func_name(trigger->tgfoid), "queue_trigger") == 0 &&
-		   trigger->tgtype == (TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE) &&
+		   (trigger->tgtype & ~TRIGGER_TYPE_DELETE) ==
+			   (TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE) &&
 		   trigger->tgnattr == 0 && trigger->tgqual == NULL && !trigger->tgdeferrable &&
 		   trigger->tgnargs > 0;
-}
-
-/* A trigger's argument as a number from 1 to "max", or else 0. */
-static int
-positive_argument(const Trigger *trigger, int n, int max)
-{
-	char *end;
-	int64 value = strtoi64(trigger->tgargs[n], &end, 10);
-
-	return *end == '\0' && value >= 1 && value <= max ? (int) value : 0;
 }
 
 static const char *
 read_options(Queue *queue, const Trigger *trigger)
 {
-	if (positive_argument(trigger, 0, INT_MAX) != QUEUE_FORMAT)
-		return psprintf("It has format version %s, and this library knows only version %d.",
-						trigger->tgargs[0], QUEUE_FORMAT);
+	const char *problem = options_parse(&queue->options, trigger);
 
-	if (trigger->tgnargs != 4 ||
-		(queue->slices = positive_argument(trigger, 1, QUEUE_MAX_SLICES)) == 0 ||
-		(queue->max_attempts = positive_argument(trigger, 2, INT_MAX)) == 0 ||
-		!parse_bool(trigger->tgargs[3], &queue->notify))
-		return "The arguments of its trigger are not valid.";
-
+	if (problem == NULL && queue->options.ordered != (TRIGGER_FOR_DELETE(trigger->tgtype) != 0))
+		return "Its trigger must fire on DELETE if the queue is ordered, and only then.";
 	queue->always_announced = trigger->tgenabled == TRIGGER_FIRES_ALWAYS;
-	return NULL;
+	return problem;
 }
 
 static const char *
@@ -159,30 +180,71 @@ examine_triggers(Queue *queue)
 	return problem;
 }
 
+/* Is the index's predicate "column IS NOT NULL"? */
 static bool
-is_plain_btree_on(Relation index, const JobColumn *columns, int ncolumns)
+leaves_out_nulls(Relation index, int column)
 {
-	if (index->rd_rel->relam != BTREE_AM_OID || !index->rd_index->indisvalid ||
-		IndexRelationGetNumberOfKeyAttributes(index) != ncolumns ||
-		!heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL))
+	List *predicate = RelationGetIndexPredicate(index);
+
+	if (list_length(predicate) != 1 || !IsA(linitial(predicate), NullTest))
 		return false;
 
-	for (int i = 0; i < ncolumns; i++)
-	{
-		Oid opclass = GetDefaultOpClass(column_types[columns[i]], BTREE_AM_OID);
+	NullTest *test = linitial(predicate);
 
-		if (index->rd_index->indkey.values[i] != (int) columns[i] + 1 ||
-			index->rd_indoption[i] != 0 || index->rd_opfamily[i] != get_opclass_family(opclass))
+	return test->nulltesttype == IS_NOT_NULL && IsA(test->arg, Var) &&
+		   ((Var *) test->arg)->varattno == column + 1;
+}
+
+static bool
+has_shape(const Queue *queue, Relation index, const IndexShape *shape)
+{
+	if (index->rd_rel->relam != BTREE_AM_OID || !index->rd_index->indisvalid ||
+		IndexRelationGetNumberOfKeyAttributes(index) != shape->ncolumns)
+		return false;
+
+	for (int i = 0; i < shape->ncolumns; i++)
+	{
+		Oid type = column_types[shape->columns[i]];
+		int column = queue->columns[shape->columns[i]];
+
+		if (column < 0 || index->rd_index->indkey.values[i] != column + 1 ||
+			index->rd_indoption[i] != 0 ||
+			index->rd_opfamily[i] != get_opclass_family(GetDefaultOpClass(type, BTREE_AM_OID)) ||
+			(type == TEXTOID && index->rd_indcollation[i] != C_COLLATION_OID))
 			return false;
 	}
-	return true;
+	if (shape->is_partial)
+		return leaves_out_nulls(index, queue->columns[shape->columns[shape->ncolumns - 1]]);
+	return heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL);
 }
 
 static void
-find_indexes(Queue *queue)
+recognize_index(Queue *queue, Relation index)
 {
-	static const JobColumn by_id[] = {JOB_ID};
-	static const JobColumn by_due[] = {JOB_SLICE, JOB_DUE_AT, JOB_ID};
+	static const IndexShape by_id = {false, 1, {JOB_ID}};
+	static const IndexShape by_slice = {false, 3, {JOB_SLICE, JOB_DUE_AT, JOB_ID}};
+	static const IndexShape by_lane = {false, 4, {JOB_PRIORITY, JOB_SLICE, JOB_DUE_AT, JOB_ID}};
+	static const IndexShape by_unique_key = {true, 1, {JOB_UNIQUE_KEY}};
+	static const IndexShape by_place = {true, 2, {JOB_KEY, JOB_PLACE}};
+	static const IndexShape by_finish = {true, 1, {JOB_FINISHED_AT}};
+	Oid oid = RelationGetRelid(index);
+
+	if (index->rd_index->indisprimary && has_shape(queue, index, &by_id))
+		queue->id_index = oid;
+	else if (has_shape(queue, index, queue->options.format == 1 ? &by_slice : &by_lane))
+		queue->due_index = oid;
+	else if (index->rd_index->indisunique && has_shape(queue, index, &by_unique_key))
+		queue->unique_index = oid;
+	else if (has_shape(queue, index, &by_place))
+		queue->line_index = oid;
+	else if (has_shape(queue, index, &by_finish))
+		queue->history_index = oid;
+}
+
+static const char *
+examine_indexes(Queue *queue)
+{
+	const QueueOptions *options = &queue->options;
 	List *indexes = RelationGetIndexList(queue->table);
 	ListCell *cell;
 
@@ -190,12 +252,21 @@ find_indexes(Queue *queue)
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
 
-		if (index->rd_index->indisprimary && is_plain_btree_on(index, by_id, lengthof(by_id)))
-			queue->id_index = RelationGetRelid(index);
-		else if (is_plain_btree_on(index, by_due, lengthof(by_due)))
-			queue->due_index = RelationGetRelid(index);
+		recognize_index(queue, index);
 		index_close(index, AccessShareLock);
 	}
+
+	if (!OidIsValid(queue->id_index) || !OidIsValid(queue->due_index))
+		return psprintf(
+			"Its table must have a primary key on (id) and a B-tree on (%sslice, due_at, id).",
+			options->format == 1 ? "" : "priority, ");
+	if (options->format > 1 && !OidIsValid(queue->unique_index))
+		return "Its table must have a unique B-tree on " QUEUE_UNIQUE_INDEX ".";
+	if (options->ordered && !OidIsValid(queue->line_index))
+		return "Its table must have a B-tree on " QUEUE_LINE_INDEX ".";
+	if (options->history > 0 && !OidIsValid(queue->history_index))
+		return "Its table must have a B-tree on " QUEUE_HISTORY_INDEX ".";
+	return NULL;
 }
 
 static const char *
@@ -210,13 +281,8 @@ examine(Queue *queue, Relation table)
 	if (table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relam != HEAP_TABLE_AM_OID ||
 		table->rd_rel->relispartition || table->rd_rules != NULL)
 		return "Its table must be a heap that is not a partition and has no rules.";
-	if (!has_our_columns(table))
-		return "Its table must begin with the columns that create_queue made.";
-	queue->has_extras |= RelationGetNumberOfAttributes(table) > JOB_NCOLUMNS;
-
-	find_indexes(queue);
-	if (!OidIsValid(queue->id_index) || !OidIsValid(queue->due_index))
-		return "Its table must have a primary key on (id) and a B-tree on (slice, due_at, id).";
+	if ((problem = examine_columns(queue)) != NULL || (problem = examine_indexes(queue)) != NULL)
+		return problem;
 
 	if (!TupleDescAttr(table->rd_att, JOB_ID)->attidentity)
 		return "Its column \"id\" must be an identity column.";
@@ -351,6 +417,53 @@ queue_open(Queue *queue, const char *name, AclMode rights)
 	queue_describe_or_fail(queue, table_open(table, NoLock));
 }
 
+/* Opens a queue whose definition the caller may change, and locks everyone else out. */
+void
+queue_open_as_owner(Queue *queue, const char *name)
+{
+	queue_must_exist(name);
+
+	Oid table =
+		RangeVarGetRelidExtended(makeRangeVar(QUEUE_SCHEMA, pstrdup(name), -1), AccessExclusiveLock,
+								 0, RangeVarCallbackOwnsRelation, NULL);
+
+	queue_describe_or_fail(queue, table_open(table, NoLock));
+}
+
+/* Refuses a feature, named as in SQL, that a queue of format 1 has no columns for. */
+void
+queue_needs_format_2(const Queue *queue, const char *feature)
+{
+	const char *name = RelationGetRelationName(queue->table);
+
+	if (queue->options.format < 2)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("queue \"%s\" must be migrated to support %s", name, feature),
+						errhint("As its owner, run SELECT furrow.migrate_queue(%s).",
+								quote_literal_cstr(name))));
+}
+
+/* Can the board's marks for this queue be trusted? */
+bool
+queue_has_marks(const Queue *queue)
+{
+	/* Whoever has altered the trigger could do so again, and the key would not show it. */
+	return board_exists() && queue->always_announced &&
+		   !TransactionIdIsCurrentTransactionId(queue->key.trigger_xmin);
+}
+
+/* Is this index into a slot's values that of one of the queue's own columns? */
+bool
+queue_owns_column(const Queue *queue, int column)
+{
+	for (int i = 0; i < JOB_NCOLUMNS; i++)
+	{
+		if (queue->columns[i] == column)
+			return true;
+	}
+	return false;
+}
+
 /* The row of furrow.slices() that holds furrow.hash_code(key). */
 int
 queue_slice_of_key(const Queue *queue, Datum key)
@@ -360,7 +473,7 @@ queue_slice_of_key(const Queue *queue, Datum key)
 
 	hasher_start(&hasher);
 	hash_value(&hasher, &encoder, key);
-	return ((hash_code_of(hasher_finish(&hasher)) + 1) * queue->slices - 1) / HASH_CODES;
+	return ((hash_code_of(hasher_finish(&hasher)) + 1) * queue->options.slices - 1) / HASH_CODES;
 }
 
 static bool
@@ -371,12 +484,12 @@ is_after(TupleTableSlot *job, JobColumn column, TimestampTz now)
 
 /* Time alone moves a job from one state to the next, so nothing has to sweep the table. */
 JobState
-queue_job_state(TupleTableSlot *job, TimestampTz now)
+queue_job_state(const Queue *queue, TupleTableSlot *job, TimestampTz now)
 {
 	slot_getsomeattrs(job, JOB_LEASED_UNTIL + 1);
 	if (is_after(job, JOB_LEASED_UNTIL, now))
 		return JOB_LEASED;
 	if (job->tts_isnull[JOB_DUE_AT])
-		return JOB_DEAD;
+		return job_is_null(queue, job, JOB_FINISHED_AT) ? JOB_DEAD : JOB_DONE;
 	return is_after(job, JOB_DUE_AT, now) ? JOB_DELAYED : JOB_READY;
 }

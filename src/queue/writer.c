@@ -1,12 +1,13 @@
 /*
  * writer.c
- *	  Writes jobs to a queue's table, and tells the board and the listeners.
+ *	  Writes jobs to a queue's table, and tells the board and whoever waits.
  *
  * Every new index entry has to be announced.  The queue's functions do that
  * here, and trigger.c does it for plain SQL, COPY and logical replication.
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -15,9 +16,14 @@
 #include "miscadmin.h"
 #include "queue/arguments.h"
 #include "queue/notify.h"
+#include "queue/waiters.h"
 #include "queue/writer.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
+
+/* When a batch of insertions is written.  Either is some pages of the table. */
+#define MAX_BATCH_ROWS 256
+#define MAX_BATCH_BYTES 65536
 
 static void
 open_result(Writer *writer)
@@ -37,14 +43,15 @@ open_result(Writer *writer)
 
 /* The executor's form of a set of columns. */
 static Bitmapset *
-to_attribute_set(ColumnSet columns)
+to_attribute_set(const Queue *queue, ColumnSet columns)
 {
 	Bitmapset *attributes = NULL;
 
 	for (int i = 0; i < JOB_NCOLUMNS; i++)
 	{
 		if (columns & COLUMN_BIT(i))
-			attributes = bms_add_member(attributes, i + 1 - FirstLowInvalidHeapAttributeNumber);
+			attributes = bms_add_member(attributes,
+										queue->columns[i] + 1 - FirstLowInvalidHeapAttributeNumber);
 	}
 	return attributes;
 }
@@ -61,7 +68,7 @@ start(Writer *writer, CmdType operation, ColumnSet columns, bool in_trigger)
 	{
 		open_result(writer);
 		writer->extras = extras_begin(&writer->queue, writer->estate, writer->result, operation,
-									  to_attribute_set(columns), in_trigger);
+									  to_attribute_set(&writer->queue, columns), in_trigger);
 	}
 
 	CommandCounterIncrement();
@@ -72,9 +79,12 @@ start(Writer *writer, CmdType operation, ColumnSet columns, bool in_trigger)
 	writer->now = GetCurrentTimestamp();
 }
 
-/* Opens the queue that the first argument names, with the rights that SQL would need. */
+/*
+ * Opens the queue that the first argument names, with the rights that SQL would
+ * need for this operation.  The caller goes on with writer_start().
+ */
 void
-writer_begin(Writer *writer, FunctionCallInfo fcinfo, CmdType operation, ColumnSet columns)
+writer_open(Writer *writer, FunctionCallInfo fcinfo, CmdType operation)
 {
 	const char *name = queue_arg_name(fcinfo);
 	AclMode rights = operation == CMD_INSERT   ? ACL_INSERT
@@ -85,8 +95,28 @@ writer_begin(Writer *writer, FunctionCallInfo fcinfo, CmdType operation, ColumnS
 		PreventCommandIfReadOnly(psprintf("furrow.%s()", get_func_name(fcinfo->flinfo->fn_oid)));
 	PreventCommandIfParallelMode("a change to a queue");
 
-	*writer = (Writer){.slice = -1};
+	*writer = (Writer){0};
 	queue_open(&writer->queue, name, rights);
+}
+
+void
+writer_start(Writer *writer, CmdType operation, ColumnSet columns)
+{
+	start(writer, operation, columns, false);
+}
+
+static void
+reopen(Writer *writer, const Queue *queue)
+{
+	*writer = (Writer){.queue = *queue};
+	writer->queue.table = table_open(RelationGetRelid(queue->table), RowExclusiveLock);
+}
+
+/* For the upkeep of other rows that a call entails, which needs no further rights. */
+void
+writer_begin_nested(Writer *writer, const Queue *queue, CmdType operation, ColumnSet columns)
+{
+	reopen(writer, queue);
 	start(writer, operation, columns, false);
 }
 
@@ -94,8 +124,7 @@ writer_begin(Writer *writer, FunctionCallInfo fcinfo, CmdType operation, ColumnS
 void
 writer_begin_in_trigger(Writer *writer, const Queue *queue, ColumnSet columns)
 {
-	*writer = (Writer){.queue = *queue, .slice = -1};
-	writer->queue.table = table_open(RelationGetRelid(queue->table), RowExclusiveLock);
+	reopen(writer, queue);
 	start(writer, CMD_UPDATE, columns, true);
 }
 
@@ -120,53 +149,68 @@ writer_draft(Writer *writer, TupleTableSlot *old)
 	return ExecStoreVirtualTuple(draft);
 }
 
-/* Returns false for a job that no claim will take. */
+/* Returns false for a job that no search will look for. */
 static bool
-locate(TupleTableSlot *job, int *slice, Position *position)
+locate(const Queue *queue, TupleTableSlot *job, Lane *lane, Position *position)
 {
-	slot_getsomeattrs(job, JOB_SLICE + 1);
-	if (job->tts_isnull[JOB_DUE_AT])
+	JobColumn time = job_is_null(queue, job, JOB_DUE_AT) ? JOB_FINISHED_AT : JOB_DUE_AT;
+
+	if (job_is_null(queue, job, time))
 		return false;
-	*slice = DatumGetInt16(job->tts_values[JOB_SLICE]);
-	position->due = DatumGetTimestampTz(job->tts_values[JOB_DUE_AT]);
-	position->id = DatumGetInt64(job->tts_values[JOB_ID]);
-	return true;
+	position->due = DatumGetTimestampTz(job_get(queue, job, time));
+	position->id = DatumGetInt64(job_get(queue, job, JOB_ID));
+	if (time == JOB_FINISHED_AT)
+	{
+		*lane = HISTORY_LANE;
+		return true;
+	}
+	lane->priority = DatumGetInt16(job_get(queue, job, JOB_PRIORITY));
+	lane->slice = DatumGetInt16(job_get(queue, job, JOB_SLICE));
+
+	/* A row that was written while the trigger was disabled may be in no lane. */
+	return lane->slice >= 0 && abs(lane->priority) <= QUEUE_MAX_PRIORITY;
 }
 
 static void
-announce(const Queue *queue, int slice, Position position, TimestampTz now)
+announce(const Queue *queue, Lane lane, Position position, TimestampTz now)
 {
-	board_announce(queue->key, slice, position);
-	if (queue->notify && position.due <= now)
-		notify_listeners(RelationGetRelationName(queue->table));
+	const char *name = RelationGetRelationName(queue->table);
+
+	board_announce(queue->key, lane, position);
+	if (lane.slice < 0)
+		return;
+	waiters_alert_at_commit(name, position.due);
+	if (queue->options.notify && position.due <= now)
+		notify_listeners(name);
 }
 
 static void
 flush_announcement(Writer *writer)
 {
-	if (writer->slice >= 0)
-		announce(&writer->queue, writer->slice, writer->lowest, writer->now);
-	writer->slice = -1;
+	if (writer->must_announce)
+		announce(&writer->queue, writer->lane, writer->lowest, writer->now);
+	writer->must_announce = false;
 }
 
 /*
- * Announces the draft, whose index entries exist.  A run of jobs in one slice
- * needs only one announcement, after the last.
+ * Announces a job whose index entries exist.  A run of jobs in one lane needs
+ * only one announcement, after the last.
  */
 static void
-announce_draft(Writer *writer)
+announce_soon(Writer *writer, TupleTableSlot *job)
 {
-	int slice;
+	Lane lane;
 	Position position;
 
-	if (!locate(writer->draft, &slice, &position))
+	if (!locate(&writer->queue, job, &lane, &position))
 		return;
 
-	if (slice != writer->slice)
+	if (lane.slice != writer->lane.slice || lane.priority != writer->lane.priority)
 		flush_announcement(writer);
-	if (writer->slice < 0 || position_precedes(position, writer->lowest))
+	if (!writer->must_announce || position_precedes(position, writer->lowest))
 		writer->lowest = position;
-	writer->slice = slice;
+	writer->lane = lane;
+	writer->must_announce = true;
 }
 
 static void
@@ -178,18 +222,115 @@ complete_draft(Writer *writer)
 		ExecConstraints(writer->result, writer->draft, writer->estate);
 }
 
+static void
+after_insert(Writer *writer, TupleTableSlot *job, List *recheck)
+{
+	announce_soon(writer, job);
+	if (writer->extras != NULL)
+		extras_after_row(writer->extras, NULL, job, recheck);
+}
+
+static void
+index_new_job(Writer *writer, TupleTableSlot *job)
+{
+	after_insert(writer, job,
+				 compat_insert_index_tuples(writer->result, job, writer->estate, false));
+}
+
 void
 writer_insert(Writer *writer)
 {
 	complete_draft(writer);
 	table_tuple_insert(writer->queue.table, writer->draft, writer->command, 0, NULL);
+	index_new_job(writer, writer->draft);
+}
 
-	List *recheck =
-		compat_insert_index_tuples(writer->result, writer->draft, writer->estate, false);
+static void
+flush_batch(Writer *writer)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
 
-	announce_draft(writer);
+	table_multi_insert(writer->queue.table, writer->batch, writer->batch_rows, writer->command, 0,
+					   NULL);
+	MemoryContextSwitchTo(caller);
+	for (int i = 0; i < writer->batch_rows; i++)
+		index_new_job(writer, writer->batch[i]);
+	writer->batch_rows = 0;
+	writer->batch_bytes = 0;
+}
+
+/*
+ * Inserts the draft by writer_end() at the latest, and as COPY does, with one WAL
+ * record for each page.  Whatever the draft points to must last until then.
+ */
+void
+writer_insert_soon(Writer *writer)
+{
+	TupleTableSlot *job = writer->draft;
+
+	/* The values of added columns last only until the next draft. */
 	if (writer->extras != NULL)
-		extras_after_row(writer->extras, NULL, writer->draft, recheck);
+	{
+		writer_insert(writer);
+		return;
+	}
+
+	complete_draft(writer);
+	if (writer->batch == NULL)
+		writer->batch = palloc0(MAX_BATCH_ROWS * sizeof(TupleTableSlot *));
+	writer->draft = writer->batch[writer->batch_rows];
+	if (writer->draft == NULL)
+		writer->draft = MakeSingleTupleTableSlot(job->tts_tupleDescriptor, &TTSOpsVirtual);
+	writer->batch[writer->batch_rows++] = job;
+	writer->batch_bytes += toast_raw_datum_size(job->tts_values[JOB_PAYLOAD]);
+	if (writer->batch_rows == MAX_BATCH_ROWS || writer->batch_bytes >= MAX_BATCH_BYTES)
+		flush_batch(writer);
+}
+
+static void
+end_batches(Writer *writer)
+{
+	if (writer->batch_rows > 0)
+		flush_batch(writer);
+	for (int i = 0; i < MAX_BATCH_ROWS && writer->batch[i] != NULL; i++)
+		ExecDropSingleTupleTableSlot(writer->batch[i]);
+}
+
+/*
+ * Inserts the draft as ON CONFLICT does.  Returns false, without waiting, if one
+ * of these unique indexes has or may be getting an equal entry.
+ */
+bool
+writer_insert_speculatively(Writer *writer, List *arbiters)
+{
+	Relation table = writer->queue.table;
+	bool conflict = false;
+
+	complete_draft(writer);
+
+	uint32 token = SpeculativeInsertionLockAcquire(GetCurrentTransactionId());
+
+	table_tuple_insert_speculative(table, writer->draft, writer->command, 0, NULL, token);
+
+	List *recheck = compat_insert_index_tuples_on_conflict(writer->result, writer->draft,
+														   writer->estate, &conflict, arbiters);
+
+	table_tuple_complete_speculative(table, writer->draft, token, !conflict);
+	SpeculativeInsertionLockRelease(GetCurrentTransactionId());
+	if (!conflict)
+		after_insert(writer, writer->draft, recheck);
+	return !conflict;
+}
+
+/* Locks a row version that the snapshot sees, as FOR UPDATE SKIP LOCKED does. */
+bool
+writer_try_lock(Writer *writer, TupleTableSlot *row)
+{
+	ItemPointerData tid = row->tts_tid;
+	TM_FailureData failure;
+
+	return table_tuple_lock(writer->queue.table, &tid, writer->snapshot, row, writer->command,
+							LockTupleExclusive, LockWaitSkip, 0, &failure) == TM_Ok;
 }
 
 /*
@@ -216,7 +357,7 @@ writer_update(Writer *writer, ItemPointer old)
 	{
 		recheck = compat_insert_index_tuples(writer->result, writer->draft, writer->estate,
 											 compat_only_summarizing(indexes));
-		announce_draft(writer);
+		announce_soon(writer, writer->draft);
 	}
 	if (writer->extras != NULL)
 		extras_after_row(writer->extras, old, writer->draft, recheck);
@@ -243,6 +384,8 @@ writer_delete(Writer *writer, ItemPointer old)
 void
 writer_end(Writer *writer)
 {
+	if (writer->batch != NULL)
+		end_batches(writer);
 	flush_announcement(writer);
 	if (writer->extras != NULL)
 		extras_end(writer->extras);
@@ -257,19 +400,13 @@ writer_end(Writer *writer)
 	table_close(writer->queue.table, NoLock);
 }
 
-/* Announces a row that the executor has written and indexed. */
+/* Announces a row that has its index entries, and that no writer has written. */
 void
 writer_announce_row(const Queue *queue, TupleTableSlot *job)
 {
-	int slice;
+	Lane lane;
 	Position position;
 
-	if (!locate(job, &slice, &position))
-		return;
-	if (slice < 0 || slice >= queue->slices)
-		ereport(ERROR, (errcode(ERRCODE_CHECK_VIOLATION),
-						errmsg("queue \"%s\" has no slice %d",
-							   RelationGetRelationName(queue->table), slice),
-						errdetail("Its slices are numbered from 0 to %d.", queue->slices - 1)));
-	announce(queue, slice, position, GetCurrentTimestamp());
+	if (locate(queue, job, &lane, &position))
+		announce(queue, lane, position, GetCurrentTimestamp());
 }

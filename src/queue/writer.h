@@ -1,6 +1,6 @@
 /*
  * writer.h
- *	  Writes jobs to a queue's table, and tells the board and the listeners.
+ *	  Writes jobs to a queue's table, and tells the board and whoever waits.
  */
 #ifndef FURROW_QUEUE_WRITER_H
 #define FURROW_QUEUE_WRITER_H
@@ -32,33 +32,46 @@ typedef struct Writer
 	ResultRelInfo *result;
 	TupleTableSlot *draft;
 
-	/* The lowest position written but not yet announced, if "slice" is not negative. */
-	int slice;
+	/* Rows that writer_insert_soon() has put off. */
+	TupleTableSlot **batch;
+	int batch_rows;
+	Size batch_bytes;
+
+	/* The lowest position in a lane that is written but not yet announced. */
+	bool must_announce;
+	Lane lane;
 	Position lowest;
 } Writer;
 
-extern void writer_begin(Writer *writer, FunctionCallInfo fcinfo, CmdType operation,
-						 ColumnSet columns);
+extern void writer_open(Writer *writer, FunctionCallInfo fcinfo, CmdType operation);
+extern void writer_start(Writer *writer, CmdType operation, ColumnSet columns);
+extern void writer_begin_nested(Writer *writer, const Queue *queue, CmdType operation,
+								ColumnSet columns);
 extern void writer_begin_in_trigger(Writer *writer, const Queue *queue, ColumnSet columns);
 extern TupleTableSlot *writer_draft(Writer *writer, TupleTableSlot *old);
 extern void writer_insert(Writer *writer);
+extern void writer_insert_soon(Writer *writer);
+extern bool writer_insert_speculatively(Writer *writer, List *arbiters);
+extern bool writer_try_lock(Writer *writer, TupleTableSlot *row);
 extern TM_Result writer_update(Writer *writer, ItemPointer old);
 extern TM_Result writer_delete(Writer *writer, ItemPointer old);
 extern void writer_end(Writer *writer);
 extern void writer_announce_row(const Queue *queue, TupleTableSlot *job);
 
+/* Sets a column of the draft.  The queue's format must have it. */
 static inline void
-job_set(TupleTableSlot *job, JobColumn column, Datum value)
+writer_set(Writer *writer, JobColumn column, Datum value)
 {
-	job->tts_values[column] = value;
-	job->tts_isnull[column] = false;
+	Assert(writer->queue.columns[column] >= 0);
+	writer->draft->tts_values[writer->queue.columns[column]] = value;
+	writer->draft->tts_isnull[writer->queue.columns[column]] = false;
 }
 
 static inline void
-job_set_null(TupleTableSlot *job, JobColumn column)
+writer_set_null(Writer *writer, JobColumn column)
 {
-	job->tts_values[column] = (Datum) 0;
-	job->tts_isnull[column] = true;
+	writer_set(writer, column, (Datum) 0);
+	writer->draft->tts_isnull[writer->queue.columns[column]] = true;
 }
 
 #endif /* FURROW_QUEUE_WRITER_H */

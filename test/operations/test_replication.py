@@ -5,7 +5,7 @@ from effort import wait_until
 from index_work import need_unique
 from logs import CheckedCluster, check_log
 from nodes import JOBS, Site, rows
-from queue_work import as_in_0_1_0, create, drain, send
+from queue_work import ack, as_in_0_1_0, call, claim, create, drain, send
 from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
 
 from devtools.cluster import one
@@ -178,8 +178,29 @@ def test_plain_inserts_between_an_old_queue_and_a_new_one(sites, old):
     as_in_0_1_0(source.db if old == "publisher" else copy.db)
     insert = f"INSERT INTO {QUEUE} (key, payload) SELECT i, '0' FROM generate_series(1, 50) i"
     source.db.execute(insert)
-    with replicating(source, copy, f"TABLE {QUEUE}"):
+    columns = "id, sent_at, due_at, leased_until, lease_token, attempts, slice, key, payload"
+    with replicating(source, copy, f"TABLE {QUEUE} ({columns})"):
         source.db.execute(f"{insert}; UPDATE {QUEUE} SET key = 'acct' WHERE id % 10 = 0")
-        await_same(source, copy, QUEUE)
+        for site in sites:
+            site.db.execute(f"CREATE VIEW in_both AS SELECT {columns} FROM {QUEUE}")
+        await_same(source, copy, "in_both")
     assert one(copy.db, f"SELECT count(DISTINCT slice) FROM {QUEUE} WHERE key = 'acct'") == 1
     assert sorted(drain(copy.db)) == list(range(1, 101))
+
+
+def test_an_ordered_queue_goes_on_at_the_subscriber(sites):
+    source, copy = sites
+    for site in sites:
+        call(site.db, "create_queue", ordered=True)
+    # A rollback uses up a place that the subscriber never hears of.
+    with source.db.transaction(force_rollback=True):
+        send(source.db, key="k")
+    with replicating(source, copy, f"TABLE {QUEUE}"):
+        source.db.execute(f"INSERT INTO {QUEUE} (key, payload) VALUES ('k', '0')")
+        ids = send(source.db, 3, key="k")
+        assert ack(source.db, claim(source.db)) == 1
+        held = claim(source.db)
+        await_same(source, copy, QUEUE)
+        assert (claim(copy.db), ack(source.db, held)) == ({}, 1)
+        await_same(source, copy, QUEUE)
+    assert drain(copy.db) == ids[1:]

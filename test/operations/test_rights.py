@@ -69,6 +69,38 @@ CASES = {
     "dead_jobs(text)": ("SELECT furrow.dead_jobs('q')", DENIED),
     "queue_status(text)": ("SELECT * FROM furrow.queue_status('q')", [NO_STATUS]),
     "queues": ("TABLE furrow.queues", [("q", *NO_STATUS)]),
+    "create_queue(furrow.queue_name,integer,integer,boolean,boolean,interval,interval,interval,"
+    "boolean)": ("SELECT furrow.create_queue('r', if_not_exists => true)", DENIED),
+    "alter_queue(text,integer,boolean,boolean,interval,interval,interval)": (
+        "SELECT furrow.alter_queue('q', 1)",
+        DENIED,
+    ),
+    "migrate_queue(text)": ("SELECT furrow.migrate_queue('q')", DENIED),
+    "purge_queue(text)": ("SELECT furrow.purge_queue('q')", DENIED),
+    **{
+        f"send(furrow.queue_name,{kind}{array},text,interval,integer,text{array},"
+        f"timestamp with time zone{',text[]' if array else ''})": (
+            f"SELECT furrow.send('q', '{{}}'::{kind}{array}, priority => 1)",
+            DENIED,
+        )
+        for kind in ("jsonb", "json", "text")
+        for array in ("", "[]")
+    },
+    "claim(furrow.queue_name,integer,interval,interval)": (
+        "SELECT furrow.claim('q', wait => '1 h')",
+        DENIED,
+    ),
+    "release(furrow.queue_name,text[],interval,boolean)": (
+        "SELECT furrow.release('q', '{}', count_attempt => false)",
+        DENIED,
+    ),
+    "fail(text,text[],text)": ("SELECT furrow.fail('q', '{}', '')", DENIED),
+    "cancel(text,bigint[])": ("SELECT furrow.cancel('q', '{}')", DENIED),
+    "jobs(text,text)": ("SELECT furrow.jobs('q')", DENIED),
+    "get_queue_options(text)": ("SELECT * FROM furrow.get_queue_options('q')", [(None,) * 8]),
+    "queue_options": ("TABLE furrow.queue_options", [("q", *(None,) * 8)]),
+    "get_queue_metrics(text)": ("SELECT * FROM furrow.get_queue_metrics('q')", [(None,) * 7]),
+    "queue_metrics": ("TABLE furrow.queue_metrics", [("q", *(None,) * 8)]),
 }
 
 # A value of each type with which the owner's call does some work.
@@ -78,6 +110,10 @@ SAMPLES = {
     "boolean": "true",
     "integer": "1",
     "interval": "'1 s'::interval",
+    "furrow.queue_name": "'q'::furrow.queue_name",
+    "json": "'1'::json",
+    "json[]": "'{1}'::json[]",
+    "timestamp with time zone": "now()",
     "jsonb": "'1'::jsonb",
     "jsonb[]": "'{1}'::jsonb[]",
     "regclass": f"'{TABLET}'::regclass",

@@ -135,6 +135,12 @@ def test_every_function_and_view(trapped):
         f"SELECT furrow.release('q', {receipts})",
         "SELECT furrow.resend('q', ARRAY(SELECT id FROM furrow.dead_jobs('q')))",
         "SELECT furrow.queue_status('q')",
+        "SELECT furrow.create_queue('r', history => '1 h'), furrow.migrate_queue('r')",
+        "SELECT furrow.send('r', '1'::pg_catalog.json, 'k'), furrow.fail('r', '{}', '')",
+        "SELECT furrow.alter_queue('r', ordered => true, history => '0'), furrow.jobs('r')",
+        "SELECT furrow.get_queue_options('r'), furrow.get_queue_metrics('r')",
+        "TABLE furrow.queue_options; TABLE furrow.queue_metrics",
+        "SELECT furrow.cancel('r', '{1}'), furrow.purge_queue('r'), furrow.drop_queue('r')",
         "SELECT furrow.get_stats(), furrow.get_convoys(), furrow.reset_stats()",
         "TABLE furrow.stats; TABLE furrow.convoys; TABLE furrow.yb_tablet_metadata",
     ]

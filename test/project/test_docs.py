@@ -59,6 +59,7 @@ def test_columns_of_views_and_functions(site):
         "furrow.index_stats": "(NULL)",
         "furrow.claim": "('')",
         "furrow.dead_jobs": "('')",
+        "furrow.jobs": "('')",
     }
     views = "SELECT array_agg('furrow.' || viewname) FROM pg_views WHERE schemaname = 'furrow'"
     sources = dict.fromkeys(one(site.db, views), "") | calls

@@ -3,6 +3,7 @@
 - An `sql` block goes to a psql session of its own. A comment that follows a semicolon on its line
   states that statement's result, with commas between the rows.
 - An `sh` block goes to the shell, unless it builds or installs.
+- A `python` block is only compiled. The queue's tests run its worker.
 - A `text` block is part of what the example before it prints, and "..." in it stands for anything.
 - After the line `<!-- needs 18 -->`, earlier servers must refuse the example or not print the text.
 """
@@ -60,6 +61,8 @@ class Reader:
         elif block.language == "sh":
             assert block.text.split()[0] in BUILDERS, "is this block safe to run?"
             self.printed = None
+        elif block.language == "python":
+            compile(block.text, "example", "exec")
         else:
             assert block.language == "", "no test knows this language"
             assert not re.search(r";( +--.*)?$", block.text, re.M), "SQL must be marked as such"

@@ -76,7 +76,13 @@ def replace_trigger(arguments, when="AFTER INSERT OR UPDATE"):
 
 
 ALTERATIONS = {
-    replace_trigger("2, 4, 10, off"): "format version 2, and this library knows only version 1",
+    replace_trigger("3, 4, 10, off"): "format version 3, and this library knows only versions 1 to",
+    replace_trigger("2, 4, 10, off"): "arguments of its trigger",
+    replace_trigger("2, 4, 10, off, off, 1, x, 0"): "arguments of its trigger",
+    replace_trigger("2, 4, 10, off, 'on', 1, 1, 0"): "must fire on DELETE",
+    replace_trigger("2, 4, 10, off, off, 1, 1, 1"): r"B-tree on \(finished_at",
+    f"ALTER TABLE {TABLE} DROP last_error": 'a column "last_error" of type text',
+    f"ALTER TABLE {TABLE} ALTER priority TYPE bigint": 'a column "priority" of type smallint',
     replace_trigger("1, 0, 10, off"): "arguments of its trigger",
     replace_trigger("1"): "arguments of its trigger",
     replace_trigger("1, 4, 10, off", "AFTER INSERT"): "the trigger that create_queue made",
@@ -86,8 +92,8 @@ ALTERATIONS = {
     f"ALTER TABLE {TABLE} ALTER payload TYPE text": "begin with the columns",
     f"ALTER TABLE {TABLE} ALTER id DROP IDENTITY": "must be an identity column",
     f"""DO $$ BEGIN EXECUTE (SELECT 'DROP INDEX ' || indexrelid::regclass FROM pg_index
-            WHERE indrelid = '{TABLE}'::regclass AND NOT indisprimary); END $$;
-        CREATE INDEX ON {TABLE} (slice, due_at DESC, id)""": "a B-tree on",
+            WHERE indrelid = '{TABLE}'::regclass AND NOT indisunique); END $$;
+        CREATE INDEX ON {TABLE} (priority, slice, due_at DESC, id)""": "a B-tree on",
 }
 
 

@@ -1,0 +1,105 @@
+/*
+ * fate.c
+ *	  What has become of a row version, by now and not by any snapshot.
+ *
+ * A mark is for all transactions, so it cannot rest on what one snapshot sees.
+ * Rows are judged as VACUUM judges them, except that one whose deletion has
+ * committed is finished at once: an older snapshot may read it, but can never
+ * claim it.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/relscan.h"
+#include "common/compat.h"
+#include "miscadmin.h"
+#include "queue/fate.h"
+#include "storage/bufmgr.h"
+
+/* The caller goes on with index_rescan(), and must not move "scan" in memory. */
+void
+fate_scan_open(FateScan *scan, Relation table, Oid index, int nkeys)
+{
+	InitNonVacuumableSnapshot(scan->unvacuumed, GlobalVisTestFor(table));
+	scan->index = index_open(index, AccessShareLock);
+	scan->scan = compat_index_beginscan(table, scan->index, &scan->unvacuumed, NULL, nkeys, 0);
+	scan->scan->xs_want_itup = true;
+	scan->row = table_slot_create(table, NULL);
+}
+
+/* Steps to the next index entry, without reading its row.  Returns false at the end. */
+bool
+fate_next_entry(FateScan *scan, ScanDirection direction)
+{
+	CHECK_FOR_INTERRUPTS();
+	return index_getnext_tid(scan->scan, direction) != NULL;
+}
+
+/* A column of the current entry, in which the scan's keys must let no null through. */
+Datum
+fate_entry_column(const FateScan *scan, AttrNumber column)
+{
+	bool isnull;
+	Datum value = index_getattr(scan->scan->xs_itup, column, scan->scan->xs_itupdesc, &isnull);
+
+	Assert(!isnull);
+	return value;
+}
+
+static Verdict
+judge(TupleTableSlot *row, Snapshot snapshot)
+{
+	Buffer buffer = ((BufferHeapTupleTableSlot *) row)->buffer;
+	HeapTuple tuple = ExecFetchSlotHeapTuple(row, false, NULL);
+	TransactionId dead_after;
+	Verdict verdict = {.fate = FATE_FINISHED};
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	switch (HeapTupleSatisfiesVacuumHorizon(tuple, buffer, &dead_after))
+	{
+		case HEAPTUPLE_DEAD:
+			break;
+		case HEAPTUPLE_RECENTLY_DEAD:
+			verdict.writer = dead_after;
+			break;
+		case HEAPTUPLE_INSERT_IN_PROGRESS:
+			verdict.fate = FATE_ARRIVING;
+			verdict.writer = HeapTupleHeaderGetRawXmin(tuple->t_data);
+			break;
+		case HEAPTUPLE_DELETE_IN_PROGRESS:
+			verdict.fate = FATE_LEAVING;
+			verdict.writer = HeapTupleHeaderGetUpdateXid(tuple->t_data);
+			break;
+		case HEAPTUPLE_LIVE:
+			verdict.fate = FATE_PRESENT;
+			break;
+	}
+	verdict.visible = (verdict.fate == FATE_PRESENT || verdict.fate == FATE_ARRIVING) &&
+					  HeapTupleSatisfiesVisibility(tuple, snapshot, buffer);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	return verdict;
+}
+
+/*
+ * Puts the next version of the current entry's HOT chain into scan->row, and
+ * judges it.  Returns false if there are no more.
+ */
+bool
+fate_next_version(FateScan *scan, Snapshot snapshot, Verdict *verdict)
+{
+	if (!index_fetch_heap(scan->scan, scan->row))
+		return false;
+	*verdict = judge(scan->row, snapshot);
+	return true;
+}
+
+/* Does nothing to a scan that was never opened. */
+void
+fate_scan_close(FateScan *scan)
+{
+	if (scan->scan == NULL)
+		return;
+	ExecDropSingleTupleTableSlot(scan->row);
+	index_endscan(scan->scan);
+	index_close(scan->index, AccessShareLock);
+}

@@ -1,0 +1,332 @@
+/*
+ * line.c
+ *	  The order among the jobs of one key, in an ordered queue.
+ *
+ * A key's jobs stand in a line, by their column "place".  Only a job with no
+ * unfinished one before it may be claimed.
+ *
+ *		place		 4		5		6		7		8
+ *				   acked  leased  waits   waits  uncommitted
+ *		has_turn	yes	   yes		no		no		no
+ *
+ * Marks move past the jobs that wait, so whoever takes a job out of its line has
+ * to make the next one known again.  Nobody waits for another transaction here.
+ * The README argues why the order holds and no job is stranded.
+ */
+#include "postgres.h"
+
+#include "access/relscan.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
+#include "common/compat.h"
+#include "common/hashfn.h"
+#include "queue/line.h"
+#include "queue/writer.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+/* The columns of the index. */
+#define KEY_COLUMN 1
+#define PLACE_COLUMN 2
+
+/* Bounds the memory of Line.seen to some megabytes.  Further keys are looked up each time. */
+#define MAX_SEEN_KEYS 8192
+
+typedef struct SeenJob
+{
+	Datum key;
+	int64 place;
+} SeenJob;
+
+/* Opens nothing yet, so it costs nothing in a queue that is not ordered. */
+void
+line_init(Line *line, const Queue *queue)
+{
+	*line = (Line){.queue = queue};
+}
+
+void
+line_close(Line *line)
+{
+	line_forget(line);
+	fate_scan_close(&line->entries);
+}
+
+/* Starts a scan of the places of a key that come before or after this one. */
+static void
+seek(Line *line, Datum key, ScanDirection direction, int64 place)
+{
+	bool forward = ScanDirectionIsForward(direction);
+	ScanKeyData keys[2];
+
+	if (line->entries.scan == NULL)
+		fate_scan_open(&line->entries, line->queue->table, line->queue->line_index, lengthof(keys));
+
+	/* ScanKeyInit() compares in the collation "C", which is the index's. */
+	ScanKeyInit(&keys[0], KEY_COLUMN, BTEqualStrategyNumber, F_TEXTEQ, key);
+	ScanKeyInit(&keys[1], PLACE_COLUMN, forward ? BTGreaterStrategyNumber : BTLessStrategyNumber,
+				forward ? F_INT8GT : F_INT8LT, Int64GetDatum(place));
+	index_rescan(line->entries.scan, keys, lengthof(keys), NULL, 0);
+}
+
+static int64
+current_place(const Line *line)
+{
+	return DatumGetInt64(fate_entry_column(&line->entries, PLACE_COLUMN));
+}
+
+static uint32
+hash_key(const void *key, Size size)
+{
+	return datum_image_hash(*(const Datum *) key, false, -1);
+}
+
+static int
+compare_keys(const void *a, const void *b, Size size)
+{
+	return !datum_image_eq(*(const Datum *) a, *(const Datum *) b, false, -1);
+}
+
+/*
+ * Returns the place for a new job.  Nobody else can join the line until the
+ * caller has written the job's index entries and called line_unlock().
+ */
+int64
+line_lock_end(Line *line, Datum key)
+{
+	int64 last = 0;
+
+	line->locked = (uint16) hash_key(&key, sizeof(key));
+	LockDatabaseObject(RelationRelationId, RelationGetRelid(line->queue->table), line->locked,
+					   ExclusiveLock);
+
+	/* An entry that is marked dead will do, and there may be many of those to skip. */
+	seek(line, key, BackwardScanDirection, PG_INT64_MAX);
+	line->entries.scan->ignore_killed_tuples = false;
+	if (fate_next_entry(&line->entries, BackwardScanDirection))
+		last = current_place(line);
+	line->entries.scan->ignore_killed_tuples = true;
+	return last + 1;
+}
+
+void
+line_unlock(Line *line)
+{
+	UnlockDatabaseObject(RelationRelationId, RelationGetRelid(line->queue->table), line->locked,
+						 ExclusiveLock);
+}
+
+/*
+ * Was this version removed after the snapshot was taken?  If that was an update,
+ * the scan may have read the index too early to meet the new version.
+ */
+static bool
+finished_lately(Verdict verdict, Snapshot snapshot)
+{
+	return verdict.fate == FATE_FINISHED && TransactionIdIsValid(verdict.writer) &&
+		   XidInMVCCSnapshot(verdict.writer, snapshot);
+}
+
+/* Looks for the nearest unfinished job before a place. */
+static Turn
+look_back(Line *line, Datum key, int64 place, Snapshot snapshot, TransactionId *blocker)
+{
+	int64 floor = PG_INT64_MIN;
+	bool passed_own_removal = false;
+	Verdict verdict;
+
+	seek(line, key, BackwardScanDirection, place);
+	while (fate_next_entry(&line->entries, BackwardScanDirection) && current_place(line) >= floor)
+	{
+		while (fate_next_version(&line->entries, snapshot, &verdict))
+		{
+			if (finished_lately(verdict, snapshot))
+				return TURN_UNSURE;
+			if (fate_is_own_removal(verdict))
+				passed_own_removal = true;
+			else if (verdict.fate != FATE_FINISHED)
+			{
+				*blocker = verdict.writer;
+				return verdict.fate == FATE_PRESENT && !passed_own_removal ? TURN_LATER
+																		   : TURN_UNSURE;
+			}
+
+			/* Nothing is left before a job that had the turn, unless that was rolled back. */
+			if (TransactionIdIsValid(verdict.writer) &&
+				DatumGetBool(job_get(line->queue, line->entries.row, JOB_HAS_TURN)))
+				floor = current_place(line);
+		}
+	}
+	return TURN_NOW;
+}
+
+static void
+remember(Line *line, Datum key, int64 place)
+{
+	if (line->seen == NULL)
+	{
+		line->memory =
+			AllocSetContextCreate(CurrentMemoryContext, "pg_furrow line", ALLOCSET_DEFAULT_SIZES);
+
+		HASHCTL control = {.keysize = sizeof(Datum),
+						   .entrysize = sizeof(SeenJob),
+						   .hash = hash_key,
+						   .match = compare_keys,
+						   .hcxt = line->memory};
+
+		line->seen = hash_create("pg_furrow line", 16, &control,
+								 HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
+	}
+	if (hash_get_num_entries(line->seen) == MAX_SEEN_KEYS)
+		return;
+
+	MemoryContext caller = MemoryContextSwitchTo(line->memory);
+	Datum copy = PointerGetDatum(PG_DETOAST_DATUM_COPY(key));
+
+	MemoryContextSwitchTo(caller);
+	((SeenJob *) hash_search(line->seen, &copy, HASH_ENTER, NULL))->place = place;
+}
+
+/* Must follow each reading of a mark: TURN_LATER may only rest on what was seen after that. */
+void
+line_forget(Line *line)
+{
+	if (line->seen != NULL)
+		MemoryContextDelete(line->memory);
+	line->seen = NULL;
+}
+
+/*
+ * Is it the turn of a job that the snapshot sees?  If the answer cannot change
+ * before some transaction ends, sets "blocker" to that one.
+ */
+Turn
+line_turn(Line *line, TupleTableSlot *job, Fate fate, Snapshot snapshot, TransactionId *blocker)
+{
+	const Queue *queue = line->queue;
+
+	if (!queue->options.ordered || job_is_null(queue, job, JOB_KEY) ||
+		job_is_null(queue, job, JOB_PLACE) || DatumGetBool(job_get(queue, job, JOB_HAS_TURN)))
+		return TURN_NOW;
+
+	Datum key = job_get(queue, job, JOB_KEY);
+	int64 place = DatumGetInt64(job_get(queue, job, JOB_PLACE));
+	SeenJob *seen = line->seen != NULL ? hash_search(line->seen, &key, HASH_FIND, NULL) : NULL;
+
+	/* In a backlog, each job waits for one that we have just passed. */
+	Turn turn = seen != NULL && seen->place < place && seen->place + 1 == place
+					? TURN_LATER
+					: look_back(line, key, place, snapshot, blocker);
+
+	if (turn != TURN_NOW && fate == FATE_PRESENT)
+	{
+		if (seen != NULL)
+			seen->place = place;
+		else
+			remember(line, key, place);
+	}
+	return turn;
+}
+
+/* What is needed to find a job's successor, or NULL if the job stands in no line. */
+Departure *
+line_departure(const Queue *queue, TupleTableSlot *job)
+{
+	if (!queue->options.ordered || job_is_null(queue, job, JOB_KEY) ||
+		job_is_null(queue, job, JOB_PLACE))
+		return NULL;
+
+	Departure *departure = palloc(sizeof(Departure));
+
+	departure->key = PointerGetDatum(PG_DETOAST_DATUM_COPY(job_get(queue, job, JOB_KEY)));
+	departure->place = DatumGetInt64(job_get(queue, job, JOB_PLACE));
+	departure->had_turn = DatumGetBool(job_get(queue, job, JOB_HAS_TURN));
+	return departure;
+}
+
+/*
+ * Gives a job the turn, and puts it behind the jobs of other keys that are due.
+ * Returns false if it is not due, or would have to be waited for.
+ */
+static bool
+try_to_promote(Writer *writer, TupleTableSlot *job)
+{
+	ItemPointerData tid = job->tts_tid;
+
+	if (queue_job_state(&writer->queue, job, writer->now - 1) != JOB_READY ||
+		!writer_try_lock(writer, job))
+		return false;
+
+	/* The time is a new one, so the job gets a new index entry, which is announced. */
+	writer_draft(writer, job);
+	writer_set(writer, JOB_DUE_AT, TimestampTzGetDatum(writer->now));
+	writer_set(writer, JOB_HAS_TURN, BoolGetDatum(true));
+	if (writer_update(writer, &tid) != TM_Ok)
+		elog(ERROR, "could not update a job that is locked");
+	return true;
+}
+
+/*
+ * Makes the first unfinished job after a departure known to claims.  With a
+ * writer it tries to promote that job.  Otherwise it announces the job where it
+ * is, which is as safe but makes the next claim walk on from there.
+ */
+static void
+call_next(Line *line, const Departure *departure, Writer *writer)
+{
+	Snapshot snapshot = GetActiveSnapshot();
+	bool may_promote = writer != NULL && departure->had_turn;
+	int64 ceiling = PG_INT64_MAX;
+	Verdict verdict;
+
+	seek(line, departure->key, ForwardScanDirection, departure->place);
+	while (fate_next_entry(&line->entries, ForwardScanDirection) && current_place(line) <= ceiling)
+	{
+		while (fate_next_version(&line->entries, snapshot, &verdict))
+		{
+			if (finished_lately(verdict, snapshot))
+				may_promote = false;
+			if (verdict.fate == FATE_FINISHED)
+				continue;
+
+			/* Several versions of the job may be unfinished, and any may be the one that stays. */
+			ceiling = current_place(line);
+			if (may_promote && verdict.visible && try_to_promote(writer, line->entries.row))
+				return;
+			if (!fate_is_own_removal(verdict))
+				writer_announce_row(line->queue, line->entries.row);
+		}
+	}
+}
+
+/* For a trigger.  It writes nothing, so a subscriber's rows stay like its publisher's. */
+void
+line_announce_next(const Queue *queue, const Departure *departure)
+{
+	Line line;
+
+	line_init(&line, queue);
+	call_next(&line, departure, NULL);
+	line_close(&line);
+}
+
+/* For a call that has removed these jobs.  To triggers it is an UPDATE of its own. */
+void
+line_promote_next(const Queue *queue, List *departures)
+{
+	Writer writer;
+	Line line;
+	ListCell *cell;
+
+	if (departures == NIL)
+		return;
+	writer_begin_nested(&writer, queue, CMD_UPDATE,
+						COLUMN_BIT(JOB_DUE_AT) | COLUMN_BIT(JOB_HAS_TURN));
+	line_init(&line, queue);
+	foreach(cell, departures)
+		call_next(&line, lfirst(cell), &writer);
+	line_close(&line);
+	writer_end(&writer);
+}

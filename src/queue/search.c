@@ -1,0 +1,247 @@
+/*
+ * search.c
+ *	  Finds the jobs that could be claimed, and keeps the marks up to date.
+ *
+ * A search takes the priorities from the highest down.  For each it goes once
+ * round the slices, from the one whose turn it is.  In each of these lanes it
+ * walks only where the mark says that there may be something, and draws up a
+ * new mark from what it finds.
+ */
+#include "postgres.h"
+
+#include "queue/search.h"
+#include "queue/waiters.h"
+#include "storage/procarray.h"
+#include "utils/timestamp.h"
+
+/* Entries that a search leaves behind before it first publishes how far it has come. */
+#define FIRST_STRIDE 1024
+
+/* A mark may outlast a whole cycle of 32-bit transaction ids. */
+static FullTransactionId
+widen(TransactionId running)
+{
+	FullTransactionId next = ReadNextFullTransactionId();
+	uint32 age = XidFromFullTransactionId(next) - running;
+
+	return FullTransactionIdFromU64(U64FromFullTransactionId(next) - age);
+}
+
+/* Is it certain that we could take nothing in this span? */
+static bool
+is_held(const Search *search, const Span *span)
+{
+	TransactionId xid = XidFromFullTransactionId(span->writer);
+
+	if (!TransactionIdIsValid(xid) || TransactionIdPrecedes(xid, search->snapshot->xmin))
+		return false;
+	if (TransactionIdIsCurrentTransactionId(xid) && !span->leaving)
+		return false;
+
+	uint64 age = U64FromFullTransactionId(ReadNextFullTransactionId()) -
+				 U64FromFullTransactionId(span->writer);
+
+	return age < PG_INT32_MAX && TransactionIdIsInProgress(xid);
+}
+
+/* Keeps a span whose jobs another transaction may let go of without telling anyone. */
+static void
+keep_for_later(Search *search, Mark *mark, Span span)
+{
+	search->look_again = Min(search->look_again, search->now + WAITERS_RECHECK);
+	mark_append(mark, span);
+}
+
+/*
+ * Offers the job at the cursor if it could be claimed.  The new mark keeps the
+ * entry, unless it is finished or someone is bound to announce it again.
+ */
+static void
+visit_entry(Search *search, Mark *mark)
+{
+	Cursor *cursor = &search->cursor;
+	TupleTableSlot *job = cursor->entries.row;
+	Verdict verdict = cursor_judge(cursor, search->snapshot);
+	Span span = {.first = cursor->position, .last = cursor->position};
+	TransactionId blocker = InvalidTransactionId;
+	Turn turn = TURN_UNSURE;
+
+	if (verdict.visible)
+		turn = line_turn(&search->line, job, verdict.fate, search->snapshot, &blocker);
+
+	if (verdict.fate == FATE_FINISHED || (verdict.fate == FATE_PRESENT && turn == TURN_LATER))
+	{
+		search->stride--;
+		return;
+	}
+	if (turn == TURN_NOW && search->offer(search, job))
+	{
+		span.writer = GetCurrentFullTransactionId();
+		span.leaving = true;
+		mark_append(mark, span);
+		return;
+	}
+
+	if (verdict.fate != FATE_PRESENT)
+	{
+		span.writer = widen(verdict.writer);
+		span.leaving = verdict.fate == FATE_LEAVING;
+	}
+	else if (TransactionIdIsValid(blocker))
+		span.writer = widen(blocker);
+	keep_for_later(search, mark, span);
+}
+
+static bool
+wants(Search *search, Position position)
+{
+	if (position.due > search->now)
+	{
+		search->look_again = Min(search->look_again, position.due);
+		return false;
+	}
+	return !search->is_done && !search->is_done_with_lane && search->stride > 0;
+}
+
+/*
+ * Visits a range's entries for as long as they are wanted.  Returns whether any
+ * may be left, and if so moves "first" up to them.
+ */
+static bool
+walk(Search *search, Position *first, Position last, Mark *mark)
+{
+	Cursor *cursor = &search->cursor;
+
+	if (!wants(search, *first))
+		return true;
+
+	for (cursor_seek(cursor, *first); !cursor->at_end && !position_precedes(last, cursor->position);
+		 cursor_next(cursor))
+	{
+		if (!wants(search, cursor->position))
+		{
+			*first = cursor->position;
+			return true;
+		}
+		visit_entry(search, mark);
+	}
+	return false;
+}
+
+static BoardStamp
+read_mark(const Search *search, Lane lane, Mark *mark)
+{
+	if (search->use_marks)
+		return board_read(search->queue->key, lane, mark);
+	mark_reset(mark);
+	return (BoardStamp){0};
+}
+
+/* Returns the lowest position that the new mark covers. */
+static Position
+pass_over_lane(Search *search, Lane lane)
+{
+	Mark old;
+	Mark new;
+	BoardStamp stamp = read_mark(search, lane, &old);
+
+	/* What we saw before we read the mark may be out of date. */
+	cursor_enter(&search->cursor, lane);
+	line_forget(&search->line);
+
+	mark_reset(&new);
+	for (int i = 0; i < old.nspans; i++)
+	{
+		Span span = old.spans[i];
+
+		if (is_held(search, &span))
+			keep_for_later(search, &new, span);
+		else if (walk(search, &span.first, span.last, &new))
+			mark_append(&new, span);
+	}
+	new.frontier = old.frontier;
+	if (!walk(search, &new.frontier, POSITION_END, &new))
+		new.frontier = POSITION_END;
+
+	/* Unless the cursor came here, there is nothing new to say. */
+	if (search->use_marks && search->cursor.has_sought)
+		board_publish(search->queue->key, lane, stamp, &new);
+	return new.nspans > 0 ? new.spans[0].first : new.frontier;
+}
+
+/*
+ * A long walk is made in several passes, so that not all of it is lost if the
+ * statement is cancelled.  The stride doubles because a pass may have to start
+ * afresh, if the mark is evicted.  Returns what the last pass does.
+ */
+static Position
+search_lane(Search *search, Lane lane)
+{
+	Position lowest;
+
+	search->is_done_with_lane = false;
+	for (int64 stride = search->use_marks ? FIRST_STRIDE : PG_INT64_MAX;; stride *= 2)
+	{
+		search->stride = stride;
+		lowest = pass_over_lane(search, lane);
+		if (search->stride > 0)
+			return lowest;
+	}
+}
+
+/* One mark sums up the priority's lanes, so that an idle priority costs one look at the board. */
+static void
+search_priority(Search *search, int priority, int first_slice)
+{
+	int slices = search->queue->options.slices;
+	Mark summary;
+	BoardStamp stamp = read_mark(search, SUMMARY_LANE(priority), &summary);
+
+	if (summary.frontier.due > search->now)
+	{
+		search->look_again = Min(search->look_again, summary.frontier.due);
+		return;
+	}
+
+	summary.frontier = POSITION_END;
+	for (int i = 0; i < slices; i++)
+	{
+		Lane lane = {(int16) priority, (int16) ((first_slice + i) % slices)};
+
+		mark_lower(&summary, search_lane(search, lane));
+		if (search->is_done)
+			return;
+	}
+	if (search->use_marks)
+		board_publish(search->queue->key, SUMMARY_LANE(priority), stamp, &summary);
+}
+
+/* Offers jobs, in the order in which they are to be claimed, until the offer has had enough. */
+void
+search_queue(Search *search)
+{
+	const Queue *queue = search->queue;
+	Directory directory;
+	int priority;
+
+	search->look_again = DT_NOEND;
+	search->use_marks = queue_has_marks(queue);
+	cursor_init(&search->cursor, queue);
+	line_init(&search->line, queue);
+
+	uint64 edition = board_read_directory(queue->key, search->takes_turn, &directory);
+
+	if (queue->options.format > 1 && !(search->use_marks && directory.is_complete))
+	{
+		cursor_find_priorities(queue, &directory.priorities);
+		if (search->use_marks)
+			board_complete_directory(queue->key, edition, &directory.priorities);
+	}
+	priorities_add(&directory.priorities, 0);
+
+	while (!search->is_done && priorities_take_highest(&directory.priorities, &priority))
+		search_priority(search, priority, (int) (directory.turn % queue->options.slices));
+
+	line_close(&search->line);
+	cursor_close(&search->cursor);
+}

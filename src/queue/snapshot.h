@@ -1,0 +1,13 @@
+/*
+ * snapshot.h
+ *	  Lets a statement that waits do so without a snapshot.
+ */
+#ifndef FURROW_QUEUE_SNAPSHOT_H
+#define FURROW_QUEUE_SNAPSHOT_H
+
+#include "utils/snapshot.h"
+
+extern Snapshot snapshot_set_aside(void);
+extern void snapshot_renew(Snapshot snapshot);
+
+#endif /* FURROW_QUEUE_SNAPSHOT_H */
