@@ -231,7 +231,7 @@ key_array(FunctionCallInfo fcinfo, int n, const char *what, int count)
 	ArrayType *array = PG_GETARG_ARRAYTYPE_P(n);
 
 	if (ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) != count)
-		ereport(ERROR, (errcode(ERRCODE_ARRAY_SUBSCRIPT_ERROR),
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("%s must have as many elements as payloads", what)));
 
 	NullableDatum *keys = palloc(count * sizeof(NullableDatum));

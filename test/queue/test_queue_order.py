@@ -119,7 +119,8 @@ def test_a_huge_key_takes_turns_and_is_read_once(db, other, ordered):
         reads.append(read)
     assert done[:6] == [job for pair in zip(huge, small, strict=False) for job in pair]
     assert done[6:] == huge[3:197]
-    assert reads[1] > 4000 and max(reads[3:]) < 10
+    assert reads[1] > 4000
+    assert max(reads[3:]) < 10
 
 
 def test_a_key_with_a_long_past_under_an_old_snapshot(db, other, ordered):
@@ -185,7 +186,8 @@ def test_priorities_under_an_old_snapshot(db, other):
     assert len(drain(db, 50)) == 1000
     ids = send(db)
     jobs, read = entries_read(db)
-    assert list(jobs) == ids and read < 5
+    assert list(jobs) == ids
+    assert read < 5
 
 
 @pytest.mark.parametrize("history", ["0", "1 h"])

@@ -28,7 +28,8 @@ def test_the_back_off_grows_to_its_limit_with_jitter(db):
         before = one(db, "SELECT clock_timestamp()")
         assert settle(db, "fail", claim(db, 100), f"within {limit}") == 100
         hours = sorted(float(wait) for (wait,) in db.execute(waits, [before]))
-        assert len(hours) == 100 and claim(db) == {}
+        assert len(hours) == 100
+        assert claim(db) == {}
         assert 0.5 * limit <= hours[0] < 0.6 * limit < 0.9 * limit < hours[-1] < limit + 0.01
         db.execute(f"UPDATE {TABLE} SET due_at = now()")
 
@@ -112,7 +113,8 @@ def test_the_history_is_kept_for_its_time(db, other):
     call(db, "create_queue", ordered=True, history="1 h")
     other.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     ids = send(db, 3, key="k") + send(db, 300)
-    assert sorted(drain(db)) == ids and states(db) == dict.fromkeys(ids, "done")
+    assert sorted(drain(db)) == ids
+    assert states(db) == dict.fromkeys(ids, "done")
     db.execute(f"UPDATE {TABLE} SET finished_at = now() - interval '2 h' WHERE id > 3")
 
     with db.transaction(force_rollback=True):
@@ -140,7 +142,7 @@ def test_metrics_do_not_read_the_backlog(db):
     db.execute(f"INSERT INTO {TABLE} (payload, due_at) VALUES ('0', now() - interval '1 h')")
     metrics = """SELECT sent, claimed, acked, failed, waiting_claims,
                      oldest_age BETWEEN '1 h' AND '2 h' FROM furrow.queue_metrics"""
-    read = f"""SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+    read = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
                WHERE relnamespace = 'furrow_queues'::regnamespace"""
     with db.transaction():
         before = one(db, read)
