@@ -63,7 +63,8 @@ furrow_shmem_request(void)
 	governor_shmem_request();
 	prefetch_shmem_request();
 	convoy_shmem_request();
-	queue_shmem_request();
+	board_shmem_request();
+	waiters_shmem_request();
 }
 
 static void
@@ -75,7 +76,8 @@ furrow_shmem_startup(void)
 	governor_shmem_startup();
 	prefetch_shmem_startup();
 	convoy_shmem_startup();
-	queue_shmem_startup();
+	board_shmem_startup();
+	waiters_shmem_startup();
 }
 
 static void
