@@ -54,12 +54,15 @@ furrow_convoy:
 
 furrow_queue:
   query: |
-    SELECT current_database() AS datname, name AS queue, ready, leased, delayed, dead
-    FROM furrow.queues
+    SELECT current_database() AS datname, name AS queue, estimated_jobs AS jobs,
+           coalesce(extract(epoch FROM oldest_age), 0)::float8 AS oldest_seconds,
+           sent AS sent_total, acked AS acked_total, failed AS failed_total
+    FROM furrow.queue_metrics
   metrics:
     - datname: {usage: LABEL, description: The database}
     - queue: {usage: LABEL, description: The queue}
-    - ready: {usage: GAUGE, description: Jobs that can be claimed}
-    - leased: {usage: GAUGE, description: Jobs that a worker has}
-    - delayed: {usage: GAUGE, description: Jobs that are not due yet}
-    - dead: {usage: GAUGE, description: Jobs that have used up their attempts}
+    - jobs: {usage: GAUGE, description: Estimate of its jobs in all states}
+    - oldest_seconds: {usage: GAUGE, description: The longest that a job has been waiting for a worker}
+    - sent_total: {usage: COUNTER, description: Jobs sent}
+    - acked_total: {usage: COUNTER, description: Jobs finished}
+    - failed_total: {usage: COUNTER, description: Attempts that failed}

@@ -13,12 +13,14 @@
 #include "access/tableam.h"
 #include "access/xlog.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
 #include "common/result.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"
 #include "queue/search.h"
 #include "queue/waiters.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
@@ -200,7 +202,9 @@ view_row(FunctionCallInfo fcinfo, Datum (*make_row)(FunctionCallInfo, const Queu
 		get_relname_relid(queue_arg_name(fcinfo), LookupExplicitNamespace(QUEUE_SCHEMA, false));
 	bool missing = false;
 
-	if (pg_class_aclcheck_ext(oid, GetUserId(), ACL_SELECT, &missing) != ACLCHECK_OK)
+	/* The figures tell nothing of any job's content. */
+	if (pg_class_aclcheck_ext(oid, GetUserId(), ACL_SELECT, &missing) != ACLCHECK_OK &&
+		(missing || !has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS)))
 		PG_RETURN_NULL();
 
 	Relation table = try_relation_open(oid, AccessShareLock);

@@ -1,5 +1,7 @@
 """The queries that the manual offers for graphs, as a member of pg_monitor runs them."""
 
+import psycopg
+import pytest
 import yaml
 from manual import Page, quoted
 from tables import FORCED, run_cold
@@ -31,3 +33,16 @@ def test_a_monitor_gets_every_metric(cluster):
             # Reads from the kernel's cache tell nothing of a device.
             unknown = {key for row in rows for key in row if row[key] is None}
             assert unknown <= {"latency_seconds", "reads_per_second"}, name
+
+
+def test_a_monitor_sees_the_figures_of_a_queue_but_no_job(site):
+    site.db.execute("SELECT furrow.create_queue('q'); SELECT furrow.send('q', '1')")
+    monitor = site.role()
+    site.db.execute(f"GRANT pg_monitor TO {monitor}; SET ROLE {monitor}")
+    figures = """SELECT ready, dead, format, sent FROM furrow.queues
+                 JOIN furrow.queue_options USING (name) JOIN furrow.queue_metrics USING (name)"""
+    assert site.db.execute(figures).fetchall() == [(1, 0, 2, 1)]
+    for listing in ("furrow.jobs('q')", "furrow.dead_jobs('q')", "furrow_queues.q"):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            site.db.execute(f"SELECT * FROM {listing}")
+    site.db.execute("RESET ROLE")
