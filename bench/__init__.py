@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from bench import (
+    backfill,
     cold,
     cold_pgbench,
     convoy,
@@ -51,6 +52,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "queue-drain": queue.drain,
     "queue-steady": queue.steady,
     "queue-empty": queue.empty,
+    "backfill": backfill.by_key,
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,

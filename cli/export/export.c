@@ -170,7 +170,7 @@ export_command(void)
 {
 	bool is_binary = options.format == FORMAT_BINARY;
 
-	if (options.table == NULL)
+	if (options.query != NULL || options.file != NULL)
 		statement = statement_from_options();
 	output_open();
 	db_retry("the start of the export", RETRY_AT_START, prepare, NULL);

@@ -15,6 +15,8 @@
 #include "shared/plan.h"
 #include "export/ranges.h"
 #include "shared/report.h"
+#include "shared/slice_sample.h"
+#include "shared/slicing.h"
 #include "export/split.h"
 
 /* Tablets that should be equal are this much apart, which is no reason to cut one. */
@@ -239,16 +241,31 @@ start_split(Db *db, const char *whole, Plan **plan)
 	return split;
 }
 
+static void
+split_by_key(Db *db, Split *split, Slicing *slicing)
+{
+	slicing->bounds =
+		slice_sample_bounds(db, slicing->key, options.slices > 0 ? options.slices : options.jobs);
+	slicing_warn_of_full_scans(db, slicing);
+	split->method = "key range";
+	for (int i = 0; i <= slicing->bounds.count; i++)
+		pieces_add(&split->pieces, (Piece){.node = &coordinator, .query = slicing_sql(slicing, i)});
+}
+
 /* Splits the export of a query.  "db" is left holding a lock on every table that is read. */
 Split *
 split_statement(Db *db, const Statement *statement)
 {
 	Plan *plan;
-	Split *split = start_split(db, statement_for_slice(statement, 0, HASH_CODES), &plan);
+	Slicing slicing = slicing_choose(db, statement);
+	Split *split = start_split(db, slicing_whole_sql(slicing.statement), &plan);
 	Table *table = plan_table_with_tablets(db, plan);
 
-	split->statement = statement;
-	split_by_slice(db, split, slices_follow_tablets(db, statement, table) ? table : NULL);
+	split->statement = statement = slicing.statement;
+	if (slicing.key != NULL)
+		split_by_key(db, split, &slicing);
+	else
+		split_by_slice(db, split, slices_follow_tablets(db, statement, table) ? table : NULL);
 	PQclear(plan);
 	return split;
 }

@@ -11,11 +11,15 @@
 
 #include "commands.h"
 #include "shared/coverage.h"
+#include "run/lag.h"
 #include "run/progress.h"
 #include "shared/plan.h"
+#include "shared/slice_sample.h"
+#include "shared/slicing.h"
 #include "shared/status_line.h"
 #include "shared/report.h"
 
+/* Of hash codes.  The number of a key's slices goes by the table's size. */
 #define DEFAULT_SLICES 256
 
 /* The name is in the key of every row of progress. */
@@ -23,7 +27,8 @@
 
 #define CONSENT_HINT HINT "With --at-least-once it runs, but a retry may repeat a slice."
 
-static Statement *statement;
+static Statement *statement; /* as the user wrote it */
+static Slicing slicing;
 static Progress progress;
 static Pieces pieces;
 static Table *target;		/* that the statement changes, or NULL */
@@ -66,18 +71,31 @@ refuse_foreign_writes(Db *db)
 			 table);
 }
 
+/* The caller frees it. */
+static char *
+sql_of(const Piece *piece)
+{
+	return slicing.key != NULL ? slicing_sql(&slicing, piece->start)
+							   : statement_for_slice(slicing.statement, piece->start, piece->end);
+}
+
 static void
 attempt_slice(void *argument)
 {
 	Piece *piece = argument;
+
+	lag_wait(piece->node);
+
 	Db *pin = piece->node != &coordinator ? pin_tablet(piece) : NULL;
 	Db *db = db_open(piece->node, "READ WRITE");
 
 	/* An attempt whose COMMIT went unanswered may have left its count here. */
 	if (progress_claim(&progress, db, piece))
 	{
-		char *sql = statement_for_slice(statement, piece->start, piece->end);
+		char *sql = sql_of(piece);
 
+		/* From here on we lock rows, and whoever wants those waits for as long as we do. */
+		db_limit_lock_waits(db, options.lock_timeout);
 		piece->rows = db_users_statement(db, sql);
 		free(sql);
 		if (may_go_foreign)
@@ -100,8 +118,11 @@ run_slice(Piece *piece)
 {
 	char what[64];
 
-	snprintf(what, sizeof(what), "the slice from %d to %d", piece->start, piece->end);
-	db_retry(what, RETRY_ALL, attempt_slice, piece);
+	if (slicing.key != NULL)
+		snprintf(what, sizeof(what), "slice %d of %d", piece->start + 1, slicing.bounds.count + 1);
+	else
+		snprintf(what, sizeof(what), "the slice from %d to %d", piece->start, piece->end);
+	db_retry(what, RETRY_ALL | RETRY_PATIENTLY, attempt_slice, piece);
 	status_line_add_rows(piece->rows);
 }
 
@@ -112,7 +133,8 @@ choose_route(Db *db, const Plan *plan)
 
 	if (target != NULL && target->is_placed)
 	{
-		reason = plan_why_not_direct(db, target, statement);
+		reason = slicing.key != NULL ? "the slices are not of its tablets"
+									 : plan_why_not_direct(db, target, slicing.statement);
 		is_direct = reason == NULL;
 	}
 	else if (plan_has_foreign(plan, true))
@@ -140,18 +162,19 @@ choose_progress_schema(Db *db)
 }
 
 static int
-choose_slices(void)
+choose_slices(Db *db)
 {
 	if (progress.slices > 0 && options.slices > 0 && options.slices != progress.slices)
 		fail(EXIT_REFUSED, "\"%s\" was begun with --slices %d", options.name, progress.slices);
-	return progress.slices > 0	? progress.slices
-		   : options.slices > 0 ? options.slices
-								: DEFAULT_SLICES;
+	if (progress.slices > 0 || options.slices > 0)
+		return Max(progress.slices, options.slices);
+	return slicing.key != NULL ? slice_sample_default_slices(db, slicing.key->table)
+							   : DEFAULT_SLICES;
 }
 
 /* The runs of codes that are not done, cut where a slice or a placed tablet ends. */
 static void
-list_pieces(int slices)
+list_code_ranges(int slices)
 {
 	const Tablet *tablet = is_direct ? target->tablets : NULL;
 	int slice = 0;
@@ -190,6 +213,54 @@ check_coverage(Db *db, const Plan *plan, int slices)
 	free(all.items);
 }
 
+static void
+cut_by_hash_code(Db *db, const Plan *plan, int slices)
+{
+	check_coverage(db, plan, slices);
+	list_code_ranges(slices);
+	if (pieces.count > 0 && slices > (target != NULL ? Max(target->ntablets, 1) : 1))
+		plan_warn_of_full_scans(db, slicing.statement, &pieces.items[0]);
+}
+
+/* The slices between the run's bounds that are not done. */
+static void
+list_key_ranges(void)
+{
+	slicing.bounds = progress.bounds;
+	pieces.count = 0;
+	for (int i = 0; i <= slicing.bounds.count; i++)
+	{
+		if (!progress.is_done[i])
+			pieces_add(&pieces, (Piece){.node = &coordinator, .start = i, .end = i + 1});
+	}
+}
+
+static void
+refuse_changes_of_key(const SliceKey *key)
+{
+	if (target == NULL || strcmp(target->oid, key->table->oid) != 0)
+		return;
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (statement_assigns(statement, key->columns[i].name))
+			fail(EXIT_REFUSED,
+				 "the statement sets column %s, so a row could move to a slice that is still to "
+				 "come" HINT "Slice by an --index that does not have this column.",
+				 key->columns[i].name);
+	}
+}
+
+static void
+cut_by_key(Db *db, int slices)
+{
+	refuse_changes_of_key(slicing.key);
+	if (progress.slices == 0)
+		progress.bounds = slice_sample_bounds(db, slicing.key, slices);
+	list_key_ranges();
+	if (pieces.count > 0)
+		slicing_warn_of_full_scans(db, &slicing);
+}
+
 /* A slice on a leader also has its pin on the coordinator. */
 static void
 reserve_connections(void)
@@ -199,17 +270,46 @@ reserve_connections(void)
 							 node == &coordinator ? pieces.count : pieces_on(&pieces, node)));
 }
 
+/* Prints the plan as comments, so that the output stays SQL. */
+static void
+print_plan(const Node *node, const char *sql)
+{
+	Db *db = db_open(node, READ_ONLY);
+	char *explain = psprintf("EXPLAIN\n%s", sql);
+	PGresult *lines = db_users_rows(db, explain, NULL);
+
+	printf("-- its plan:\n");
+	for (int i = 0; i < PQntuples(lines); i++)
+	{
+		/* The server breaks its output at line feeds, but a carriage return ends a comment too. */
+		printf("--   ");
+		for (const char *at = PQgetvalue(lines, i, 0); *at != '\0'; at++)
+			putchar(*at == '\r' ? ' ' : *at);
+		putchar('\n');
+	}
+	PQclear(lines);
+	free(explain);
+	db_rollback(db);
+}
+
 static void
 print_dry_run(void)
 {
+	/* The first range of a key has an open end, and is not typical. */
+	const Piece *piece = &pieces.items[slicing.key != NULL ? pieces.count / 2 : 0];
+	char *sql = sql_of(piece);
+
 	for (const Node *node = &coordinator; node != NULL; node = node->next)
 	{
 		if (pieces_on(&pieces, node) > 0)
 			printf("-- slices to run on %s: %d\n", node->label, pieces_on(&pieces, node));
 	}
-	if (pieces.count > 0)
-		printf("-- the first:\n%s;\n",
-			   statement_for_slice(statement, pieces.items[0].start, pieces.items[0].end));
+	if (slicing.key != NULL)
+		printf("-- slice %d of %d:\n%s;\n", piece->start + 1, slicing.bounds.count + 1, sql);
+	else
+		printf("-- the first:\n%s;\n", sql);
+	print_plan(piece->node, sql);
+	free(sql);
 }
 
 /* Does everything before the first slice, or all of --forget.  It can be repeated. */
@@ -221,7 +321,7 @@ prepare(void *unused)
 	memset(&progress, 0, sizeof(progress));
 
 	Db *db = db_open(&coordinator, READ_ONLY);
-	Plan *plan = plan_explain(db, statement_for_slice(statement, 0, HASH_CODES));
+	Plan *plan = plan_explain(db, slicing_whole_sql(statement));
 
 	target = plan_target(db, plan);
 	progress.table = target;
@@ -234,21 +334,29 @@ prepare(void *unused)
 		return;
 	}
 
+	slicing = slicing_choose(db, statement);
+	progress.key = slicing.key;
+
+	/* Where :slice stands for hash codes, the name must also stand for whose they are. */
+	progress.statement = statement_canonical(slicing.statement);
 	choose_route(db, plan);
 	progress_read(&progress, db);
 
-	int slices = choose_slices();
+	int slices = choose_slices(db);
 
-	check_coverage(db, plan, slices);
-	list_pieces(slices);
-	if (pieces.count > 0 && slices > (target != NULL ? Max(target->ntablets, 1) : 1))
-		plan_warn_of_full_scans(db, statement, &pieces.items[0]);
+	if (slicing.key != NULL)
+		cut_by_key(db, slices);
+	else
+		cut_by_hash_code(db, plan, slices);
 	db_commit(db);
+	lag_start(&pieces);
 
 	if (pieces.count > 0 && !options.dry_run)
 	{
 		reserve_connections();
 		progress_open(&progress, &pieces, slices);
+		if (slicing.key != NULL)
+			list_key_ranges();
 	}
 }
 
@@ -270,7 +378,9 @@ run_command(void)
 	{
 		say("%s \"%s\": %d %s to run%s", progress.slices > 0 ? "resuming" : "starting",
 			options.name, pieces.count, pieces.count == 1 ? "slice" : "slices",
-			is_direct ? ", each on its tablet's leader" : "");
+			slicing.key != NULL ? psprintf(", by ranges of (%s)", slicing.key->names)
+			: is_direct			? ", each on its tablet's leader"
+								: "");
 		status_line_start(pieces.count, 0);
 		workers_run(&pieces, run_slice, NULL, options.sleep);
 		show_status("");

@@ -33,6 +33,7 @@ typedef struct Retry
 	const char *what;
 	int reasons; /* that are worth another attempt */
 	int count;
+	int excused; /* of those, how many don't count against --retries */
 	RetryReason met;
 	jmp_buf unwind;
 } Retry;
@@ -98,6 +99,14 @@ retry_reason_of(const Db *db, const PGresult *result)
 	return 0;
 }
 
+/* NOWAIT has the same SQLSTATE, and the message may be in any language. */
+static bool
+is_lock_timeout(const PGresult *result)
+{
+	return strcmp(error_field(result, PG_DIAG_SQLSTATE), "55P03") == 0 &&
+		   strcmp(error_field(result, PG_DIAG_SOURCE_FUNCTION), "ProcessInterrupts") == 0;
+}
+
 /*
  * Reports a failed result, or the connection's last error if "result" is NULL.
  * Unwinds to db_retry() if that may help, and otherwise ends the program.
@@ -112,7 +121,10 @@ db_fail(Db *db, const PGresult *result)
 
 	if (db->node != &coordinator)
 		cause = psprintf("on %s: %s", db->node->label, cause);
-	if (retry != NULL && (retry->reasons & reason) && retry->count < options.retries)
+	if (retry != NULL && (retry->reasons & RETRY_PATIENTLY) && is_lock_timeout(result))
+		retry->excused++;
+	if (retry != NULL && (retry->reasons & reason) &&
+		retry->count - retry->excused < options.retries)
 	{
 		warn("retrying %s: %.*s", retry->what, (int) strcspn(cause, "\n"), cause);
 		retry->met = reason;
@@ -740,6 +752,27 @@ char *
 db_literal(Db *db, const char *text)
 {
 	return escaped(db, PQescapeLiteral(db->conn, text, strlen(text)));
+}
+
+/* Adds to the text of an array, for a parameter.  "array" starts out empty. */
+void
+db_array_add(StringInfo array, const char *element)
+{
+	appendStringInfoString(array, array->len == 0 ? "{\"" : ",\"");
+	for (; *element != '\0'; element++)
+	{
+		if (*element == '"' || *element == '\\')
+			appendStringInfoChar(array, '\\');
+		appendStringInfoChar(array, *element);
+	}
+	appendStringInfoChar(array, '"');
+}
+
+char *
+db_array_finish(StringInfo array)
+{
+	appendStringInfoString(array, array->len == 0 ? "{}" : "}");
+	return array->data;
 }
 
 /* A copy, or NULL for a null. */

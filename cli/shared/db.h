@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 
+#include "lib/stringinfo.h"
 #include "shared/node.h"
 
 typedef struct Db
@@ -37,7 +38,8 @@ typedef enum RetryReason
 {
 	RETRY_LOCKS = 1 << 0,	   /* deadlock, lock timeout, serialization failure */
 	RETRY_CONNECTION = 1 << 1, /* with a node that we have reached before */
-	RETRY_UNREACHED = 1 << 2   /* the first connection to a node failed */
+	RETRY_UNREACHED = 1 << 2,  /* the first connection to a node failed */
+	RETRY_PATIENTLY = 1 << 3   /* with RETRY_LOCKS: lock timeouts don't count against --retries */
 } RetryReason;
 
 /* At the start of a command, a node that cannot be reached more likely has a wrong address. */
@@ -94,6 +96,8 @@ extern void db_retry(const char *what, int reasons, void (*attempt)(void *), voi
 
 extern char *db_identifier(Db *db, const char *name);
 extern char *db_literal(Db *db, const char *text);
+extern void db_array_add(StringInfo array, const char *element);
+extern char *db_array_finish(StringInfo array);
 extern char *cell_text(const PGresult *result, int row, const char *column);
 extern int64 cell_number(const PGresult *result, int row, const char *column);
 extern bool cell_is_true(const PGresult *result, int row, const char *column);

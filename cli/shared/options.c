@@ -15,7 +15,8 @@
 #include "shared/options.h"
 #include "shared/report.h"
 
-#define EVERY (TABLETS | EXPORT | RUN | PLACE | CHECK)
+/* Options of the connection and the program.  One that names each command is listed under each. */
+#define EVERY (~0)
 #define MAX_JOBS 256
 #define MAX_RETRIES 1000000
 #define MAX_SECONDS 86400
@@ -53,20 +54,20 @@ static const struct
 } commands[] = {
 	{TABLETS, "tablets", "list a table's tablets and their leaders"},
 	{EXPORT, "export", "read a table or a query over several connections"},
-	{RUN, "run", "execute a statement exactly once for each slice of the hash codes"},
+	{RUN, "run", "execute a statement exactly once for each slice of a table"},
 	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
 	{CHECK, "check", "examine a server, and measure what prefetch would gain on its disk"},
 };
 
 /* clang-format off */
 static const Option table[] = {
-	{TABLETS | EXPORT | PLACE | CHECK, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
+	{TABLETS | EXPORT | RUN | PLACE | CHECK, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
 	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
 	{EXPORT, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
 	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
 	{EXPORT, 0, "key", "NAMES", "split the table by the hash code of these columns", .text = &options.key},
-	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :lo and :hi", .text = &options.query},
+	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :slice, or with :lo and :hi", .text = &options.query},
 	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
 	{EXPORT | RUN, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
 	{EXPORT | RUN, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
@@ -81,14 +82,16 @@ static const Option table[] = {
 	{EXPORT, 0, "no-snapshot", NULL, "let each connection take its own snapshot", .flag = &options.no_snapshot},
 	{EXPORT, 0, "single-point", NULL, "block writes briefly, to read all nodes as of one moment", .flag = &options.single_point},
 	{EXPORT | RUN, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
+	{EXPORT | RUN, 0, "index", "NAME", "take :slice from this unique index (default: the primary key)", .text = &options.index},
 	{RUN, 0, "name", "NAME", "record progress under this name", .text = &options.name},
 	{RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
 	{RUN, 0, "sleep", "SECONDS", "each connection pauses after a slice", .seconds = &options.sleep},
+	{RUN, 0, "max-lag", "SECONDS", "pause while a standby lags by more than this", .seconds = &options.max_lag},
 	{RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
 	{RUN, 0, "forget", NULL, "delete the progress of this name instead of running", .flag = &options.forget},
 	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
 	{RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
-	{EXPORT | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
+	{EXPORT | RUN | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
 	{CHECK, 0, "duration", "SECONDS", "time reads for this long at most, 0 for none (default: 4)", .seconds = &options.duration},
 	{CHECK, 0, "connections", "N", "read over this many connections at most (default: 32)", .number = &options.connections, 2, MAX_JOBS},
 	{CHECK, 0, "json", NULL, "print the report as JSON", .flag = &options.json},
@@ -140,7 +143,7 @@ print_help(void)
 		if (option->commands == EVERY)
 			print_option(option);
 	}
-	printf("\nA statement picks its slice with\n"
+	printf("\nA statement picks its slice with WHERE :slice, or with\n"
 		   "  furrow.hash_code(key) >= :lo AND furrow.hash_code(key) < :hi\n\n"
 		   "Exit status: 0 done, %d a statement failed, %d refused, %d no connection, %d could not "
 		   "write,\n%d check found something broken.\n",
@@ -303,11 +306,12 @@ check_combination(void)
 			require(options.table != NULL, "tablets needs --table");
 			break;
 		case EXPORT:
-			require(statements + (options.table != NULL) == 1,
-					"export needs exactly one of --table, --query and --file");
-			require(options.table != NULL ||
+			require(statements == 1 || (statements == 0 && options.table != NULL),
+					"export needs --table, or exactly one of --query and --file");
+			require(statements == 1 || options.index == NULL, "--index needs --query or --file");
+			require(statements == 0 ||
 						!(options.columns || options.where || options.key || options.only),
-					"--columns, --where, --only and --key need --table");
+					"--columns, --where, --only and --key need --table, and no statement");
 			require((options.snapshot != NULL) + options.no_snapshot + options.single_point <= 1,
 					"--snapshot, --no-snapshot and --single-point exclude each other");
 			if (options.output != NULL && options.format_name == NULL &&

@@ -47,7 +47,8 @@ typedef struct Options
 	bool only, no_header, no_sync, overwrite, no_snapshot, single_point;
 
 	const char *name, *progress_schema;
-	double sleep;
+	const char *index;
+	double sleep, max_lag;
 	bool at_least_once, forget;
 
 	const char *servers;

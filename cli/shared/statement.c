@@ -1,6 +1,6 @@
 /*
  * statement.c
- *	  The user's SQL, with its placeholders :lo and :hi.
+ *	  The user's SQL, with its placeholders: :slice, or :lo and :hi.
  *
  * Bounds go in as literals, since COPY takes no parameters and a plan for
  * known bounds is the better one.  We lex just enough to tell code from
@@ -156,6 +156,8 @@ skip_dollar_quoted(const char *at)
 static bool
 starts_placeholder(const char *at)
 {
+	if (pg_strncasecmp(at, ":slice", 6) == 0)
+		return !continues_word(at[6]);
 	return (pg_strncasecmp(at, ":lo", 3) == 0 || pg_strncasecmp(at, ":hi", 3) == 0) &&
 		   !continues_word(at[3]);
 }
@@ -276,15 +278,33 @@ check_boundaries(const Statement *statement)
 	}
 }
 
+static void
+check_slice_placeholders(const Statement *statement)
+{
+	if (statement_has_word(statement, ":lo") || statement_has_word(statement, ":hi"))
+		fail(EXIT_REFUSED, "a statement with :slice cannot also have :lo or :hi");
+	for (int i = 0; i < statement->count; i++)
+	{
+		if (statement_token_is(statement, i, ":slice") &&
+			statement_token_is(statement, i + 1, "(") &&
+			!(statement_token_is(statement, i + 3, ")") &&
+			  statement_token_is_name(statement, i + 2)))
+			fail(EXIT_REFUSED, ":slice(...) takes one name: the table's alias, or its name without "
+							   "the schema");
+	}
+}
+
 Statement *
 statement_parse(const char *text)
 {
 	Statement *statement = lex(text);
 
-	if (!statement_has_word(statement, ":lo") || !statement_has_word(statement, ":hi"))
-		fail(
-			EXIT_REFUSED,
-			"the statement needs both :lo and :hi, or every slice would repeat the same rows" SLICE_HINT);
+	if (statement_has_word(statement, ":slice"))
+		check_slice_placeholders(statement);
+	else if (!statement_has_word(statement, ":lo") || !statement_has_word(statement, ":hi"))
+		fail(EXIT_REFUSED,
+			 "the statement needs both :lo and :hi, or :slice, or every slice would repeat the "
+			 "same rows" HINT "Write WHERE :slice.");
 	check_boundaries(statement);
 	return statement;
 }
@@ -351,6 +371,95 @@ statement_for_slice(const Statement *statement, int start, int end)
 		copied = token.end;
 	}
 	return sql.data;
+}
+
+/* Returns the text with a condition, in parentheses, in place of each :slice or :slice(alias). */
+char *
+statement_expand_slice(const Statement *statement, SliceWriter writer, const void *argument)
+{
+	const Token *tokens = statement->tokens;
+	const char *copied = statement->text;
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = 0; i < statement->count; i++)
+	{
+		if (!statement_token_is(statement, i, ":slice"))
+			continue;
+
+		const Token *alias = statement_token_is(statement, i + 1, "(") ? &tokens[i + 2] : NULL;
+		char *qualifier = alias != NULL
+							  ? psprintf("%.*s.", (int) (alias->end - alias->start), alias->start)
+							  : pg_strdup("");
+
+		appendBinaryStringInfo(&sql, copied, (int) (tokens[i].start - copied));
+		appendStringInfoChar(&sql, '(');
+		writer(&sql, qualifier, argument);
+		appendStringInfoChar(&sql, ')');
+		copied = alias != NULL ? alias[1].end : tokens[i].end;
+		free(qualifier);
+	}
+	appendBinaryStringInfo(&sql, copied, (int) (tokens[statement->count - 1].end - copied));
+	return sql.data;
+}
+
+/* "column" is as quote_ident() gives it, so it has quotes if it has capitals. */
+static bool
+token_names_column(const Statement *statement, int i, const char *column)
+{
+	const Token *token = &statement->tokens[i];
+	int quotes = *token->start == '"' && *column != '"';
+
+	if (*token->start != '"')
+		return statement_token_is(statement, i, column);
+	return (size_t) (token->end - quotes - (token->start + quotes)) == strlen(column) &&
+		   strncmp(token->start + quotes, column, strlen(column)) == 0;
+}
+
+/* Does the SET list that begins at token "i" have the column on the left of an "="? */
+static bool
+list_assigns(const Statement *statement, int i, const char *column)
+{
+	bool is_on_left = true;
+
+	for (int depth = 0; i < statement->count && depth >= 0; i++)
+	{
+		char first = *statement->tokens[i].start;
+
+		depth += (first == '(' || first == '[') - (first == ')' || first == ']');
+		if (is_on_left && token_names_column(statement, i, column))
+			return true;
+		if (depth != 0)
+			continue;
+		if (first == ',' || first == '=')
+			is_on_left = first == ',';
+		else if (statement_token_is(statement, i, "where") ||
+				 statement_token_is(statement, i, "returning") ||
+				 (statement_token_is(statement, i, "from") &&
+				  !statement_token_is(statement, i - 1, "distinct")))
+			break;
+	}
+	return false;
+}
+
+/* Does an UPDATE in it, of whatever table, set a column of this name? */
+bool
+statement_assigns(const Statement *statement, const char *column)
+{
+	bool awaits_set = false;
+
+	for (int i = 0; i < statement->count; i++)
+	{
+		if (statement_token_is(statement, i, "update"))
+			awaits_set = true;
+		else if (awaits_set && statement_token_is(statement, i, "set"))
+		{
+			if (list_assigns(statement, i + 1, column))
+				return true;
+			awaits_set = false;
+		}
+	}
+	return false;
 }
 
 /* Appends the text from token "start" up to "end", with "lo" and "hi" for the placeholders. */

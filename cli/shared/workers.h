@@ -10,7 +10,7 @@
 typedef struct Piece
 {
 	const Node *node; /* where it runs */
-	int start;		  /* the hash codes that it lies within */
+	int start;		  /* the hash codes that it lies within, or the numbers of a key's slices */
 	int end;
 	char *query; /* NULL if that is the user's statement for those codes */
 	int64 rows;	 /* once it is done */

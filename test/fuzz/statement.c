@@ -169,19 +169,26 @@ statement_end(const char *marks)
 	return depth == 0 && memchr(marks, ';', end) == NULL ? end : 0;
 }
 
-/* Writes the SQL with its bounds.  Returns false unless it has both. */
-static bool
+/* The placeholders that a statement has. */
+typedef struct Found
+{
+	bool lo, hi, slice;
+	bool alias; /* a parenthesis follows some :slice */
+} Found;
+
+/* Writes the SQL with its bounds, and with (S) for :slice. */
+static Found
 fill_in(const char *sql, const char *marks, int end, int stop, char *out)
 {
 	int brackets = 0;
 	int colons = 0;
-	bool has_lo = false;
-	bool has_hi = false;
+	Found found = {0};
 
 	for (int i = 0; i < end; i++)
 	{
 		bool lo = pg_strncasecmp(marks + i, ":lo", 3) == 0;
 		bool hi = pg_strncasecmp(marks + i, ":hi", 3) == 0;
+		bool slice = pg_strncasecmp(marks + i, ":slice", 6) == 0;
 		bool in_subscript = brackets > 0 && (is_word(marks[i - 1]) || strchr(")]'", marks[i - 1]));
 
 		brackets += (marks[i] == '[') - (marks[i] == ']');
@@ -189,14 +196,21 @@ fill_in(const char *sql, const char *marks, int end, int stop, char *out)
 		if ((lo || hi) && colons % 2 == 1 && !is_word(marks[i + 3]) && !in_subscript)
 		{
 			out += sprintf(out, "(%d)", lo ? START : stop);
-			has_lo |= lo, has_hi |= hi;
+			found.lo |= lo, found.hi |= hi;
 			colons = 0, i += 2;
+		}
+		else if (slice && colons % 2 == 1 && !is_word(marks[i + 6]) && !in_subscript)
+		{
+			out += sprintf(out, "(S)");
+			found.slice = true;
+			found.alias |= marks[i + 6 + strspn(marks + i + 6, " ")] == '(';
+			colons = 0, i += 5;
 		}
 		else
 			*out++ = sql[i];
 	}
 	*out = '\0';
-	return has_lo && has_hi;
+	return found;
 }
 
 static void
@@ -235,21 +249,40 @@ check_canonical(const Statement *statement, const char *sql)
 }
 
 static void
+write_slice(StringInfo sql, const char *qualifier, const void *unused)
+{
+	appendStringInfo(sql, "%sS", qualifier);
+}
+
+static void
 check_statement(const char *sql, const char *marks, int end, int stop)
 {
 	char expected[MAX_LENGTH * 3];
-	bool acceptable = fill_in(sql, marks, end, stop, expected);
+	Found found = fill_in(sql, marks, end, stop, expected);
+	bool acceptable = found.slice ? !found.lo && !found.hi : found.lo && found.hi;
 
 	if (setjmp(refusal) != 0)
 	{
-		require(!acceptable || strstr(reason, "which belongs to the") != NULL);
+		require(!acceptable || strstr(reason, "which belongs to the") != NULL ||
+				(found.alias && strstr(reason, "takes one name") != NULL));
 		return;
 	}
 
 	Statement *statement = statement_parse(sql);
 
 	require(acceptable);
-	require_equal(statement_for_slice(statement, START, stop), expected);
+	if (!found.slice)
+		require_equal(statement_for_slice(statement, START, stop), expected);
+	else if (!found.alias)
+		require_equal(statement_expand_slice(statement, write_slice, NULL), expected);
+	else
+	{
+		char *expanded = statement_expand_slice(statement, write_slice, NULL);
+
+		require(strstr(expanded, ".S)") != NULL);
+		free(expanded);
+	}
+	(void) statement_assigns(statement, "id");
 	check_canonical(statement, sql);
 }
 

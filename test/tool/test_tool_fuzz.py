@@ -14,11 +14,12 @@ from devtools.host import ROOT, need_packages, run
 PIECES = [
     *[":lo", ":hi", ":LO", ":low", "::", ":", ";", "(", ")", "[", "]", "<=", ">", "-", "between"],
     *["'", "''", '"', "\\", "\\'", "E'", "e", "$", "$$", "$a$", "$1", "--", "/*", "*/", "*", "/"],
-    *[" ", "\n", "\r", "'\n'", "1", "é", "\N{NO-BREAK SPACE}"],
+    *[" ", "\n", "\r", "'\n'", "1", "é", "\N{NO-BREAK SPACE}", ":slice"],
 ]
 
 SAMPLES = [
     f"SELECT * FROM t WHERE {SLICE};",
+    'UPDATE t u SET (a, "b") = (1, 2) WHERE :slice AND a[1:slice] AND :SLICE /* */ ("u")',
     "f(:lo,:hi, ':lo''', E'\\':hi' -- '\n'\\'', \":hi\", 1::lo)",
     "$a$ :lo $$ $a$ a[lo:hi] /* :lo /* ; */ */ BETWEEN:lo AND :hi - 1; -- end",
 ]

@@ -152,7 +152,7 @@ def test_a_name_stands_for_one_run(plain):
     plain.tool(*run("plain"), "--forget")
     plain.tool(*run("plain"))
     assert counts(plain, "plain") == {2: ROWS}
-    plain.db.execute("UPDATE furrow_progress SET format = 2")
+    plain.db.execute("UPDATE furrow_progress SET format = 3")
     assert "not in format 1" in plain.tool(*run("plain"), status=2).stderr
 
 
