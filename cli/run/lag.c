@@ -5,8 +5,8 @@
  * replay_lag in pg_stat_replication changes only when the standby reports.  It
  * stays high for a while after the standby has caught up, so we ignore it for one
  * that has replayed everything.  And it stays low for a standby that hangs, so we
- * also note a position in the WAL, and when we saw it.  A
- * standby that has not replayed that far lags by at least its age.
+ * also note a position in the WAL, and when we saw it.  A standby that has not
+ * replayed that far lags by at least its age.
  */
 #include "postgres_fe.h"
 
