@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from bench import (
+    backfill,
     cold,
     cold_pgbench,
     convoy,
@@ -56,6 +57,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "queue-features": queue_features.features,
     "queue-send": queue_features.send,
     "queue-wake": queue_features.wake,
+    "backfill": backfill.by_key,
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,
