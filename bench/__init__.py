@@ -5,6 +5,7 @@ from collections.abc import Callable
 from bench import (
     cold,
     cold_pgbench,
+    compare,
     convoy,
     export,
     index,
@@ -54,4 +55,5 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,
+    "compare": compare.run,
 }

@@ -10,5 +10,6 @@ extern void export_command(void);
 extern void run_command(void);
 extern void place_command(void);
 extern void check_command(void);
+extern void compare_command(void);
 
 #endif /* FURROW_CLI_COMMANDS_H */

@@ -49,6 +49,9 @@ execute_command(void)
 		case CHECK:
 			check_command();
 			break;
+		case COMPARE:
+			compare_command();
+			break;
 	}
 	db_close_all();
 }

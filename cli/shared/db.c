@@ -562,10 +562,10 @@ begin_statements(const Db *db, const char *mode)
 					"SET LOCAL idle_in_transaction_session_timeout = 0; %s%s%s"
 					"SET LOCAL client_min_messages = warning; SET LOCAL search_path = " OUR_PATH,
 					mode, version >= 170000 ? "SET LOCAL transaction_timeout = 0;" : "",
-					version >= 150000 && can_check_client
+					version >= 150000 && can_check_client && !db->node->is_unrelated
 						? "SET LOCAL client_connection_check_interval = '1s';"
 						: "",
-					db->node != &coordinator ? users_settings : "");
+					db->node != &coordinator && !db->node->is_unrelated ? users_settings : "");
 }
 
 void
@@ -719,6 +719,17 @@ db_start(void)
 {
 	db_release(register_connection(node_connect_first(), &coordinator));
 	db_retry("the start", RETRY_CONNECTION, describe_cluster, NULL);
+}
+
+/* Likewise for a second server that the user has named, after db_start(). */
+const Node *
+db_start_other(const char *conninfo)
+{
+	const Node *node;
+	PGconn *conn = node_connect_other(conninfo, &node);
+
+	db_release(register_connection(conn, node));
+	return node;
 }
 
 static char *

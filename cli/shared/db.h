@@ -54,6 +54,7 @@ typedef const char *const *Params;
 extern Cluster cluster;
 
 extern void db_start(void);
+extern const Node *db_start_other(const char *conninfo);
 extern Db *db_take(const Node *node);
 extern Db *db_take_spare(const Node *node);
 extern void db_reserve(const Node *node, int count);

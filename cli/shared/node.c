@@ -107,6 +107,15 @@ connect_as_asked(const char *password)
 	return PQconnectdbParams(keywords, values, true);
 }
 
+/* A name or a list may stand for several servers.  This keeps to the one that answered. */
+static void
+keep_to_server(Node *node, const PGconn *conn)
+{
+	set_option(node, "host", PQhost(conn));
+	set_option(node, "hostaddr", PQhostaddr(conn));
+	set_option(node, "port", PQport(conn));
+}
+
 static void
 remember_coordinator(PGconn *conn)
 {
@@ -122,13 +131,9 @@ remember_coordinator(PGconn *conn)
 	PQconninfoFree(used);
 	coordinator_host = pg_strdup(PQhost(conn));
 
-	/* A name or a list may stand for several servers.  A snapshot or a report is of one. */
-	if (options.command == EXPORT || options.command == CHECK)
-	{
-		set_option(&coordinator, "host", PQhost(conn));
-		set_option(&coordinator, "hostaddr", PQhostaddr(conn));
-		set_option(&coordinator, "port", PQport(conn));
-	}
+	/* A snapshot or a report is of one server. */
+	if (options.command == EXPORT || options.command == CHECK || options.command == COMPARE)
+		keep_to_server(&coordinator, conn);
 
 	/* These describe the coordinator.  Above all, its password is not for other servers. */
 	for (size_t i = 0; i < lengthof(variables); i++)
@@ -175,6 +180,99 @@ add_node(const char *label, const char *const *except)
 		last = last->next;
 	last->next = node;
 	return node;
+}
+
+/* Does a URI have a bare @ in its path?  Then a / in the password has ended the host early. */
+static bool
+has_password_in_path(const char *conninfo)
+{
+	if (strncmp(conninfo, "postgres://", 11) != 0 && strncmp(conninfo, "postgresql://", 13) != 0)
+		return false;
+
+	const char *path = strchr(strstr(conninfo, "://") + 3, '/');
+
+	return path != NULL && path[strcspn(path, "@?")] == '@';
+}
+
+/*
+ * Sets the options that a connection string, a URI or a database's name gives.  It
+ * refuses the slips that would make a password part of a name, which errors show.
+ */
+static void
+parse_conninfo(Node *given, const char *conninfo)
+{
+	bool is_name = strchr(conninfo, '=') == NULL && strstr(conninfo, "://") == NULL;
+	bool is_valid = is_name ? strchr(conninfo, '@') == NULL : !has_password_in_path(conninfo);
+
+	check_connection_string(conninfo);
+
+	PQconninfoOption *parsed = is_name ? NULL : PQconninfoParse(conninfo, NULL);
+
+	if (is_name)
+		set_option(given, "dbname", conninfo);
+	for (PQconninfoOption *option = parsed; option != NULL && option->keyword != NULL; option++)
+	{
+		if (option->val == NULL)
+			continue;
+		set_option(given, option->keyword, option->val);
+		if (strstr(option->keyword, "password") == NULL)
+			is_valid &= !strstr(option->val, "password=") && !strstr(option->val, "://");
+	}
+	PQconninfoFree(parsed);
+	if (!is_valid)
+		fail(EXIT_REFUSED,
+			 "the connection string or URI is not valid" HINT
+			 "Put blanks between options. In a URI, write %%40 for @ and %%2F for /.");
+}
+
+/* The coordinator's options that do not carry over to a server with the given ones. */
+static const char *const *
+not_inherited_by(const Node *given)
+{
+	static const char *const names[] = {
+		"port", "host", "hostaddr", "password", "service", "options", "target_session_attrs", NULL};
+
+	/* Ours would override those in the service's file. */
+	if (get_option(given, "service") != NULL)
+		return coordinator.keywords;
+	if (get_option(given, "host") != NULL || get_option(given, "hostaddr") != NULL)
+		return names;
+	if (get_option(given, "port") != NULL || get_option(given, "user") != NULL)
+		return &names[3]; /* the same machine */
+	return &names[4];	  /* the same server and role, so the same password */
+}
+
+/*
+ * Makes a node of a second server that the user has named, and connects to it.  What
+ * "conninfo" leaves out is as for the coordinator.  The caller checks the status.
+ */
+PGconn *
+node_connect_other(const char *conninfo, const Node **other)
+{
+	static Node given;
+
+	parse_conninfo(&given, conninfo);
+
+	Node *node = add_node("the other server", not_inherited_by(&given));
+
+	*other = node;
+	node->is_unrelated = true;
+	for (int i = 0; given.keywords[i] != NULL; i++)
+		set_option(node, given.keywords[i], given.values[i]);
+	set_option(node, "fallback_application_name", "pg_furrow");
+	set_option(node, "client_encoding", "UTF8");
+
+	PGconn *conn = PQconnectdbParams(node->keywords, node->values, false);
+
+	if (PQstatus(conn) != CONNECTION_OK && PQconnectionNeedsPassword(conn) && !options.no_password)
+	{
+		PQfinish(conn);
+		set_option(node, "password", simple_prompt("Password for the other server: ", false));
+		conn = PQconnectdbParams(node->keywords, node->values, false);
+	}
+	if (PQstatus(conn) == CONNECTION_OK)
+		keep_to_server(node, conn);
+	return conn;
 }
 
 /* The node of a foreign server, if we have made it already. */

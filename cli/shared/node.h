@@ -18,6 +18,7 @@ typedef struct Node
 	const char *keywords[MAX_NODE_OPTIONS + 1];
 	const char *values[MAX_NODE_OPTIONS + 1];
 	_Atomic bool was_reached; /* some connection to it has succeeded */
+	bool is_unrelated;		  /* it does not work for the coordinator, and keeps its own settings */
 	struct Node *next;
 } Node;
 
@@ -26,6 +27,7 @@ extern Node coordinator;
 extern int node_count;
 
 extern PGconn *node_connect_first(void);
+extern PGconn *node_connect_other(const char *conninfo, const Node **other);
 extern Node *node_find(const char *server);
 extern Node *node_of_server(const char *server, const PGresult *settings);
 extern Node *node_of_leader(const char *leader);

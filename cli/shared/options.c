@@ -15,10 +15,11 @@
 #include "shared/options.h"
 #include "shared/report.h"
 
-#define EVERY (TABLETS | EXPORT | RUN | PLACE | CHECK)
+#define EVERY (TABLETS | EXPORT | RUN | PLACE | CHECK | COMPARE)
 #define MAX_JOBS 256
 #define MAX_RETRIES 1000000
 #define MAX_SECONDS 86400
+#define RECHECK_SECONDS 10
 #define TRY_HELP HINT "Try \"pg_furrow --help\"."
 
 /* getopt_long() returns this plus the option's place in the table, if it has no letter. */
@@ -40,7 +41,8 @@ typedef struct Option
 	int least, most;
 } Option;
 
-Options options = {.jobs = 4, .retries = 10, .lock_timeout = 5, .duration = 4, .connections = 32};
+Options options = {
+	.jobs = 4, .retries = 10, .lock_timeout = 5, .duration = 4, .connections = 32, .wait = -1};
 
 static bool wants_help;
 static bool wants_version;
@@ -56,20 +58,21 @@ static const struct
 	{RUN, "run", "execute a statement exactly once for each slice of the hash codes"},
 	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
 	{CHECK, "check", "examine a server, and measure what prefetch would gain on its disk"},
+	{COMPARE, "compare", "list the keys in which two copies of a table differ"},
 };
 
 /* clang-format off */
 static const Option table[] = {
-	{TABLETS | EXPORT | PLACE | CHECK, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
+	{TABLETS | EXPORT | PLACE | CHECK | COMPARE, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
 	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
-	{EXPORT, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
+	{EXPORT | COMPARE, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
 	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
-	{EXPORT, 0, "key", "NAMES", "split the table by the hash code of these columns", .text = &options.key},
+	{EXPORT | COMPARE, 0, "key", "NAMES", "take these columns as the key, and split by their hash", .text = &options.key},
 	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :lo and :hi", .text = &options.query},
 	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
-	{EXPORT | RUN, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
-	{EXPORT | RUN, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
+	{EXPORT | RUN | COMPARE, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
+	{EXPORT | RUN | COMPARE, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
 	{EXPORT, 'o', "output", "PATH", "a file, or a folder ending in / (default: stdout)", .text = &options.output},
 	{EXPORT, 'F', "format", "FORMAT", "csv, text, binary or jsonl (default: by the name, or csv)", .text = &options.format_name},
 	{EXPORT, 'Z', "compress", "METHOD[:LEVEL]", "zstd, gzip or none (default: by the file's name)", .text = &options.compress_name},
@@ -92,7 +95,11 @@ static const Option table[] = {
 	{CHECK, 0, "duration", "SECONDS", "time reads for this long at most, 0 for none (default: 4)", .seconds = &options.duration},
 	{CHECK, 0, "connections", "N", "read over this many connections at most (default: 32)", .number = &options.connections, 2, MAX_JOBS},
 	{CHECK, 0, "json", NULL, "print the report as JSON", .flag = &options.json},
-	{EXPORT | RUN | PLACE | CHECK, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
+	{COMPARE, 0, "with", "CONNINFO", "the other database: a name, connection string or URI", .text = &options.with},
+	{COMPARE, 0, "with-table", "NAME", "the table there (default: the same name)", .text = &options.with_table},
+	{COMPARE, 0, "recheck", NULL, "look again at what differs, for a copy that is catching up", .flag = &options.recheck},
+	{COMPARE, 0, "wait", "SECONDS", "let --recheck go on for this long (default: 10)", .seconds = &options.wait},
+	{EXPORT | RUN | PLACE | CHECK | COMPARE, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
 	{TABLETS | EXPORT | RUN, 0, "yugabyte", NULL, "treat the server as YugabyteDB (default: by its version)", .flag = &options.yugabyte},
 	{EVERY, 'd', "dbname", "DBNAME", "database name, connection string or URI", .text = &options.dbname},
 	{EVERY, 'h', "host", "HOSTNAME", "server host or socket directory", .text = &options.host},
@@ -143,7 +150,7 @@ print_help(void)
 	printf("\nA statement picks its slice with\n"
 		   "  furrow.hash_code(key) >= :lo AND furrow.hash_code(key) < :hi\n\n"
 		   "Exit status: 0 done, %d a statement failed, %d refused, %d no connection, %d could not "
-		   "write,\n%d check found something broken.\n",
+		   "write,\n%d check found something broken, or compare a difference.\n",
 		   EXIT_SERVER, EXIT_REFUSED, EXIT_CONNECTION, EXIT_OUTPUT, EXIT_BROKEN);
 }
 
@@ -330,6 +337,13 @@ check_combination(void)
 			require(options.table == NULL || options.duration > 0,
 					"--table chooses what to measure, so it needs a --duration above 0");
 			break;
+		case COMPARE:
+			require(options.table != NULL && options.with != NULL,
+					"compare needs --table and --with");
+			require(options.recheck || options.wait < 0, "--wait needs --recheck");
+			if (options.wait < 0)
+				options.wait = RECHECK_SECONDS;
+			break;
 	}
 }
 
@@ -359,7 +373,7 @@ options_parse(int argc, char **argv)
 		return false;
 
 	require(options.command != 0,
-			"the first argument must be tablets, export, run, place or check");
+			"the first argument must be tablets, export, run, place, check or compare");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");

@@ -13,7 +13,8 @@ typedef enum Command
 	EXPORT = 1 << 1,
 	RUN = 1 << 2,
 	PLACE = 1 << 3,
-	CHECK = 1 << 4
+	CHECK = 1 << 4,
+	COMPARE = 1 << 6
 } Command;
 
 typedef enum Format
@@ -56,6 +57,10 @@ typedef struct Options
 	double duration;
 	int connections;
 	bool json;
+
+	const char *with, *with_table;
+	bool recheck;
+	double wait;
 
 	/* Worked out from the above. */
 	Format format;
