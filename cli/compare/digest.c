@@ -48,7 +48,7 @@ static char *
 nodes_of_jsonb(const Column *column)
 {
 	return psprintf(
-		"(WITH RECURSIVE node (path, value) AS (SELECT '' COLLATE \"C\", t.%s::jsonb"
+		"(WITH RECURSIVE node (path, value) AS (SELECT ''::text, t.%s::jsonb"
 		"    UNION ALL SELECT path || '/' || step, child FROM node, LATERAL ("
 		"        SELECT to_json(k)::text, v FROM jsonb_each("
 		"            CASE jsonb_typeof(value) WHEN 'object' THEN value END) o (k, v)"
