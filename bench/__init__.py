@@ -6,6 +6,7 @@ from bench import (
     backfill,
     cold,
     cold_pgbench,
+    compare,
     convoy,
     export,
     index,
@@ -61,4 +62,5 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,
+    "compare": compare.run,
 }
