@@ -70,9 +70,10 @@ $(DATA_built): pg_furrow--%.sql: $(call below,sql,*.sql)
 $(OBJS): $(call below,src,*.h) | output-dirs
 
 # pkglibdir comes first, since libdir may hold another version's libpgcommon.
+# That gets its SHA-256 from OpenSSL, if the server was built with it.
 $(TOOL): $(TOOL_OBJS)
 	$(CC) $(CFLAGS) -pthread $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) \
-		-lpgcommon -lpgport $(libpq) -lzstd -lz -lm -o $@
+		-lpgcommon -lpgport $(libpq) $(filter -lcrypto,$(LIBS)) -lzstd -lz -lm -o $@
 
 $(TOOL_OBJS): override CPPFLAGS += -I$(top)cli -I$(includedir) -pthread
 $(TOOL_OBJS): $(call below,cli,*.h) | output-dirs

@@ -7,6 +7,7 @@ from bench import (
     cold_pgbench,
     convoy,
     export,
+    folders,
     index,
     joins,
     overhead,
@@ -54,4 +55,6 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,
+    "export-folder": folders.exports,
+    "import": folders.imports,
 }

@@ -34,7 +34,7 @@ class Timing:
     server_cpu: float
 
 
-def _fill(connection: Connection, table: str, rows: int, tablets: bool = True) -> None:
+def fill(connection: Connection, table: str, rows: int, tablets: bool = True) -> None:
     say(f"making the table {table}, {rows:,} rows")
     partitioning = f"PARTITION BY RANGE ({CODE})" if tablets else ""
     connection.execute(f"CREATE TABLE {table} (id bigint, payload text) {partitioning}")
@@ -45,7 +45,7 @@ def _fill(connection: Connection, table: str, rows: int, tablets: bool = True) -
     connection.execute("CHECKPOINT")
 
 
-def _server_cpu(cluster: Cluster) -> float:
+def server_cpu(cluster: Cluster) -> float:
     """The CPU seconds of the backends that have ended, once the clients' all have."""
     postmaster = (cluster.data / "postmaster.pid").read_text().split()[0]
     time.sleep(0.05)
@@ -60,14 +60,14 @@ class Exports:
         self.cluster, self.folder, self.rows = cluster, folder, rows
 
     def time(self, commands: Sequence[Command]) -> Timing:
-        server_before, before = _server_cpu(self.cluster), os.times()
+        server_before, before = server_cpu(self.cluster), os.times()
         start = time.perf_counter()
         clients = [subprocess.Popen(command, env=self.cluster.env()) for command in commands]
         if {client.wait() for client in clients} != {0}:
             raise DevError(f"{commands} failed")
         elapsed = time.perf_counter() - start
         client_cpu = sum(os.times()[2:4]) - sum(before[2:4])
-        server_cpu = _server_cpu(self.cluster) - server_before
+        server_used = server_cpu(self.cluster) - server_before
 
         written = 0
         for file in self.folder.iterdir():
@@ -78,7 +78,7 @@ class Exports:
             file.unlink()
         if written != self.rows:
             raise DevError(f"{commands} wrote {written} rows")
-        return Timing(elapsed, client_cpu, server_cpu)
+        return Timing(elapsed, client_cpu, server_used)
 
     def psql(self, *connections: Sequence[str]) -> Callable[[], Timing]:
         """One psql for each list of relations or queries."""
@@ -154,7 +154,7 @@ def _tablets(connection: Connection) -> list[str]:
 def one_server(server: Server, rounds: int, only: str) -> Results:
     with _exports(server, ROWS) as exports, exports.cluster.connect() as connection:
         if only in "tablets":
-            _fill(connection, "jobs", ROWS)
+            fill(connection, "jobs", ROWS)
             yield _rows_read(connection)
             tablets = _tablets(connection)
             variants = {
@@ -166,7 +166,7 @@ def one_server(server: Server, rounds: int, only: str) -> Results:
             yield _report("Six tablets:", _compare(variants, rounds), True)
 
         if only in "plain":
-            _fill(connection, "plain", ROWS, tablets=False)
+            fill(connection, "plain", ROWS, tablets=False)
             middle = one(connection, "SELECT relpages / 2 FROM pg_class WHERE relname = 'plain'")
             halves = [
                 [f"(SELECT * FROM plain WHERE ctid {op} '({middle},0)')"] for op in ("<", ">=")
@@ -183,7 +183,7 @@ def nodes(server: Server, rounds: int, only: str) -> Results:
     with contextlib.ExitStack() as stack:
         exports = stack.enter_context(_exports(server, ROWS))
         connection = stack.enter_context(exports.cluster.connect())
-        _fill(connection, "jobs", ROWS)
+        fill(connection, "jobs", ROWS)
         connection.execute("CREATE EXTENSION postgres_fdw")
         clusters = []
         for name in "abc":
@@ -214,7 +214,7 @@ def memory(server: Server, rounds: int, only: str) -> Results:
     report = []
     with _exports(server, 0) as exports, exports.cluster.connect() as connection:
         for table, rows in (("small", ROWS), ("large", ROWS * 10)):
-            _fill(connection, table, rows)
+            fill(connection, table, rows)
             report.append([f"{rows:,}"])
             for options in (["-j2"], ["-j12"], ["-j12", "-Zzstd"]):
                 peak = exports.folder / "peak"
@@ -228,7 +228,7 @@ def memory(server: Server, rounds: int, only: str) -> Results:
 
 def demo(server: Server, rounds: int) -> tuple[list[float], list[float]]:
     with _exports(server, ROWS // 2) as exports, exports.cluster.connect() as connection:
-        _fill(connection, "jobs", exports.rows)
+        fill(connection, "jobs", exports.rows)
         variants = {"copy": exports.psql(["(TABLE jobs)"]), "tool": exports.tool("jobs", 2)}
         copy, tool = _compare(variants, rounds).values()
     return [timing.seconds for timing in copy], [timing.seconds for timing in tool]

@@ -40,6 +40,9 @@ execute_command(void)
 		case EXPORT:
 			export_command();
 			break;
+		case IMPORT:
+			import_command();
+			break;
 		case RUN:
 			run_command();
 			break;

@@ -50,7 +50,7 @@ def _clang_tidy(server: Server) -> None:
 
 def lint(server: Server, fix: bool) -> None:
     need_packages("clang-format", "clang-tidy", "shellcheck", "mypy", "libfuse3-dev")
-    need_packages("libzstd-dev", "zlib1g-dev")
+    need_packages("libssl-dev", "libzstd-dev", "zlib1g-dev")
     ruff, actionlint = map(_linter, LINTERS)
     c_files = _files("src/**/*.[ch]", "cli/**/*.[ch]", "bench/**/*.[ch]", "test/**/*.[ch]")
     scripts = _files(

@@ -141,7 +141,7 @@ class Server:
         return run(["make", "-s", f"PG_CONFIG={self.pg_config}", *arguments], self.build_dir, env)
 
     def build(self, strict: bool = False) -> None:
-        need_packages("make", "gcc", "libc6-dev", "libzstd-dev", "zlib1g-dev")
+        need_packages("make", "gcc", "libc6-dev", "libssl-dev", "libzstd-dev", "zlib1g-dev")
         say(f"building for PostgreSQL {self.version}")
         checks = ["--always-make", f"COPT={STRICT_FLAGS}"] if strict else []
         self.make(f"-j{os.cpu_count()}", *checks)

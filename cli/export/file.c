@@ -200,6 +200,8 @@ file_create_alone(const char *path)
 void
 file_write(File *file, const char *data, size_t length)
 {
+	if (file->checksum != NULL)
+		checksum_add(file->checksum, data, length);
 	while (length > 0)
 	{
 		ssize_t written = write(file->fd, data, length);
@@ -222,6 +224,8 @@ file_close(File *file)
 {
 	bool needs_sync = file->partial_path != NULL && !options.no_sync;
 
+	if (file->checksum != NULL)
+		file->sha256 = checksum_finish(file->checksum);
 	if ((needs_sync && fsync(file->fd) != 0) || (file->fd != STDOUT_FILENO && close(file->fd) != 0))
 		fail(EXIT_OUTPUT, "could not write to %s: %m", file->label);
 }

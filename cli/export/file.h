@@ -5,6 +5,8 @@
 #ifndef FURROW_CLI_FILE_H
 #define FURROW_CLI_FILE_H
 
+#include "shared/checksum.h"
+
 #define PARTIAL_SUFFIX ".partial"
 #define DIGITS "0123456789"
 
@@ -15,6 +17,8 @@ typedef struct File
 	char *path;
 	char *partial_path; /* NULL for a pipe or a device, which we just write to */
 	int64 size;
+	Checksum *checksum; /* if the caller sets it, file_close() fills in sha256 */
+	char *sha256;
 } File;
 
 extern File *file_stdout(void);

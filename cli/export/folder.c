@@ -15,14 +15,9 @@
 
 #include "common/string.h"
 #include "export/folder.h"
-#include "lib/stringinfo.h"
-#include "shared/json.h"
+#include "export/manifest.h"
 #include "shared/options.h"
 #include "shared/report.h"
-
-#define MANIFEST "manifest.json"
-#define MANIFEST_VERSION 1
-#define MANIFEST_START "{\n  \"pg_furrow_manifest\": %d"
 
 /* A part is called part-STAMP-NUMBER, with a suffix for the format and one for the compression. */
 #define PART_PREFIX "part-"
@@ -133,9 +128,10 @@ check_earlier_manifest(void)
 
 	if (file == NULL)
 		fail(EXIT_OUTPUT, "could not open \"%s\": %m", path);
-	if (fscanf(file, MANIFEST_START, &version) != 1 || version != MANIFEST_VERSION)
-		fail(EXIT_REFUSED, "\"%s\" is not a pg_furrow manifest of version %d", path,
-			 MANIFEST_VERSION);
+	if (fscanf(file, MANIFEST_START, &version) != 1 ||
+		(version != MANIFEST_OF_ONE && version != MANIFEST_OF_SEVERAL))
+		fail(EXIT_REFUSED, "\"%s\" is not a pg_furrow manifest of version %d or %d", path,
+			 MANIFEST_OF_ONE, MANIFEST_OF_SEVERAL);
 	fclose(file);
 }
 
@@ -189,57 +185,23 @@ folder_open(void)
 File *
 folder_create_part(int number)
 {
-	return file_create(path_of(psprintf(PART_PREFIX "%s-%0*d%s%s", file_stamp(), PART_DIGITS,
-										number, format_suffixes[options.format],
-										compression_suffixes[options.compression])));
-}
+	File *file = file_create(path_of(psprintf(PART_PREFIX "%s-%0*d%s%s", file_stamp(), PART_DIGITS,
+											  number, format_suffixes[options.format],
+											  compression_suffixes[options.compression])));
 
-/* It leaves out the user's SQL and how we connected, either of which could hold a secret. */
-static File *
-write_manifest(const Split *split, const char *consistency, File **parts)
-{
-	const char *members[][2] = {
-		{"table", split->table},		 {"columns", split->columns},
-		{"format", options.format_name}, {"compression", options.compress_name},
-		{"encoding", options.encoding},	 {"split", split->method},
-		{"consistency", consistency},
-	};
-	StringInfoData json;
-	int64 rows = 0;
-
-	initStringInfo(&json);
-	appendStringInfo(&json, MANIFEST_START, MANIFEST_VERSION);
-	for (size_t i = 0; i < lengthof(members); i++)
-		json_append_member(&json, ",\n  ", members[i][0], members[i][1]);
-	appendStringInfo(&json, ",\n  \"header\": %s,\n  \"files\": [",
-					 options.format == FORMAT_CSV && !options.no_header ? "true" : "false");
-	for (int i = 0; i < split->pieces.count; i++)
-	{
-		const Piece *piece = &split->pieces.items[i];
-
-		json_append_member(&json, i > 0 ? ",\n    {" : "\n    {", "name",
-						   strrchr(parts[i]->path, '/') + 1);
-		json_append_member(&json, ", ", "server", piece->node->server);
-		if (piece->end > 0)
-			appendStringInfo(&json, ", \"start_hash_code\": %d, \"end_hash_code\": %d",
-							 piece->start, piece->end);
-		appendStringInfo(&json, ", \"rows\": " INT64_FORMAT ", \"bytes\": " INT64_FORMAT "}",
-						 piece->rows, parts[i]->size);
-		rows += piece->rows;
-	}
-	appendStringInfo(&json, "\n  ],\n  \"rows\": " INT64_FORMAT "\n}\n", rows);
-
-	File *file = file_create(path_of(MANIFEST));
-
-	file_write(file, json.data, json.len);
-	file_close(file);
+	if (!options.no_checksums)
+		file->checksum = checksum_start();
 	return file;
 }
 
 void
 folder_finish(const Split *split, const char *consistency, File **parts)
 {
-	File *manifest = write_manifest(split, consistency, parts);
+	char *json = manifest_compose(split, consistency, parts);
+	File *manifest = file_create(path_of(MANIFEST));
+
+	file_write(manifest, json, strlen(json));
+	file_close(manifest);
 
 	hold_failure();
 	for (int i = 0; i < split->pieces.count; i++)

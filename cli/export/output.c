@@ -19,9 +19,6 @@
 #include "shared/status_line.h"
 #include "shared/report.h"
 
-/* Few system calls, and still within the CPU's cache. */
-#define PLAIN_CHUNK (256 * 1024)
-
 /* A compressor forgets all between chunks, which at this size costs a few percent. */
 #define COMPRESSED_CHUNK (1024 * 1024)
 
@@ -38,7 +35,6 @@ struct Sink
 static File *stream; /* NULL for a folder */
 static pthread_mutex_t stream_lock = PTHREAD_MUTEX_INITIALIZER;
 static File **parts;
-static Bytes file_header;
 static Bytes file_trailer;
 
 static void
@@ -55,9 +51,9 @@ write_chunk(File *file, Compressor *compressor, Bytes bytes)
 
 /* Even an empty header is compressed, since zero bytes are not a valid compressed file. */
 static void
-start_file(File *file, Compressor *compressor)
+start_file(File *file, Compressor *compressor, Bytes header)
 {
-	write_chunk(file, compressor, file_header);
+	write_chunk(file, compressor, header);
 }
 
 static void
@@ -85,16 +81,15 @@ output_open(void)
 	}
 }
 
-/* Every file gets the header and the trailer, and so loads by itself. */
+/* Every file gets a header and the trailer, and so loads by itself.  This header is a stream's. */
 void
 output_start(int npieces, Bytes header, Bytes trailer)
 {
 	Compressor *compressor = compressor_create();
 
-	file_header = header;
 	file_trailer = trailer;
 	if (stream != NULL)
-		start_file(stream, compressor);
+		start_file(stream, compressor, header);
 	else
 		parts = pg_malloc0(sizeof(File *) * npieces);
 	compressor_free(compressor);
@@ -122,8 +117,9 @@ output_finish(const Split *split, const char *consistency)
 		file_sync_folder(dirname(stream->path));
 }
 
+/* In a folder, the piece's file begins with this header. */
 Sink *
-sink_open(int piece)
+sink_open(int piece, Bytes header)
 {
 	size_t room = options.compression == COMPRESS_NONE ? PLAIN_CHUNK : COMPRESSED_CHUNK;
 	Sink *sink = pg_malloc(offsetof(Sink, chunk) + room);
@@ -132,7 +128,7 @@ sink_open(int piece)
 	if (stream == NULL)
 	{
 		sink->file = parts[piece] = folder_create_part(piece);
-		start_file(sink->file, sink->compressor);
+		start_file(sink->file, sink->compressor, header);
 	}
 	return sink;
 }
@@ -148,18 +144,18 @@ flush(Sink *sink)
 }
 
 void
-sink_add_row(Sink *sink, const char *row, size_t length)
+sink_add_rows(Sink *sink, const char *rows, size_t length, int64 count)
 {
 	if (length > sink->room - sink->used)
 		flush(sink);
 	if (length > sink->room)
-		write_chunk(sink->file, sink->compressor, (Bytes){row, length});
+		write_chunk(sink->file, sink->compressor, (Bytes){rows, length});
 	else
 	{
-		memcpy(sink->chunk + sink->used, row, length);
+		memcpy(sink->chunk + sink->used, rows, length);
 		sink->used += length;
 	}
-	sink->rows++;
+	sink->rows += count;
 }
 
 void

@@ -7,6 +7,9 @@
 
 #include "export/split.h"
 
+/* Few system calls, and still within the CPU's cache.  More than this is written as it comes. */
+#define PLAIN_CHUNK (256 * 1024)
+
 /* Takes the rows of one piece, from one thread. */
 typedef struct Sink Sink;
 
@@ -20,8 +23,8 @@ extern void output_open(void);
 extern void output_start(int npieces, Bytes header, Bytes trailer);
 extern void output_finish(const Split *split, const char *consistency);
 
-extern Sink *sink_open(int piece);
-extern void sink_add_row(Sink *sink, const char *row, size_t length);
+extern Sink *sink_open(int piece, Bytes header);
+extern void sink_add_rows(Sink *sink, const char *rows, size_t length, int64 count);
 extern void sink_close(Sink *sink);
 
 #endif /* FURROW_CLI_OUTPUT_H */

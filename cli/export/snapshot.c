@@ -31,7 +31,7 @@ typedef struct Keeper
 {
 	Db *db;			/* NULL if the node needs none */
 	char *snapshot; /* as a literal, or NULL */
-	char *locks;	/* the statement that takes them, or NULL if the node has no pieces */
+	char **locks;	/* the statements that take them, or NULL if the node has no pieces */
 	HierarchyHistory hierarchy; /* "before" is NULL if we don't watch it */
 } Keeper;
 
@@ -73,7 +73,8 @@ static void
 take_locks(Db *db)
 {
 	db_limit_lock_waits(db, options.lock_timeout);
-	(void) db_users_statement(db, keepers[db->node->id].locks);
+	for (char **statement = keepers[db->node->id].locks; *statement != NULL; statement++)
+		(void) db_users_statement(db, *statement);
 	db_limit_lock_waits(db, 0);
 }
 
@@ -197,7 +198,7 @@ prepare_readers(void)
 		int holders = count_possible_holders(&keepers[node->id]);
 
 		/* Lanes cost little, so we use them before we take half of the lock table. */
-		if (split_is_by_tablet(work) && wanted + 1 > holders / 2)
+		if ((split_is_by_tablet(work) || node != &coordinator) && wanted + 1 > holders / 2)
 		{
 			db_reserve(node, wanted);
 			start_readers_in_lanes(node, wanted);
@@ -245,7 +246,7 @@ snapshot_take(Db *first, Split *split)
 
 		if (pieces_on(&split->pieces, node) == 0)
 			continue;
-		keeper->locks = psprintf("EXPLAIN\n%s", split_query_for_locks(split, node));
+		keeper->locks = split_statements_for_locks(split, node);
 		if (node->server != NULL)
 		{
 			keeper->db = db_open(node, READ_ONLY);

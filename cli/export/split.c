@@ -167,6 +167,7 @@ split_by_tablet(Db *db, const Source *source)
 	}
 	note_route(split, table);
 	split->method = "tablet";
+	split->hash_key = table->code;
 	for (int i = 0; i < table->ntablets; i++)
 		add_tablet(db, source, &table->tablets[i]);
 }
@@ -275,15 +276,19 @@ count_children(Db *db, const Table *table)
 	return (int) strtol(count, NULL, 10);
 }
 
-/* Splits the export of --table.  "db" is left holding a lock on every table that is read. */
+/*
+ * Splits the export of a table, with those that inherit from it unless "only".
+ * "db" is left holding a lock on every table that is read.
+ */
 Split *
-split_table(Db *db)
+split_table(Db *db, const char *name, bool only)
 {
-	Table *table = table_find(db, options.table);
+	Table *table = table_find(db, name);
 	char **names = options.columns != NULL ? split_names(options.columns, "--columns") : NULL;
 
 	/* A partitioned table has no rows but those of its partitions. */
-	bool only = options.only && !table->is_partitioned;
+	only = only && !table->is_partitioned;
+
 	char *from = psprintf("%s%s", only ? "ONLY " : "", table->name);
 	Source source = {
 		.table = table,
@@ -328,6 +333,50 @@ split_table(Db *db)
 	return split;
 }
 
+/* Makes one split of several tables', so that they can be read under one snapshot. */
+Split *
+split_join(Split **tables, int count)
+{
+	Split *all = pg_malloc(sizeof(Split));
+
+	*all =
+		(Split){.method = "tablet", .table = tables[0]->table, .tables = tables, .ntables = count};
+	for (int i = 0; i < count; i++)
+	{
+		const Split *one = tables[i];
+
+		for (int j = 0; j < one->pieces.count; j++)
+		{
+			Piece piece = one->pieces.items[j];
+
+			piece.query = split_query_of(one, &piece);
+			pieces_add(&all->pieces, piece);
+		}
+		if (!split_is_by_tablet(one))
+			all->method = "table";
+		if (one->placed_table != NULL)
+			all->placed_table = all->placed_table == NULL
+									? one->placed_table
+									: psprintf("%s, %s", all->placed_table, one->placed_table);
+		if (one->why_not_direct != NULL)
+			all->why_not_direct = one->why_not_direct;
+		all->through_fdw |= one->through_fdw;
+		all->expected_rows += one->expected_rows;
+	}
+	return all;
+}
+
+/* Which of a joined split's tables has the piece of this number?  0 for any other split. */
+int
+split_table_of_piece(const Split *split, int piece)
+{
+	int table = 0;
+
+	while (table < split->ntables && piece >= split->tables[table]->pieces.count)
+		piece -= split->tables[table++]->pieces.count;
+	return table;
+}
+
 /* Returns a piece's query, which the caller frees. */
 char *
 split_query_of(const Split *split, const Piece *piece)
@@ -344,8 +393,8 @@ split_is_by_tablet(const Split *split)
 }
 
 /* A query whose planning locks all that the node's pieces read. */
-char *
-split_query_for_locks(const Split *split, const Node *node)
+static char *
+query_for_locks(const Split *split, const Node *node)
 {
 	if (node == &coordinator || split->statement != NULL)
 		return pg_strdup(split->whole);
@@ -362,4 +411,21 @@ split_query_for_locks(const Split *split, const Node *node)
 			appendStringInfo(&all, "%s%s", all.len > 0 ? " UNION ALL " : "", piece->query);
 	}
 	return all.data;
+}
+
+/* The statements that lock all that the node's pieces read, with a NULL after the last. */
+char **
+split_statements_for_locks(const Split *split, const Node *node)
+{
+	char **statements = pg_malloc0(sizeof(char *) * (split->ntables + 2));
+	int count = 0;
+
+	for (int i = 0; i < Max(split->ntables, 1); i++)
+	{
+		const Split *one = split->tables != NULL ? split->tables[i] : split;
+
+		if (pieces_on(&one->pieces, node) > 0)
+			statements[count++] = psprintf("EXPLAIN\n%s", query_for_locks(one, node));
+	}
+	return statements;
 }

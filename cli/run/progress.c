@@ -14,36 +14,22 @@
 #include "postgres_fe.h"
 
 #include "run/progress.h"
+#include "shared/own_table.h"
 #include "shared/report.h"
 
 #define PROGRESS_FORMAT "1"
 
-/*
- * Does this progress table exist?  Refuses one whose owner we don't trust, since
- * that role could add a trigger, which would run with our privileges.
- */
+static OwnTable
+own_table(const Progress *progress, const char *name)
+{
+	return (OwnTable){progress->schema, name,
+					  progress->table != NULL ? progress->table->owner : ""};
+}
+
 static bool
 table_exists(const Progress *progress, Db *db, const char *name)
 {
-	PGresult *found = db_rows(
-		db,
-		"SELECT relowner::regrole AS owner,"
-		"    pg_get_userbyid(relowner) = current_user OR relowner = nspowner"
-		"    OR relowner::regrole::text = $3"
-		"    OR (SELECT rolsuper FROM pg_roles WHERE oid = relowner)"
-		"    OR (pg_has_role(relowner, 'USAGE') AND NOT current_setting('is_superuser')::bool)"
-		"    AS is_trusted "
-		"FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
-		"WHERE n.oid = to_regnamespace($1) AND relname = $2",
-		PARAMS(progress->schema, name, progress->table != NULL ? progress->table->owner : ""));
-	bool exists = PQntuples(found) > 0;
-
-	if (exists && !cell_is_true(found, 0, "is_trusted"))
-		fail(EXIT_REFUSED,
-			 "%s.%s on %s belongs to %s" HINT "Run as that role, or choose a --progress-schema.",
-			 progress->schema, name, db->node->label, cell_text(found, 0, "owner"));
-	PQclear(found);
-	return exists;
+	return own_table_exists(db, own_table(progress, name));
 }
 
 static void
@@ -154,19 +140,8 @@ progress_read(Progress *progress, Db *db)
 static void
 create_table(const Progress *progress, Db *db, const char *name, const char *columns)
 {
-	/* Two runs may start at once.  YugabyteDB long had no such locks. */
-	if (!cluster.is_yugabyte)
-		db_do(db, "SELECT pg_advisory_xact_lock(hashtext('furrow_progress'))");
-	if (table_exists(progress, db, name))
-		return;
-	if (!db_has_row(db, "SELECT WHERE has_schema_privilege(to_regnamespace($1)::oid, 'CREATE')",
-					PARAMS(progress->schema)))
-		fail(EXIT_REFUSED,
-			 "cannot create table %s in schema %s on %s" HINT
-			 "Choose a --progress-schema that exists, and in which you may create tables.",
-			 name, progress->schema, db->node->label);
-	db_do(db, "CREATE TABLE %s.%s (name text, format integer NOT NULL, %s)", progress->schema, name,
-		  columns);
+	own_table_create(db, own_table(progress, name),
+					 psprintf("name text, format integer NOT NULL, %s", columns));
 }
 
 static void

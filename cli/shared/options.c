@@ -13,9 +13,10 @@
 #include "getopt_long.h"
 #include "lib/stringinfo.h"
 #include "shared/options.h"
+#include "shared/pattern.h"
 #include "shared/report.h"
 
-#define EVERY (TABLETS | EXPORT | RUN | PLACE | CHECK)
+#define EVERY (TABLETS | EXPORT | IMPORT | RUN | PLACE | CHECK)
 #define MAX_JOBS 256
 #define MAX_RETRIES 1000000
 #define MAX_SECONDS 86400
@@ -38,6 +39,8 @@ typedef struct Option
 	double *seconds;
 	int *number;
 	int least, most;
+
+	Values *values; /* if export may repeat it, its texts go here too */
 } Option;
 
 Options options = {.jobs = 4, .retries = 10, .lock_timeout = 5, .duration = 4, .connections = 32};
@@ -52,7 +55,8 @@ static const struct
 	const char *purpose;
 } commands[] = {
 	{TABLETS, "tablets", "list a table's tablets and their leaders"},
-	{EXPORT, "export", "read a table or a query over several connections"},
+	{EXPORT, "export", "read tables or a query over several connections"},
+	{IMPORT, "import", "load an export's folder into existing tables, each file exactly once"},
 	{RUN, "run", "execute a statement exactly once for each slice of the hash codes"},
 	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
 	{CHECK, "check", "examine a server, and measure what prefetch would gain on its disk"},
@@ -60,15 +64,18 @@ static const struct
 
 /* clang-format off */
 static const Option table[] = {
-	{TABLETS | EXPORT | PLACE | CHECK, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
+	{TABLETS | EXPORT | IMPORT | PLACE | CHECK, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table, .values = &options.tables},
 	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
-	{EXPORT, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
+	{EXPORT | IMPORT, 0, "schema", "NAME", "the schema that the tables are in", .text = &options.schema, .values = &options.schemas},
+	{IMPORT, 'i', "input", "PATH", "the folder that export has written", .text = &options.input},
+	{IMPORT, 0, "no-verify", NULL, "load files that have been edited since the export", .flag = &options.no_verify},
+	{EXPORT | IMPORT, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
 	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
 	{EXPORT, 0, "key", "NAMES", "split the table by the hash code of these columns", .text = &options.key},
 	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :lo and :hi", .text = &options.query},
 	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
-	{EXPORT | RUN, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
+	{EXPORT | IMPORT | RUN, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
 	{EXPORT | RUN, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
 	{EXPORT, 'o', "output", "PATH", "a file, or a folder ending in / (default: stdout)", .text = &options.output},
 	{EXPORT, 'F', "format", "FORMAT", "csv, text, binary or jsonl (default: by the name, or csv)", .text = &options.format_name},
@@ -76,23 +83,24 @@ static const Option table[] = {
 	{EXPORT, 'E', "encoding", "NAME", "encoding of csv and text (default: UTF8)", .text = &options.encoding},
 	{EXPORT, 0, "no-header", NULL, "leave out the CSV header", .flag = &options.no_header},
 	{EXPORT, 0, "no-sync", NULL, "do not wait for the files to reach the disk", .flag = &options.no_sync},
+	{EXPORT, 0, "no-checksums", NULL, "leave the files' SHA-256 out of the manifest", .flag = &options.no_checksums},
 	{EXPORT, 0, "overwrite", NULL, "replace the export that is in the folder", .flag = &options.overwrite},
 	{EXPORT, 0, "snapshot", "ID", "read under this exported snapshot", .text = &options.snapshot},
 	{EXPORT, 0, "no-snapshot", NULL, "let each connection take its own snapshot", .flag = &options.no_snapshot},
 	{EXPORT, 0, "single-point", NULL, "block writes briefly, to read all nodes as of one moment", .flag = &options.single_point},
-	{EXPORT | RUN, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
+	{EXPORT | IMPORT | RUN, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
 	{RUN, 0, "name", "NAME", "record progress under this name", .text = &options.name},
-	{RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
+	{IMPORT | RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
 	{RUN, 0, "sleep", "SECONDS", "each connection pauses after a slice", .seconds = &options.sleep},
-	{RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
-	{RUN, 0, "forget", NULL, "delete the progress of this name instead of running", .flag = &options.forget},
+	{IMPORT | RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
+	{IMPORT | RUN, 0, "forget", NULL, "delete the recorded progress instead of doing the work", .flag = &options.forget},
 	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
-	{RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
+	{IMPORT | RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
 	{EXPORT | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
 	{CHECK, 0, "duration", "SECONDS", "time reads for this long at most, 0 for none (default: 4)", .seconds = &options.duration},
 	{CHECK, 0, "connections", "N", "read over this many connections at most (default: 32)", .number = &options.connections, 2, MAX_JOBS},
 	{CHECK, 0, "json", NULL, "print the report as JSON", .flag = &options.json},
-	{EXPORT | RUN | PLACE | CHECK, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
+	{EXPORT | IMPORT | RUN | PLACE | CHECK, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
 	{TABLETS | EXPORT | RUN, 0, "yugabyte", NULL, "treat the server as YugabyteDB (default: by its version)", .flag = &options.yugabyte},
 	{EVERY, 'd', "dbname", "DBNAME", "database name, connection string or URI", .text = &options.dbname},
 	{EVERY, 'h', "host", "HOSTNAME", "server host or socket directory", .text = &options.host},
@@ -177,6 +185,13 @@ store(const Option *option, const char *argument)
 	}
 	else if (argument[0] == '\0' && option->commands != EVERY)
 		fail(EXIT_REFUSED, "--%s must not be empty", option->name);
+	else if (option->values != NULL && options.command == EXPORT)
+	{
+		Values *values = option->values;
+
+		values->items = pg_realloc(values->items, sizeof(char *) * (values->count + 1));
+		values->items[values->count++] = *option->text = argument;
+	}
 	else if (*option->text != NULL && option->commands != EVERY)
 		fail(EXIT_REFUSED, "--%s can be given only once", option->name);
 	else
@@ -293,6 +308,19 @@ require(bool holds, const char *complaint)
 }
 
 static void
+check_table_list(void)
+{
+	options.has_table_list = options.tables.count > 1 || options.schema != NULL ||
+							 (options.table != NULL && pattern_has_wildcard(options.table));
+	if (!options.has_table_list)
+		return;
+	require(options.output != NULL && filename_is_folder(options.output),
+			"several tables, a pattern or a schema need a folder, as in --output out/");
+	require(options.columns == NULL && options.key == NULL,
+			"--columns and --key apply to a single table");
+}
+
+static void
 check_combination(void)
 {
 	int statements = (options.query != NULL) + (options.file != NULL);
@@ -303,9 +331,10 @@ check_combination(void)
 			require(options.table != NULL, "tablets needs --table");
 			break;
 		case EXPORT:
-			require(statements + (options.table != NULL) == 1,
-					"export needs exactly one of --table, --query and --file");
-			require(options.table != NULL ||
+			require(statements + (options.table != NULL || options.schema != NULL) == 1,
+					"export needs exactly one of --table, --query and --file, or else --schema");
+			check_table_list();
+			require(statements == 0 ||
 						!(options.columns || options.where || options.key || options.only),
 					"--columns, --where, --only and --key need --table");
 			require((options.snapshot != NULL) + options.no_snapshot + options.single_point <= 1,
@@ -315,6 +344,13 @@ check_combination(void)
 				filename_check_format(options.output, options.compress_name != NULL);
 			choose_format();
 			choose_compression();
+			break;
+		case IMPORT:
+			require(options.input != NULL, "import needs --input");
+			require(options.table == NULL || options.schema == NULL,
+					"--table and --schema exclude each other");
+			require(!options.forget || !options.dry_run,
+					"--forget and --dry-run exclude each other");
 			break;
 		case RUN:
 			require(statements == 1, "run needs exactly one of --query and --file");
@@ -359,7 +395,7 @@ options_parse(int argc, char **argv)
 		return false;
 
 	require(options.command != 0,
-			"the first argument must be tablets, export, run, place or check");
+			"the first argument must be tablets, export, import, run, place or check");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");

@@ -11,6 +11,7 @@ typedef enum Command
 {
 	TABLETS = 1 << 0,
 	EXPORT = 1 << 1,
+	IMPORT = 1 << 5,
 	RUN = 1 << 2,
 	PLACE = 1 << 3,
 	CHECK = 1 << 4
@@ -31,6 +32,13 @@ typedef enum Compression
 	COMPRESS_GZIP
 } Compression;
 
+/* Every value of an option that may be repeated. */
+typedef struct Values
+{
+	const char **items;
+	int count;
+} Values;
+
 /* The table in options.c says what each means.  What was not given is NULL, false or 0. */
 typedef struct Options
 {
@@ -45,6 +53,9 @@ typedef struct Options
 	const char *output, *encoding, *snapshot;
 	const char *format_name, *compress_name;
 	bool only, no_header, no_sync, overwrite, no_snapshot, single_point;
+	Values tables, schemas; /* "table" and "schema" are the last of these */
+	const char *schema, *input;
+	bool no_checksums, no_verify;
 
 	const char *name, *progress_schema;
 	double sleep;
@@ -61,6 +72,7 @@ typedef struct Options
 	Format format;
 	Compression compression;
 	int compression_level;
+	bool has_table_list; /* export was given several tables, a pattern or a schema */
 } Options;
 
 extern Options options;

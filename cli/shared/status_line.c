@@ -35,6 +35,7 @@ now(void)
 void
 status_line_start(int pieces, int64 expected_rows)
 {
+	done_pieces = 0;
 	total_pieces = pieces;
 	total_rows = expected_rows;
 	last_shown = started = now();

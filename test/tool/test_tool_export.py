@@ -153,7 +153,7 @@ def test_folder(data, tmp_path):
     ("name", "content", "message"),
     [
         ("notes", "", "no part of an export"),
-        ("manifest.json", '{"pg_furrow_manifest": 2}', "version 1"),
+        ("manifest.json", '{"pg_furrow_manifest": 3}', "version 1 or 2"),
     ],
 )
 def test_a_strange_folder_is_left_alone(data, tmp_path, name, content, message):

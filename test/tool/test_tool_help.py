@@ -8,7 +8,7 @@ import pytest
 
 from devtools.host import need_packages, run
 
-COMMANDS = ["check", "export", "place", "run", "tablets"]
+COMMANDS = ["check", "export", "import", "place", "run", "tablets"]
 
 
 def options_in(text):
