@@ -9,6 +9,7 @@ from bench import (
     compare,
     convoy,
     export,
+    folders,
     index,
     joins,
     overhead,
@@ -62,5 +63,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,
+    "export-folder": folders.exports,
+    "import": folders.imports,
     "compare": compare.run,
 }

@@ -13,6 +13,7 @@
 #include "getopt_long.h"
 #include "lib/stringinfo.h"
 #include "shared/options.h"
+#include "shared/pattern.h"
 #include "shared/report.h"
 
 /* Options of the connection and the program.  One that names each command is listed under each. */
@@ -40,6 +41,8 @@ typedef struct Option
 	double *seconds;
 	int *number;
 	int least, most;
+
+	Values *values; /* if export may repeat it, its texts go here too */
 } Option;
 
 Options options = {
@@ -55,7 +58,8 @@ static const struct
 	const char *purpose;
 } commands[] = {
 	{TABLETS, "tablets", "list a table's tablets and their leaders"},
-	{EXPORT, "export", "read a table or a query over several connections"},
+	{EXPORT, "export", "read tables or a query over several connections"},
+	{IMPORT, "import", "load an export's folder into existing tables, each file exactly once"},
 	{RUN, "run", "execute a statement exactly once for each slice of a table"},
 	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
 	{CHECK, "check", "examine a server, and measure what prefetch would gain on its disk"},
@@ -64,15 +68,18 @@ static const struct
 
 /* clang-format off */
 static const Option table[] = {
-	{TABLETS | EXPORT | RUN | PLACE | CHECK | COMPARE, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table},
+	{TABLETS | EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table, .values = &options.tables},
 	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
-	{EXPORT | COMPARE, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
+	{EXPORT | IMPORT, 0, "schema", "NAME", "the schema that the tables are in", .text = &options.schema, .values = &options.schemas},
+	{IMPORT, 'i', "input", "PATH", "the folder that export has written", .text = &options.input},
+	{IMPORT, 0, "no-verify", NULL, "load files that have been edited since the export", .flag = &options.no_verify},
+	{EXPORT | IMPORT | COMPARE, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
 	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
 	{EXPORT | COMPARE, 0, "key", "NAMES", "take these columns as the key, and split by their hash", .text = &options.key},
 	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :slice, or with :lo and :hi", .text = &options.query},
 	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
-	{EXPORT | RUN | COMPARE, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
+	{EXPORT | IMPORT | RUN | COMPARE, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
 	{EXPORT | RUN | COMPARE, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
 	{EXPORT, 'o', "output", "PATH", "a file, or a folder ending in / (default: stdout)", .text = &options.output},
 	{EXPORT, 'F', "format", "FORMAT", "csv, text, binary or jsonl (default: by the name, or csv)", .text = &options.format_name},
@@ -80,20 +87,21 @@ static const Option table[] = {
 	{EXPORT, 'E', "encoding", "NAME", "encoding of csv and text (default: UTF8)", .text = &options.encoding},
 	{EXPORT, 0, "no-header", NULL, "leave out the CSV header", .flag = &options.no_header},
 	{EXPORT, 0, "no-sync", NULL, "do not wait for the files to reach the disk", .flag = &options.no_sync},
+	{EXPORT, 0, "no-checksums", NULL, "leave the files' SHA-256 out of the manifest", .flag = &options.no_checksums},
 	{EXPORT, 0, "overwrite", NULL, "replace the export that is in the folder", .flag = &options.overwrite},
 	{EXPORT, 0, "snapshot", "ID", "read under this exported snapshot", .text = &options.snapshot},
 	{EXPORT, 0, "no-snapshot", NULL, "let each connection take its own snapshot", .flag = &options.no_snapshot},
 	{EXPORT, 0, "single-point", NULL, "block writes briefly, to read all nodes as of one moment", .flag = &options.single_point},
-	{EXPORT | RUN, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
+	{EXPORT | IMPORT | RUN, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
 	{EXPORT | RUN, 0, "index", "NAME", "take :slice from this unique index (default: the primary key)", .text = &options.index},
 	{RUN, 0, "name", "NAME", "record progress under this name", .text = &options.name},
-	{RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
+	{IMPORT | RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
 	{RUN, 0, "sleep", "SECONDS", "each connection pauses after a slice", .seconds = &options.sleep},
 	{RUN, 0, "max-lag", "SECONDS", "pause while a standby lags by more than this", .seconds = &options.max_lag},
-	{RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
-	{RUN, 0, "forget", NULL, "delete the progress of this name instead of running", .flag = &options.forget},
+	{IMPORT | RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
+	{IMPORT | RUN, 0, "forget", NULL, "delete the recorded progress instead of doing the work", .flag = &options.forget},
 	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
-	{RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
+	{IMPORT | RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
 	{EXPORT | RUN | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
 	{CHECK, 0, "duration", "SECONDS", "time reads for this long at most, 0 for none (default: 4)", .seconds = &options.duration},
 	{CHECK, 0, "connections", "N", "read over this many connections at most (default: 32)", .number = &options.connections, 2, MAX_JOBS},
@@ -102,7 +110,7 @@ static const Option table[] = {
 	{COMPARE, 0, "with-table", "NAME", "the table there (default: the same name)", .text = &options.with_table},
 	{COMPARE, 0, "recheck", NULL, "look again at what differs, for a copy that is catching up", .flag = &options.recheck},
 	{COMPARE, 0, "wait", "SECONDS", "let --recheck go on for this long (default: 10)", .seconds = &options.wait},
-	{EXPORT | RUN | PLACE | CHECK | COMPARE, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
+	{EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
 	{TABLETS | EXPORT | RUN, 0, "yugabyte", NULL, "treat the server as YugabyteDB (default: by its version)", .flag = &options.yugabyte},
 	{EVERY, 'd', "dbname", "DBNAME", "database name, connection string or URI", .text = &options.dbname},
 	{EVERY, 'h', "host", "HOSTNAME", "server host or socket directory", .text = &options.host},
@@ -187,6 +195,13 @@ store(const Option *option, const char *argument)
 	}
 	else if (argument[0] == '\0' && option->commands != EVERY)
 		fail(EXIT_REFUSED, "--%s must not be empty", option->name);
+	else if (option->values != NULL && options.command == EXPORT)
+	{
+		Values *values = option->values;
+
+		values->items = pg_realloc(values->items, sizeof(char *) * (values->count + 1));
+		values->items[values->count++] = *option->text = argument;
+	}
 	else if (*option->text != NULL && option->commands != EVERY)
 		fail(EXIT_REFUSED, "--%s can be given only once", option->name);
 	else
@@ -303,6 +318,19 @@ require(bool holds, const char *complaint)
 }
 
 static void
+check_table_list(void)
+{
+	options.has_table_list = options.tables.count > 1 || options.schema != NULL ||
+							 (options.table != NULL && pattern_has_wildcard(options.table));
+	if (!options.has_table_list)
+		return;
+	require(options.output != NULL && filename_is_folder(options.output),
+			"several tables, a pattern or a schema need a folder, as in --output out/");
+	require(options.columns == NULL && options.key == NULL,
+			"--columns and --key apply to a single table");
+}
+
+static void
 check_combination(void)
 {
 	int statements = (options.query != NULL) + (options.file != NULL);
@@ -313,9 +341,13 @@ check_combination(void)
 			require(options.table != NULL, "tablets needs --table");
 			break;
 		case EXPORT:
-			require(statements == 1 || (statements == 0 && options.table != NULL),
-					"export needs --table, or exactly one of --query and --file");
+			require(statements == 0 ? options.table != NULL || options.schema != NULL
+									: statements == 1 && options.schema == NULL,
+					"export needs --table or --schema, or exactly one of --query and --file");
 			require(statements == 1 || options.index == NULL, "--index needs --query or --file");
+			check_table_list();
+			require(statements == 0 || !options.has_table_list,
+					"a statement takes a single --table");
 			require(statements == 0 ||
 						!(options.columns || options.where || options.key || options.only),
 					"--columns, --where, --only and --key need --table, and no statement");
@@ -326,6 +358,13 @@ check_combination(void)
 				filename_check_format(options.output, options.compress_name != NULL);
 			choose_format();
 			choose_compression();
+			break;
+		case IMPORT:
+			require(options.input != NULL, "import needs --input");
+			require(options.table == NULL || options.schema == NULL,
+					"--table and --schema exclude each other");
+			require(!options.forget || !options.dry_run,
+					"--forget and --dry-run exclude each other");
 			break;
 		case RUN:
 			require(statements == 1, "run needs exactly one of --query and --file");
@@ -377,7 +416,7 @@ options_parse(int argc, char **argv)
 		return false;
 
 	require(options.command != 0,
-			"the first argument must be tablets, export, run, place, check or compare");
+			"the first argument must be tablets, export, import, run, place, check or compare");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");
