@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from bench.measure import take_turns
 from bench.report import Report, Results, ratio, seconds, times
-from devtools.cluster import Cluster, one
+from devtools.cluster import Cluster, Settings, one
 from devtools.host import Command, DevError, need_packages, run, say
 from devtools.server import Server
 
 SIZES = (500_000, 5_000_000)
 UPDATE = "UPDATE users SET domain = split_part(email, '@', 2)"
 
-SETTINGS = {
+SETTINGS: Settings = {
     "shared_preload_libraries": "",
     "shared_buffers": "1GB",
     "max_wal_size": "16GB",
