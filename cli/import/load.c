@@ -41,7 +41,10 @@ fail_at_bad_row(Db *db, const Batch *batch, const PGresult *error)
 static void
 check_count(const Load *load, int64 rows)
 {
-	if (rows != load->part->rows && !options.no_verify)
+	if (rows != load->part->rows && options.no_verify)
+		warn("\"%s\" has " INT64_FORMAT " rows, and the manifest says " INT64_FORMAT,
+			 load->part->path, rows, load->part->rows);
+	else if (rows != load->part->rows)
 		fail(EXIT_SERVER,
 			 "could not load \"%s\": the server read " INT64_FORMAT
 			 " rows, and the manifest says " INT64_FORMAT HINT

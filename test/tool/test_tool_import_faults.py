@@ -186,3 +186,4 @@ def test_fewer_rows_than_promised(data, folder):
     path.write_bytes(path.read_bytes().replace(b",0\n7,", b"xxxxx", 1))
     assert f"the manifest says {ROWS}" in load(data, folder, status=1)
     assert one(data.db, "SELECT count(*) FROM s.plain") == 0
+    assert f"has {ROWS - 1} rows" in load(data, folder, "--no-verify")
