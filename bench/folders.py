@@ -73,7 +73,7 @@ def _rig(server: Server) -> Iterator[Rig]:
 
 
 def exports(server: Server, rounds: int, only: str) -> Results:
-    variants = {
+    variants: dict[str, list[str]] = {
         "`--no-checksums`": ["--no-checksums"],
         "with SHA-256": [],
         "with SHA-256, `-Z zstd`": ["-Zzstd"],
