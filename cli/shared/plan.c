@@ -13,10 +13,12 @@
 #include "shared/report.h"
 
 static const char *const plan_nodes =
-	"WITH RECURSIVE nodes (node) AS ("
-	"    SELECT jsonb_array_elements($1::jsonb) -> 'Plan'"
-	"    UNION ALL SELECT jsonb_array_elements(node -> 'Plans') FROM nodes) "
-	"SELECT node ->> 'Plan Rows' AS rows, relation,"
+	"WITH RECURSIVE nodes (node, never_runs) AS ("
+	"    SELECT jsonb_array_elements($1::jsonb) -> 'Plan', false"
+	"    UNION ALL SELECT child, never_runs OR"
+	"        node @> '{\"One-Time Filter\": \"false\"}' AND child ->> 'Parent Relationship' = 'Outer'"
+	"    FROM nodes, jsonb_array_elements(node -> 'Plans') child) "
+	"SELECT node ->> 'Plan Rows' AS rows, relation, never_runs,"
 	"    (SELECT min(inhparent)::regclass FROM pg_inherits WHERE inhrelid = relation) AS parent,"
 	"    node ->> 'Node Type' = 'ModifyTable' AS writes,"
 	"    node ->> 'Operation' IN ('Insert', 'Merge') AS adds_rows,"

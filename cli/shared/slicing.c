@@ -92,6 +92,7 @@ slicing_sql(const Slicing *slicing, int slice)
 /*
  * Plans the SQL, and returns an array of the relations that it scans, with one
  * element for each scan.  "only_whole" leaves out the scans that an index narrows.
+ * Under row security, a scan can stay in the plan below a filter that is always false.
  */
 static char *
 scanned_relations(Db *db, const char *sql, bool only_whole)
@@ -103,7 +104,7 @@ scanned_relations(Db *db, const char *sql, bool only_whole)
 	for (int i = 0; i < PQntuples(plan); i++)
 	{
 		if (!cell_equals(plan, i, "relation", "") && !cell_is_true(plan, i, "writes") &&
-			(!only_whole || cell_is_true(plan, i, "reads_all")))
+			!cell_is_true(plan, i, "never_runs") && (!only_whole || cell_is_true(plan, i, "reads_all")))
 			db_array_add(&array, PQgetvalue(plan, i, PQfnumber(plan, "relation")));
 	}
 	PQclear(plan);

@@ -469,7 +469,7 @@ def test_scan_that_is_foreseen_wrongly_does_not_stop_the_others(tables):
             probing(GROUPS.replace("sum", "var_pop").replace("> 3", "= 0")),
             BITMAPS,
         ),
-        ("from their node", f"WITH u AS ({UNCHANGED}) {probing('u')}", {}),
+        ("from their node", probing("(SELECT opaque(id) AS id FROM wanted EXCEPT SELECT -1)"), {}),
     ],
 )
 def test_explain_says_why_not(tables, reason, query, settings):
@@ -480,3 +480,16 @@ def test_explain_says_why_not(tables, reason, query, settings):
         [explained] = one(connection, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")
     [given] = [n["Prefetch Off"] for n in plan_nodes(explained["Plan"]) if "Prefetch Off" in n]
     assert reason in given
+
+
+def test_probes_for_the_rows_that_a_write_returns(tables):
+    def blocks_used(query):
+        with (
+            cold_connection(tables, {**PLANNER, **FORCED}) as connection,
+            connection.transaction(force_rollback=True),
+        ):
+            [explained] = one(connection, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")
+        return sum(n.get("Prefetch Blocks Used", 0) for n in plan_nodes(explained["Plan"]))
+
+    write = f"WITH u AS ({UNCHANGED})"
+    assert blocks_used(f"{write} {probing('u')}") > blocks_used(f"{write} TABLE u") + 100
