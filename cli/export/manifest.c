@@ -11,12 +11,31 @@
 #include "shared/json.h"
 #include "shared/options.h"
 
+/* Running the query, even under LIMIT 0, would make postgres_fdw connect to every node. */
+static PGresult *
+describe(Db *db, const char *query)
+{
+	/* This puts the user's search_path in place. */
+	PQclear(db_users_rows(db, "SELECT", NULL));
+
+	PGresult *result =
+		PQprepare(db->conn, "", psprintf("SELECT * FROM (\n%s\n) exported", query), 0, NULL);
+
+	if (PQresultStatus(result) == PGRES_COMMAND_OK)
+	{
+		PQclear(result);
+		result = PQdescribePrepared(db->conn, "");
+	}
+	if (PQresultStatus(result) != PGRES_COMMAND_OK)
+		db_fail(db, result);
+	return result;
+}
+
 /* The names and types of a query's columns, as JSON.  The server gives a domain's base type. */
 char *
 manifest_column_types(Db *db, const char *query)
 {
-	PGresult *columns =
-		db_users_rows(db, psprintf("SELECT * FROM (\n%s\n) exported LIMIT 0", query), NULL);
+	PGresult *columns = describe(db, query);
 	StringInfoData text;
 
 	initStringInfo(&text);
