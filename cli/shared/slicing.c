@@ -104,7 +104,8 @@ scanned_relations(Db *db, const char *sql, bool only_whole)
 	for (int i = 0; i < PQntuples(plan); i++)
 	{
 		if (!cell_equals(plan, i, "relation", "") && !cell_is_true(plan, i, "writes") &&
-			!cell_is_true(plan, i, "never_runs") && (!only_whole || cell_is_true(plan, i, "reads_all")))
+			!cell_is_true(plan, i, "never_runs") &&
+			(!only_whole || cell_is_true(plan, i, "reads_all")))
 			db_array_add(&array, PQgetvalue(plan, i, PQfnumber(plan, "relation")));
 	}
 	PQclear(plan);

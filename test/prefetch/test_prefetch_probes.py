@@ -101,6 +101,7 @@ LINK = "(SELECT link FROM a WHERE id = w.id)"
 VALUES = ", ".join(f"({n * 7919 % 6000})" for n in range(300))
 UNCHANGED = "UPDATE wanted_parts SET kind = kind RETURNING id"
 GROUPS = "(SELECT id FROM wanted GROUP BY id HAVING sum(kind::numeric) > 3)"
+OPAQUE_SETS = "(SELECT id FROM wanted GROUP BY GROUPING SETS (id, kind) HAVING opaque(min(id)) > 0)"
 
 # name: (what the plan must contain, the query, settings)
 OUTER_SIDES = {
@@ -469,7 +470,7 @@ def test_scan_that_is_foreseen_wrongly_does_not_stop_the_others(tables):
             probing(GROUPS.replace("sum", "var_pop").replace("> 3", "= 0")),
             BITMAPS,
         ),
-        ("from their node", probing("(SELECT opaque(id) AS id FROM wanted EXCEPT SELECT -1)"), {}),
+        ("from their node", probing(OPAQUE_SETS), {"enable_sort": "off"}),
     ],
 )
 def test_explain_says_why_not(tables, reason, query, settings):
