@@ -388,12 +388,10 @@ judge_step(Prefetcher *prefetcher, int64 blocks_on)
 	int64 reads = prefetcher->source->long_steps ? pages_read() - prefetcher->step_reads : 1;
 
 	/* The kernel reads ahead of an ascending run by itself, and advice would get in its way. */
-	if (!readahead_kernel_caches())
-		count_stall(prefetcher, ns, reads);
-	else if (blocks_on == 1 &&
-			 !(prefetcher->source->outruns_kernel && policy_device_may_be_slow(policy)))
+	if (readahead_kernel_caches() && blocks_on == 1 &&
+		!(prefetcher->source->outruns_kernel && policy_device_may_be_slow(policy)))
 		policy_spend(policy, COST_REQUEST);
-	else if (stall_was_real(ns, &prefetcher->sleeps))
+	else if (!readahead_kernel_caches() || stall_was_real(ns, &prefetcher->sleeps))
 		count_stall(prefetcher, ns, reads);
 	else
 		policy_quick_read(policy, blocks_on);

@@ -257,6 +257,7 @@ add_action(Modify *modify, CmdType command, List *targets, const List *columns, 
 	action->has_target = command != CMD_INSERT;
 	action->has_source = true;
 	action->values = palloc0(sizeof(Value *) * ncolumns);
+	Assert(count <= list_length(targets));
 	for (int i = 0; i < count; i++)
 	{
 		const TargetEntry *target = list_nth(targets, i);
