@@ -479,8 +479,9 @@ def test_explain_says_why_not(tables, reason, query, settings):
         connection.transaction(force_rollback=True),
     ):
         [explained] = one(connection, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")
-    [given] = [n["Prefetch Off"] for n in plan_nodes(explained["Plan"]) if "Prefetch Off" in n]
-    assert reason in given
+
+    # A sequential scan below may have waited too, and then gives a reason of its own.
+    assert reason in explained["Plan"]["Prefetch Off"]
 
 
 def test_probes_for_the_rows_that_a_write_returns(tables):
