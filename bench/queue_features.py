@@ -44,6 +44,7 @@ CASES = {
         ],
     ),
     "keys": ("Ordered, 10,000 keys", _keyed("i::text")),
+    "random": ("Ordered, 10,000 keys at random", _keyed(f"floor(random() * {BATCH})::text")),
     "skewed": ("Ordered, half under one key", _keyed("(i * (i % 2))::text")),
 }
 

@@ -139,6 +139,7 @@ find_or_take_slot(SlotSet *set, SlotKey key)
 		}
 		set->keys[slot - set->slots] = key;
 		slot->stamp.edition = ++set->clock;
+		slot->stamp.busy_until = DT_NOBEGIN;
 		slot->lowest_arrival = POSITION_END;
 		if (key.lane.slice == DIRECTORY_LANE.slice)
 			slot->directory = new_directory();
@@ -182,6 +183,35 @@ board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark)
 		slot->lowest_arrival = POSITION_END;
 		slot->stamp.edition = ++set->clock;
 	}
+	unlock_set(set);
+}
+
+/* Would announcing this position set the lane's frontier back? */
+bool
+board_has_passed(BoardKey queue, Lane lane, Position position)
+{
+	if (!board_exists())
+		return false;
+
+	SlotKey key = {queue, lane};
+	SlotSet *set = lock_set(key);
+	Slot *slot = find_slot(set, key);
+	bool has_passed = slot != NULL && position_precedes(position, slot->mark.frontier);
+
+	unlock_set(set);
+	return has_passed;
+}
+
+/* Advises other searches to try this lane last.  Nothing but speed depends on it. */
+void
+board_set_busy(BoardKey queue, Lane lane, TimestampTz until)
+{
+	SlotKey key = {queue, lane};
+	SlotSet *set = lock_set(key);
+	Slot *slot = find_slot(set, key);
+
+	if (slot != NULL)
+		slot->stamp.busy_until = until;
 	unlock_set(set);
 }
 

@@ -21,6 +21,7 @@ typedef struct BoardStamp
 {
 	uint64 edition;
 	uint64 arrivals;
+	TimestampTz busy_until; /* till then, some search is probably on a long walk in the lane */
 } BoardStamp;
 
 /* The jobs of one priority in one slice. */
@@ -56,6 +57,8 @@ typedef struct Directory
 extern bool board_exists(void);
 extern BoardStamp board_read(BoardKey queue, Lane lane, Mark *mark);
 extern void board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark);
+extern bool board_has_passed(BoardKey queue, Lane lane, Position position);
+extern void board_set_busy(BoardKey queue, Lane lane, TimestampTz until);
 extern void board_announce(BoardKey queue, Lane lane, Position position);
 extern uint64 board_read_directory(BoardKey queue, bool take_turn, Directory *directory);
 extern void board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found);

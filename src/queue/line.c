@@ -34,6 +34,9 @@
 /* Bounds the memory of Line.seen to some megabytes.  Further keys are looked up each time. */
 #define MAX_SEEN_KEYS 8192
 
+/* A key is busy if its next job was sent within this many jobs of the one before. */
+#define BUSY_KEY_GAP 256
+
 typedef struct SeenJob
 {
 	Datum key;
@@ -54,11 +57,13 @@ line_close(Line *line)
 	fate_scan_close(&line->entries);
 }
 
-/* Starts a scan of the places of a key that come before or after this one. */
+/* Starts a scan of the entries of a key whose place compares like this with the given one. */
 static void
-seek(Line *line, Datum key, ScanDirection direction, int64 place)
+seek(Line *line, Datum key, StrategyNumber strategy, int64 place)
 {
-	bool forward = ScanDirectionIsForward(direction);
+	static const RegProcedure comparisons[] = {[BTLessStrategyNumber] = F_INT8LT,
+											   [BTEqualStrategyNumber] = F_INT8EQ,
+											   [BTGreaterStrategyNumber] = F_INT8GT};
 	ScanKeyData keys[2];
 
 	if (line->entries.scan == NULL)
@@ -66,8 +71,7 @@ seek(Line *line, Datum key, ScanDirection direction, int64 place)
 
 	/* ScanKeyInit() compares in the collation "C", which is the index's. */
 	ScanKeyInit(&keys[0], KEY_COLUMN, BTEqualStrategyNumber, F_TEXTEQ, key);
-	ScanKeyInit(&keys[1], PLACE_COLUMN, forward ? BTGreaterStrategyNumber : BTLessStrategyNumber,
-				forward ? F_INT8GT : F_INT8LT, Int64GetDatum(place));
+	ScanKeyInit(&keys[1], PLACE_COLUMN, strategy, comparisons[strategy], Int64GetDatum(place));
 	index_rescan(line->entries.scan, keys, lengthof(keys), NULL, 0);
 }
 
@@ -103,7 +107,7 @@ line_lock_end(Line *line, Datum key)
 					   ExclusiveLock);
 
 	/* An entry that is marked dead will do, and there may be many of those to skip. */
-	seek(line, key, BackwardScanDirection, PG_INT64_MAX);
+	seek(line, key, BTLessStrategyNumber, PG_INT64_MAX);
 	line->entries.scan->ignore_killed_tuples = false;
 	if (fate_next_entry(&line->entries, BackwardScanDirection))
 		last = current_place(line);
@@ -137,7 +141,7 @@ look_back(Line *line, Datum key, int64 place, Snapshot snapshot, TransactionId *
 	bool passed_own_removal = false;
 	Verdict verdict;
 
-	seek(line, key, BackwardScanDirection, place);
+	seek(line, key, BTLessStrategyNumber, place);
 	while (fate_next_entry(&line->entries, BackwardScanDirection) && current_place(line) >= floor)
 	{
 		while (fate_next_version(&line->entries, snapshot, &verdict))
@@ -241,9 +245,25 @@ line_departure(const Queue *queue, TupleTableSlot *job)
 	Departure *departure = palloc(sizeof(Departure));
 
 	departure->key = PointerGetDatum(PG_DETOAST_DATUM_COPY(job_get(queue, job, JOB_KEY)));
+	departure->id = DatumGetInt64(job_get(queue, job, JOB_ID));
 	departure->place = DatumGetInt64(job_get(queue, job, JOB_PLACE));
 	departure->had_turn = DatumGetBool(job_get(queue, job, JOB_HAS_TURN));
 	return departure;
+}
+
+/*
+ * Promotion costs an update, which a job can do without if claims have yet to reach
+ * it.  But the jobs of a busy key would then hold up all that were sent later.
+ */
+static bool
+is_worth_promoting(const Queue *queue, const Departure *departure, TupleTableSlot *job)
+{
+	Lane lane;
+	Position position;
+
+	return queue_locate_job(queue, job, &lane, &position) &&
+		   ((uint64) position.id - (uint64) departure->id <= BUSY_KEY_GAP ||
+			board_has_passed(queue->key, lane, position));
 }
 
 /*
@@ -269,36 +289,56 @@ try_to_promote(Writer *writer, TupleTableSlot *job)
 }
 
 /*
- * Makes the first unfinished job after a departure known to claims.  With a
- * writer it tries to promote that job.  Otherwise it announces the job where it
- * is, which is as safe but makes the next claim walk on from there.
+ * Makes the first unfinished job of the current scan known to claims, and returns
+ * whether there was one.  It tries to promote that job if "may_promote" is and
+ * stays true.  Otherwise it announces the job where it is, which is as safe but
+ * may make the next claim walk on from there.
  */
-static void
-call_next(Line *line, const Departure *departure, Writer *writer)
+static bool
+call_first(Line *line, const Departure *departure, Writer *writer, bool *may_promote)
 {
 	Snapshot snapshot = GetActiveSnapshot();
-	bool may_promote = writer != NULL && departure->had_turn;
 	int64 ceiling = PG_INT64_MAX;
 	Verdict verdict;
 
-	seek(line, departure->key, ForwardScanDirection, departure->place);
 	while (fate_next_entry(&line->entries, ForwardScanDirection) && current_place(line) <= ceiling)
 	{
 		while (fate_next_version(&line->entries, snapshot, &verdict))
 		{
 			if (finished_lately(verdict, snapshot))
-				may_promote = false;
+				*may_promote = false;
 			if (verdict.fate == FATE_FINISHED)
 				continue;
 
 			/* Several versions of the job may be unfinished, and any may be the one that stays. */
 			ceiling = current_place(line);
-			if (may_promote && verdict.visible && try_to_promote(writer, line->entries.row))
-				return;
+			if (*may_promote && verdict.visible &&
+				is_worth_promoting(line->queue, departure, line->entries.row) &&
+				try_to_promote(writer, line->entries.row))
+				return true;
 			if (!fate_is_own_removal(verdict))
 				writer_announce_row(line->queue, line->entries.row);
 		}
 	}
+	return ceiling != PG_INT64_MAX;
+}
+
+/*
+ * Calls the first unfinished job after a departure.  That nearly always has the
+ * next place, which is asked for alone: a B-tree scan tests and copies all the
+ * matches on a page before it returns the first.
+ */
+static void
+call_next(Line *line, const Departure *departure, Writer *writer)
+{
+	bool may_promote = writer != NULL && departure->had_turn;
+	int64 next = Min(departure->place, PG_INT64_MAX - 1) + 1;
+
+	seek(line, departure->key, BTEqualStrategyNumber, next);
+	if (call_first(line, departure, writer, &may_promote))
+		return;
+	seek(line, departure->key, BTGreaterStrategyNumber, next);
+	call_first(line, departure, writer, &may_promote);
 }
 
 /* For a trigger.  It writes nothing, so a subscriber's rows stay like its publisher's. */

@@ -31,6 +31,7 @@ typedef struct Line
 typedef struct Departure
 {
 	Datum key;
+	int64 id;
 	int64 place;
 	bool had_turn;
 } Departure;

@@ -5,7 +5,8 @@
  * A search takes the priorities from the highest down.  For each it goes once
  * round the slices, from the one whose turn it is.  In each of these lanes it
  * walks only where the mark says that there may be something, and draws up a
- * new mark from what it finds.
+ * new mark from what it finds.  A lane in which another search is on a long
+ * walk is left for last.
  */
 #include "postgres.h"
 
@@ -16,6 +17,9 @@
 
 /* Entries that a search leaves behind before it first publishes how far it has come. */
 #define FIRST_STRIDE 1024
+
+/* How long others keep out of a lane whose walker does not report, as after a cancel. */
+#define BUSY_TIME USECS_PER_SEC
 
 /* A mark may outlast a whole cycle of 32-bit transaction ids. */
 static FullTransactionId
@@ -134,32 +138,30 @@ read_mark(const Search *search, Lane lane, Mark *mark)
 	if (search->use_marks)
 		return board_read(search->queue->key, lane, mark);
 	mark_reset(mark);
-	return (BoardStamp){0};
+	return (BoardStamp){.busy_until = DT_NOBEGIN};
 }
 
-/* Returns the lowest position that the new mark covers. */
+/* Draws up and publishes the successor of a mark.  Returns the lowest position that it covers. */
 static Position
-pass_over_lane(Search *search, Lane lane)
+pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 {
-	Mark old;
 	Mark new;
-	BoardStamp stamp = read_mark(search, lane, &old);
 
 	/* What we saw before we read the mark may be out of date. */
 	cursor_enter(&search->cursor, lane);
 	line_forget(&search->line);
 
 	mark_reset(&new);
-	for (int i = 0; i < old.nspans; i++)
+	for (int i = 0; i < old->nspans; i++)
 	{
-		Span span = old.spans[i];
+		Span span = old->spans[i];
 
 		if (is_held(search, &span))
 			keep_for_later(search, &new, span);
 		else if (walk(search, &span.first, span.last, &new))
 			mark_append(&new, span);
 	}
-	new.frontier = old.frontier;
+	new.frontier = old->frontier;
 	if (!walk(search, &new.frontier, POSITION_END, &new))
 		new.frontier = POSITION_END;
 
@@ -172,21 +174,37 @@ pass_over_lane(Search *search, Lane lane)
 /*
  * A long walk is made in several passes, so that not all of it is lost if the
  * statement is cancelled.  The stride doubles because a pass may have to start
- * afresh, if the mark is evicted.  Returns what the last pass does.
+ * afresh, if the mark is evicted.  Lowers "summary" to cover the lane.
+ *
+ * With "skip_if_busy", does nothing and returns false if another search is on
+ * such a walk.  We would only repeat its steps.
  */
-static Position
-search_lane(Search *search, Lane lane)
+static bool
+search_lane(Search *search, Lane lane, bool skip_if_busy, Mark *summary)
 {
+	int64 first_stride = search->use_marks ? FIRST_STRIDE : PG_INT64_MAX;
+	int64 stride = first_stride;
+	Mark mark;
+	BoardStamp stamp = read_mark(search, lane, &mark);
 	Position lowest;
 
+	if (skip_if_busy && stamp.busy_until > search->now)
+		return false;
+
 	search->is_done_with_lane = false;
-	for (int64 stride = search->use_marks ? FIRST_STRIDE : PG_INT64_MAX;; stride *= 2)
+	for (;; stride *= 2)
 	{
 		search->stride = stride;
-		lowest = pass_over_lane(search, lane);
+		lowest = pass_over_lane(search, lane, &mark, stamp);
 		if (search->stride > 0)
-			return lowest;
+			break;
+		board_set_busy(search->queue->key, lane, GetCurrentTimestamp() + BUSY_TIME);
+		stamp = read_mark(search, lane, &mark);
 	}
+	if (stride > first_stride)
+		board_set_busy(search->queue->key, lane, DT_NOBEGIN);
+	mark_lower(summary, lowest);
+	return true;
 }
 
 /* One mark sums up the priority's lanes, so that an idle priority costs one look at the board. */
@@ -203,16 +221,21 @@ search_priority(Search *search, int priority, int first_slice)
 		return;
 	}
 
+	int16 busy[QUEUE_MAX_SLICES];
+	int nbusy = 0;
+
 	summary.frontier = POSITION_END;
-	for (int i = 0; i < slices; i++)
+	for (int i = 0; i < slices && !search->is_done; i++)
 	{
 		Lane lane = {(int16) priority, (int16) ((first_slice + i) % slices)};
 
-		mark_lower(&summary, search_lane(search, lane));
-		if (search->is_done)
-			return;
+		if (!search_lane(search, lane, true, &summary))
+			busy[nbusy++] = lane.slice;
 	}
-	if (search->use_marks)
+	for (int i = 0; i < nbusy && !search->is_done; i++)
+		search_lane(search, (Lane){(int16) priority, busy[i]}, false, &summary);
+
+	if (search->use_marks && !search->is_done)
 		board_publish(search->queue->key, SUMMARY_LANE(priority), stamp, &summary);
 }
 

@@ -493,3 +493,25 @@ queue_job_state(const Queue *queue, TupleTableSlot *job, TimestampTz now)
 		return job_is_null(queue, job, JOB_FINISHED_AT) ? JOB_DEAD : JOB_DONE;
 	return is_after(job, JOB_DUE_AT, now) ? JOB_DELAYED : JOB_READY;
 }
+
+/* Finds where a job is in the index.  Returns false for one that no search will look for. */
+bool
+queue_locate_job(const Queue *queue, TupleTableSlot *job, Lane *lane, Position *position)
+{
+	JobColumn time = job_is_null(queue, job, JOB_DUE_AT) ? JOB_FINISHED_AT : JOB_DUE_AT;
+
+	if (job_is_null(queue, job, time))
+		return false;
+	position->due = DatumGetTimestampTz(job_get(queue, job, time));
+	position->id = DatumGetInt64(job_get(queue, job, JOB_ID));
+	if (time == JOB_FINISHED_AT)
+	{
+		*lane = HISTORY_LANE;
+		return true;
+	}
+	lane->priority = DatumGetInt16(job_get(queue, job, JOB_PRIORITY));
+	lane->slice = DatumGetInt16(job_get(queue, job, JOB_SLICE));
+
+	/* A row that was written while the trigger was disabled may be in no lane. */
+	return lane->slice >= 0 && abs(lane->priority) <= QUEUE_MAX_PRIORITY;
+}

@@ -84,6 +84,8 @@ extern bool queue_has_marks(const Queue *queue);
 extern bool queue_owns_column(const Queue *queue, int column);
 extern int queue_slice_of_key(const Queue *queue, Datum key);
 extern JobState queue_job_state(const Queue *queue, TupleTableSlot *job, TimestampTz now);
+extern bool queue_locate_job(const Queue *queue, TupleTableSlot *job, Lane *lane,
+							 Position *position);
 
 /* A column that the queue's format lacks is null. */
 static inline bool

@@ -149,28 +149,6 @@ writer_draft(Writer *writer, TupleTableSlot *old)
 	return ExecStoreVirtualTuple(draft);
 }
 
-/* Returns false for a job that no search will look for. */
-static bool
-locate(const Queue *queue, TupleTableSlot *job, Lane *lane, Position *position)
-{
-	JobColumn time = job_is_null(queue, job, JOB_DUE_AT) ? JOB_FINISHED_AT : JOB_DUE_AT;
-
-	if (job_is_null(queue, job, time))
-		return false;
-	position->due = DatumGetTimestampTz(job_get(queue, job, time));
-	position->id = DatumGetInt64(job_get(queue, job, JOB_ID));
-	if (time == JOB_FINISHED_AT)
-	{
-		*lane = HISTORY_LANE;
-		return true;
-	}
-	lane->priority = DatumGetInt16(job_get(queue, job, JOB_PRIORITY));
-	lane->slice = DatumGetInt16(job_get(queue, job, JOB_SLICE));
-
-	/* A row that was written while the trigger was disabled may be in no lane. */
-	return lane->slice >= 0 && abs(lane->priority) <= QUEUE_MAX_PRIORITY;
-}
-
 static void
 announce(const Queue *queue, Lane lane, Position position, TimestampTz now)
 {
@@ -202,7 +180,7 @@ announce_soon(Writer *writer, TupleTableSlot *job)
 	Lane lane;
 	Position position;
 
-	if (!locate(&writer->queue, job, &lane, &position))
+	if (!queue_locate_job(&writer->queue, job, &lane, &position))
 		return;
 
 	if (lane.slice != writer->lane.slice || lane.priority != writer->lane.priority)
@@ -407,6 +385,6 @@ writer_announce_row(const Queue *queue, TupleTableSlot *job)
 	Lane lane;
 	Position position;
 
-	if (locate(queue, job, &lane, &position))
+	if (queue_locate_job(queue, job, &lane, &position))
 		announce(queue, lane, position, GetCurrentTimestamp());
 }
