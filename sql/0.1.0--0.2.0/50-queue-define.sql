@@ -31,7 +31,7 @@ CREATE FUNCTION furrow.alter_queue(
 	max_retry_delay interval DEFAULT NULL,
 	history interval DEFAULT NULL) RETURNS void
 AS 'MODULE_PATHNAME', 'furrow_alter_queue'
-LANGUAGE C SET search_path = pg_catalog, pg_temp;
+LANGUAGE C;
 COMMENT ON FUNCTION furrow.alter_queue IS 'change the options of a job queue';
 
 CREATE FUNCTION furrow.migrate_queue(name text) RETURNS boolean

@@ -9,12 +9,18 @@
 
 #include <math.h>
 
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "common/compat.h"
+#include "miscadmin.h"
 #include "queue/arguments.h"
 #include "queue/options.h"
+#include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 /* A receipt is the job's id, a colon, and the token in this many hexadecimal digits. */
@@ -39,6 +45,34 @@ queue_arg_name(FunctionCallInfo fcinfo)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_NAME),
 						errmsg("queue name must be between 1 and %d bytes long", NAMEDATALEN - 1)));
 	return name;
+}
+
+/*
+ * A function of 0.1.0 that took "nargs" arguments has a second declaration that takes
+ * more.  Whoever was denied the first must not get at it through the second.
+ */
+void
+queue_check_old_declaration(FunctionCallInfo fcinfo, int nargs)
+{
+	Oid called = fcinfo->flinfo->fn_oid;
+	Oid *types;
+	int ntypes;
+
+	if (PG_NARGS() <= nargs)
+		return;
+	get_func_signature(called, &types, &ntypes);
+	types[0] = TEXTOID;
+
+	Oid old =
+		GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(get_func_name(called)),
+						PointerGetDatum(buildoidvector(types, nargs)),
+						ObjectIdGetDatum(get_func_namespace(called)));
+
+	if (!compat_may_execute(old))
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("permission denied for function %s", get_func_name(called)),
+				 errhint("This call also needs EXECUTE on %s.", format_procedure_qualified(old))));
 }
 
 int

@@ -27,6 +27,7 @@ queue_has_arg(FunctionCallInfo fcinfo, int n)
 
 extern Datum queue_arg(FunctionCallInfo fcinfo, int n, const char *what);
 extern char *queue_arg_name(FunctionCallInfo fcinfo);
+extern void queue_check_old_declaration(FunctionCallInfo fcinfo, int nargs);
 extern int queue_arg_int(FunctionCallInfo fcinfo, int n, const char *what, int min, int max);
 extern Datum *queue_arg_array(FunctionCallInfo fcinfo, int n, const char *what, int *count);
 extern TimestampTz queue_arg_delay(FunctionCallInfo fcinfo, int n, TimestampTz now);

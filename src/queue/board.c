@@ -25,6 +25,12 @@
 /* The slot that holds a directory instead of a mark. */
 #define DIRECTORY_LANE ((Lane){0, -3})
 
+/* Recalled positions that a publication keeps apart.  Further ones lower its frontier. */
+#define MAX_RECALLED 4
+
+/* A recall is cheap if it leaves this many spans to the claims that are in progress. */
+#define SPARE_SPANS 2
+
 typedef struct SlotKey
 {
 	BoardKey queue;
@@ -35,7 +41,12 @@ typedef struct Slot
 {
 	uint64 last_read;
 	BoardStamp stamp;
-	Position lowest_arrival; /* since the mark was published */
+
+	/* What has been announced and recalled since the mark was published. */
+	Position lowest_arrival;
+	Position recalled[MAX_RECALLED];
+	int nrecalled;
+
 	union
 	{
 		Mark mark;
@@ -141,6 +152,7 @@ find_or_take_slot(SlotSet *set, SlotKey key)
 		slot->stamp.edition = ++set->clock;
 		slot->stamp.busy_until = DT_NOBEGIN;
 		slot->lowest_arrival = POSITION_END;
+		slot->nrecalled = 0;
 		if (key.lane.slice == DIRECTORY_LANE.slice)
 			slot->directory = new_directory();
 		else
@@ -179,27 +191,33 @@ board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark)
 	{
 		mark_copy(&slot->mark, mark);
 		if (slot->stamp.arrivals != stamp.arrivals)
+		{
 			mark_lower(&slot->mark, slot->lowest_arrival);
+			for (int i = 0; i < slot->nrecalled; i++)
+				mark_insert(&slot->mark, slot->recalled[i]);
+		}
 		slot->lowest_arrival = POSITION_END;
+		slot->nrecalled = 0;
 		slot->stamp.edition = ++set->clock;
 	}
 	unlock_set(set);
 }
 
-/* Would announcing this position set the lane's frontier back? */
+/* Could the lane's mark take in this position without covering anything else? */
 bool
-board_has_passed(BoardKey queue, Lane lane, Position position)
+board_can_recall_cheaply(BoardKey queue, Lane lane, Position position)
 {
 	if (!board_exists())
-		return false;
+		return true;
 
 	SlotKey key = {queue, lane};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_slot(set, key);
-	bool has_passed = slot != NULL && position_precedes(position, slot->mark.frontier);
+	bool is_cheap = slot == NULL || !position_precedes(position, slot->mark.frontier) ||
+					slot->mark.nspans < MARK_SPANS - SPARE_SPANS;
 
 	unlock_set(set);
-	return has_passed;
+	return is_cheap;
 }
 
 /* Advises other searches to try this lane last.  Nothing but speed depends on it. */
@@ -215,8 +233,9 @@ board_set_busy(BoardKey queue, Lane lane, TimestampTz until)
 	unlock_set(set);
 }
 
+/* Makes a mark cover a position, and unless "alone" everything after it too. */
 static void
-lower_mark(BoardKey queue, Lane lane, Position position)
+cover(BoardKey queue, Lane lane, Position position, bool alone)
 {
 	SlotKey key = {queue, lane};
 	SlotSet *set = lock_set(key);
@@ -224,8 +243,14 @@ lower_mark(BoardKey queue, Lane lane, Position position)
 
 	if (slot != NULL)
 	{
-		mark_lower(&slot->mark, position);
-		if (position_precedes(position, slot->lowest_arrival))
+		if (alone)
+			mark_insert(&slot->mark, position);
+		else
+			mark_lower(&slot->mark, position);
+
+		if (alone && slot->nrecalled < MAX_RECALLED)
+			slot->recalled[slot->nrecalled++] = position;
+		else if (position_precedes(position, slot->lowest_arrival))
 			slot->lowest_arrival = position;
 		slot->stamp.arrivals++;
 	}
@@ -244,19 +269,32 @@ list_priority(BoardKey queue, int priority)
 	unlock_set(set);
 }
 
-/* Must come after the insertion of the index entry, and before its transaction commits. */
-void
-board_announce(BoardKey queue, Lane lane, Position position)
+static void
+announce(BoardKey queue, Lane lane, Position position, bool alone)
 {
 	if (!board_exists())
 		return;
 
 	/* A summary is drawn up from the lanes' marks, so it must be the later to hear. */
-	lower_mark(queue, lane, position);
+	cover(queue, lane, position, alone);
 	if (lane.slice >= 0)
-		lower_mark(queue, SUMMARY_LANE(lane.priority), position);
+		cover(queue, SUMMARY_LANE(lane.priority), position, false);
 	if (lane.priority != 0)
 		list_priority(queue, lane.priority);
+}
+
+/* Must come after the insertion of the index entry, and before its transaction commits. */
+void
+board_announce(BoardKey queue, Lane lane, Position position)
+{
+	announce(queue, lane, position, false);
+}
+
+/* Announces an old entry again, without having claims read all that lies after it. */
+void
+board_recall(BoardKey queue, Lane lane, Position position)
+{
+	announce(queue, lane, position, true);
 }
 
 /* Copies a queue's directory, and returns its edition.  Without a board, it is a new one. */

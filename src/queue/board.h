@@ -31,7 +31,7 @@ typedef struct Lane
 	int16 slice;
 } Lane;
 
-/* Marks that are only a frontier: of all the lanes of a priority, and of a queue's history. */
+/* The marks of all the lanes of a priority, which is only a frontier, and of a queue's history. */
 #define SUMMARY_LANE(priority) ((Lane){(int16) (priority), -1})
 #define HISTORY_LANE ((Lane){0, -2})
 
@@ -57,9 +57,10 @@ typedef struct Directory
 extern bool board_exists(void);
 extern BoardStamp board_read(BoardKey queue, Lane lane, Mark *mark);
 extern void board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark);
-extern bool board_has_passed(BoardKey queue, Lane lane, Position position);
+extern bool board_can_recall_cheaply(BoardKey queue, Lane lane, Position position);
 extern void board_set_busy(BoardKey queue, Lane lane, TimestampTz until);
 extern void board_announce(BoardKey queue, Lane lane, Position position);
+extern void board_recall(BoardKey queue, Lane lane, Position position);
 extern uint64 board_read_directory(BoardKey queue, bool take_turn, Directory *directory);
 extern void board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found);
 extern void board_count(BoardKey queue, JobEvent event, int jobs);

@@ -183,7 +183,7 @@ static void
 wait_for_jobs(Claim *claim, TimestampTz deadline)
 {
 	const char *name = queue_arg_name(claim->fcinfo);
-	Snapshot statement = snapshot_set_aside();
+	Snapshot statement = snapshot_set_aside(claim->fcinfo);
 
 	claim->is_waiter = true;
 	waiters_join(name);
@@ -208,6 +208,7 @@ furrow_claim(PG_FUNCTION_ARGS)
 	Claim claim = {.fcinfo = fcinfo};
 	int64 wait = PG_NARGS() > ARG_WAIT ? queue_arg_duration(fcinfo, ARG_WAIT, "wait") : 0;
 
+	queue_check_old_declaration(fcinfo, ARG_WAIT);
 	claim.wanted = queue_arg_int(fcinfo, ARG_COUNT, "count", 0, QUEUE_MAX_BATCH);
 	claim.may_wait = wait > 0 && claim.wanted > 0;
 	if (claim.may_wait && IsolationUsesXactSnapshot())

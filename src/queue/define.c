@@ -1,6 +1,6 @@
 /*
  * define.c
- *	  Creates, migrates, alters, purges and drops queues.
+ *	  Creates, migrates, alters and drops queues.
  *
  * All of this is ordinary SQL run as the caller, which checks the caller's rights.
  */
@@ -53,7 +53,6 @@ static const char *const format_2_columns[] = {
 PG_FUNCTION_INFO_V1(furrow_create_queue);
 PG_FUNCTION_INFO_V1(furrow_migrate_queue);
 PG_FUNCTION_INFO_V1(furrow_alter_queue);
-PG_FUNCTION_INFO_V1(furrow_purge_queue);
 PG_FUNCTION_INFO_V1(furrow_drop_queue);
 
 /* Returns the number of rows that the statement changed. */
@@ -194,6 +193,7 @@ furrow_create_queue(PG_FUNCTION_ARGS)
 	QueueOptions options = options_for_new_queue(fcinfo);
 	Oid schema = get_namespace_oid(QUEUE_SCHEMA, false);
 
+	queue_check_old_declaration(fcinfo, ARG_ORDERED);
 	if (PG_NARGS() > ARG_IF_NOT_EXISTS &&
 		DatumGetBool(queue_arg(fcinfo, ARG_IF_NOT_EXISTS, "if_not_exists")) &&
 		exists_once_settled(name, schema))
@@ -302,13 +302,14 @@ form_lines(const char *name)
 						errdetail("This transaction might not see all of its jobs.")));
 	create_index(name, "INDEX", "line", QUEUE_LINE_INDEX);
 	run_sql(psprintf("UPDATE ONLY %s job SET place = line.place, has_turn = false"
-					 " FROM (SELECT id, row_number() OVER"
-					 "  (PARTITION BY key COLLATE \"C\" ORDER BY id) AS place"
+					 " FROM (SELECT id, pg_catalog.row_number() OVER"
+					 "  (PARTITION BY key COLLATE pg_catalog.\"C\" ORDER BY id) AS place"
 					 "  FROM ONLY %s WHERE key IS NOT NULL AND finished_at IS NULL) line"
-					 " WHERE job.id = line.id",
+					 " WHERE job.id OPERATOR(pg_catalog.=) line.id",
 					 table_of(name), table_of(name)));
 }
 
+/* This keeps the caller's search_path, for the sake of the triggers that it may fire. */
 Datum
 furrow_alter_queue(PG_FUNCTION_ARGS)
 {
@@ -333,18 +334,6 @@ furrow_alter_queue(PG_FUNCTION_ARGS)
 		run_sql(psprintf("DELETE FROM ONLY %s WHERE finished_at IS NOT NULL", table_of(name)));
 	}
 	PG_RETURN_VOID();
-}
-
-/* Unlike TRUNCATE this lets workers go on, and needs only the rights of one. */
-Datum
-furrow_purge_queue(PG_FUNCTION_ARGS)
-{
-	const char *name = queue_arg_name(fcinfo);
-	Queue queue;
-
-	queue_open(&queue, name, ACL_SELECT | ACL_DELETE);
-	table_close(queue.table, NoLock);
-	PG_RETURN_INT64((int64) run_sql(psprintf("DELETE FROM ONLY %s", table_of(name))));
 }
 
 Datum

@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "queue/fate.h"
 #include "storage/bufmgr.h"
+#include "storage/procarray.h"
 
 /* The caller goes on with index_rescan(), and must not move "scan" in memory. */
 void
@@ -102,4 +103,31 @@ fate_scan_close(FateScan *scan)
 	ExecDropSingleTupleTableSlot(scan->row);
 	index_endscan(scan->scan);
 	index_close(scan->index, AccessShareLock);
+}
+
+/* Gives a running transaction's id in full, since a mark may outlast a cycle of 32-bit ids. */
+FullTransactionId
+fate_widen(TransactionId running)
+{
+	FullTransactionId next = ReadNextFullTransactionId();
+	uint32 age = XidFromFullTransactionId(next) - running;
+
+	return FullTransactionIdFromU64(U64FromFullTransactionId(next) - age);
+}
+
+/* Is it certain that we could take nothing in this span? */
+bool
+fate_span_is_held(const Span *span, Snapshot snapshot)
+{
+	TransactionId xid = XidFromFullTransactionId(span->writer);
+
+	if (!TransactionIdIsValid(xid) || TransactionIdPrecedes(xid, snapshot->xmin))
+		return false;
+	if (TransactionIdIsCurrentTransactionId(xid) && !span->leaving)
+		return false;
+
+	uint64 age = U64FromFullTransactionId(ReadNextFullTransactionId()) -
+				 U64FromFullTransactionId(span->writer);
+
+	return age < PG_INT32_MAX && TransactionIdIsInProgress(xid);
 }

@@ -8,6 +8,7 @@
 #include "access/genam.h"
 #include "access/xact.h"
 #include "executor/tuptable.h"
+#include "queue/mark.h"
 #include "utils/snapshot.h"
 
 typedef enum Fate
@@ -39,6 +40,8 @@ extern bool fate_next_entry(FateScan *scan, ScanDirection direction);
 extern Datum fate_entry_column(const FateScan *scan, AttrNumber column);
 extern bool fate_next_version(FateScan *scan, Snapshot snapshot, Verdict *verdict);
 extern void fate_scan_close(FateScan *scan);
+extern FullTransactionId fate_widen(TransactionId running);
+extern bool fate_span_is_held(const Span *span, Snapshot snapshot);
 
 static inline bool
 fate_is_own_removal(Verdict verdict)

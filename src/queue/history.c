@@ -20,6 +20,15 @@
 /* An ack may delete this many more jobs than it adds, so that any surplus goes. */
 #define PRUNE_SURPLUS 100
 
+typedef struct Pruning
+{
+	Writer writer;
+	FateScan entries;
+	TimestampTz cutoff; /* jobs that finished by then have expired */
+	int limit;			/* how many more to delete */
+	Mark mark;			/* the new one */
+} Pruning;
+
 /* Moves a leased job into the history.  It waits for the row as writer_update() does. */
 TM_Result
 history_retire(Writer *writer, TupleTableSlot *job)
@@ -33,67 +42,111 @@ history_retire(Writer *writer, TupleTableSlot *job)
 	return writer_update(writer, &job->tts_tid);
 }
 
-/*
- * Deletes up to "limit" expired jobs that nobody has locked, from a time on.
- * Returns the time of the first entry that is not finished, or DT_NOEND.
- */
-static TimestampTz
-delete_expired(Writer *writer, TimestampTz start, int limit)
+/* Deletes the job of the current entry, unless someone else has it.  The new mark keeps it. */
+static void
+delete_entry(Pruning *work, Position position)
 {
-	const Queue *queue = &writer->queue;
-	TimestampTz first = DT_NOEND;
-	FateScan entries;
-	ScanKeyData key;
+	Writer *writer = &work->writer;
+	TupleTableSlot *job = work->entries.row;
 	Verdict verdict;
 
-	fate_scan_open(&entries, queue->table, queue->history_index, 1);
-	ScanKeyInit(&key, FINISHED_AT_COLUMN, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
-				TimestampTzGetDatum(start));
-	index_rescan(entries.scan, &key, 1, NULL, 0);
-	while (fate_next_entry(&entries, ForwardScanDirection))
+	while (fate_next_version(&work->entries, writer->snapshot, &verdict))
 	{
-		TimestampTz time = DatumGetTimestampTz(fate_entry_column(&entries, FINISHED_AT_COLUMN));
+		Span span = {.first = position, .last = position};
 
-		if (limit <= 0 || time > writer->now - queue->options.history)
+		if (verdict.fate == FATE_FINISHED)
+			continue;
+		if (verdict.visible && queue_job_state(&writer->queue, job, writer->now) == JOB_DONE &&
+			writer_try_lock(writer, job))
 		{
-			first = Min(first, time);
-			break;
+			(void) writer_delete(writer, &job->tts_tid);
+			verdict = (Verdict){.fate = FATE_LEAVING, .writer = GetCurrentTransactionId()};
+			work->limit--;
 		}
-		while (fate_next_version(&entries, writer->snapshot, &verdict))
+		else if (verdict.fate == FATE_PRESENT)
 		{
-			if (verdict.fate == FATE_FINISHED)
-				continue;
+			/* A mark cannot step around locked rows, so this bounds how many we read. */
+			work->limit--;
+		}
 
-			/* Jobs that others are deleting count too, or a long transaction would slow us. */
-			first = Min(first, time);
-			limit--;
-			if (verdict.visible && queue_job_state(queue, entries.row, writer->now) == JOB_DONE &&
-				writer_try_lock(writer, entries.row))
-				(void) writer_delete(writer, &entries.row->tts_tid);
+		if (verdict.fate != FATE_PRESENT)
+		{
+			span.writer = fate_widen(verdict.writer);
+			span.leaving = verdict.fate == FATE_LEAVING;
 		}
+		mark_append(&work->mark, span);
 	}
-	fate_scan_close(&entries);
-	return first;
+}
+
+/*
+ * Deletes a range's expired jobs, up to the limit.  Returns whether any entries
+ * may be left, and if so moves "first" up to them.
+ */
+static bool
+delete_range(Pruning *work, Position *first, Position last)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, FINISHED_AT_COLUMN, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
+				TimestampTzGetDatum(first->due));
+	index_rescan(work->entries.scan, &key, 1, NULL, 0);
+	while (fate_next_entry(&work->entries, ForwardScanDirection))
+	{
+		Position position = {
+			DatumGetTimestampTz(fate_entry_column(&work->entries, FINISHED_AT_COLUMN)), 0};
+
+		if (position_precedes(last, position))
+			break;
+		if (work->limit <= 0 || position.due > work->cutoff)
+		{
+			*first = position;
+			return true;
+		}
+		delete_entry(work, position);
+	}
+	return false;
+}
+
+/* Visits what the old mark covers, but for the jobs that other transactions are deleting. */
+static void
+delete_expired(Pruning *work, const Mark *old)
+{
+	const Queue *queue = &work->writer.queue;
+
+	fate_scan_open(&work->entries, queue->table, queue->history_index, 1);
+	for (int i = 0; i < old->nspans; i++)
+	{
+		Span span = old->spans[i];
+
+		if (fate_span_is_held(&span, work->writer.snapshot) ||
+			delete_range(work, &span.first, span.last))
+			mark_append(&work->mark, span);
+	}
+	work->mark.frontier = old->frontier;
+	if (!delete_range(work, &work->mark.frontier, POSITION_END))
+		work->mark.frontier = POSITION_END;
+	fate_scan_close(&work->entries);
 }
 
 /* For an ack that has added this many jobs.  To triggers it is a DELETE of its own. */
 void
 history_prune(const Queue *queue, int retired)
 {
+	Pruning work = {.cutoff = GetCurrentTimestamp() - queue->options.history,
+					.limit = retired + PRUNE_SURPLUS};
 	bool use_marks = queue_has_marks(queue);
 	BoardStamp stamp = {0};
 	Mark mark;
-	Writer writer;
 
 	mark_reset(&mark);
 	if (use_marks)
 		stamp = board_read(queue->key, HISTORY_LANE, &mark);
-	if (mark.frontier.due > GetCurrentTimestamp() - queue->options.history)
+	if (mark_lowest(&mark).due > work.cutoff)
 		return;
 
-	writer_begin_nested(&writer, queue, CMD_DELETE, 0);
-	mark.frontier.due = delete_expired(&writer, mark.frontier.due, retired + PRUNE_SURPLUS);
+	writer_begin_nested(&work.writer, queue, CMD_DELETE, 0);
+	delete_expired(&work, &mark);
 	if (use_marks)
-		board_publish(queue->key, HISTORY_LANE, stamp, &mark);
-	writer_end(&writer);
+		board_publish(queue->key, HISTORY_LANE, stamp, &work.mark);
+	writer_end(&work.writer);
 }

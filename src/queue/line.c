@@ -35,7 +35,7 @@
 #define MAX_SEEN_KEYS 8192
 
 /* A key is busy if its next job was sent within this many jobs of the one before. */
-#define BUSY_KEY_GAP 256
+#define BUSY_KEY_GAP 64
 
 typedef struct SeenJob
 {
@@ -63,6 +63,7 @@ seek(Line *line, Datum key, StrategyNumber strategy, int64 place)
 {
 	static const RegProcedure comparisons[] = {[BTLessStrategyNumber] = F_INT8LT,
 											   [BTEqualStrategyNumber] = F_INT8EQ,
+											   [BTGreaterEqualStrategyNumber] = F_INT8GE,
 											   [BTGreaterStrategyNumber] = F_INT8GT};
 	ScanKeyData keys[2];
 
@@ -234,6 +235,58 @@ line_turn(Line *line, TupleTableSlot *job, Fate fate, Snapshot snapshot, Transac
 	return turn;
 }
 
+/* Is there another job at this one's place, or one after it that has had the turn? */
+static bool
+is_overtaken(Line *line, TupleTableSlot *job, Datum key, int64 place)
+{
+	const Queue *queue = line->queue;
+	TupleTableSlot *row;
+	Verdict verdict;
+
+	seek(line, key, BTGreaterEqualStrategyNumber, place);
+	row = line->entries.row;
+	for (int64 ceiling = PG_INT64_MAX;
+		 fate_next_entry(&line->entries, ForwardScanDirection) && current_place(line) <= ceiling;)
+	{
+		while (fate_next_version(&line->entries, GetActiveSnapshot(), &verdict))
+		{
+			bool is_gone = verdict.fate == FATE_FINISHED || fate_is_own_removal(verdict);
+
+			if (DatumGetInt64(job_get(queue, row, JOB_ID)) ==
+				DatumGetInt64(job_get(queue, job, JOB_ID)))
+				continue;
+			if (DatumGetBool(job_get(queue, row, JOB_HAS_TURN)) ||
+				(!is_gone && current_place(line) == place))
+				return true;
+			if (!is_gone)
+				ceiling = current_place(line);
+		}
+	}
+	return false;
+}
+
+/*
+ * For a job that plain SQL has inserted with a place, as a restore does.  Can it
+ * have that place without two jobs of its key being out at once?
+ */
+bool
+line_admits(const Queue *queue, TupleTableSlot *job)
+{
+	Datum key = job_get(queue, job, JOB_KEY);
+	int64 place = DatumGetInt64(job_get(queue, job, JOB_PLACE));
+	TransactionId blocker;
+	Line line;
+
+	line_init(&line, queue);
+
+	bool admits = !is_overtaken(&line, job, key, place) &&
+				  (!DatumGetBool(job_get(queue, job, JOB_HAS_TURN)) ||
+				   look_back(&line, key, place, GetActiveSnapshot(), &blocker) == TURN_NOW);
+
+	line_close(&line);
+	return admits;
+}
+
 /* What is needed to find a job's successor, or NULL if the job stands in no line. */
 Departure *
 line_departure(const Queue *queue, TupleTableSlot *job)
@@ -252,8 +305,8 @@ line_departure(const Queue *queue, TupleTableSlot *job)
 }
 
 /*
- * Promotion costs an update, which a job can do without if claims have yet to reach
- * it.  But the jobs of a busy key would then hold up all that were sent later.
+ * Promotion costs an update, which a job can do without if the mark covers it or has
+ * room for it.  But the jobs of a busy key would then hold up all that were sent later.
  */
 static bool
 is_worth_promoting(const Queue *queue, const Departure *departure, TupleTableSlot *job)
@@ -263,7 +316,7 @@ is_worth_promoting(const Queue *queue, const Departure *departure, TupleTableSlo
 
 	return queue_locate_job(queue, job, &lane, &position) &&
 		   ((uint64) position.id - (uint64) departure->id <= BUSY_KEY_GAP ||
-			board_has_passed(queue->key, lane, position));
+			!board_can_recall_cheaply(queue->key, lane, position));
 }
 
 /*
@@ -291,8 +344,7 @@ try_to_promote(Writer *writer, TupleTableSlot *job)
 /*
  * Makes the first unfinished job of the current scan known to claims, and returns
  * whether there was one.  It tries to promote that job if "may_promote" is and
- * stays true.  Otherwise it announces the job where it is, which is as safe but
- * may make the next claim walk on from there.
+ * stays true.  Otherwise it recalls the job where it is, which is as safe.
  */
 static bool
 call_first(Line *line, const Departure *departure, Writer *writer, bool *may_promote)
@@ -317,7 +369,7 @@ call_first(Line *line, const Departure *departure, Writer *writer, bool *may_pro
 				try_to_promote(writer, line->entries.row))
 				return true;
 			if (!fate_is_own_removal(verdict))
-				writer_announce_row(line->queue, line->entries.row);
+				writer_recall_row(line->queue, line->entries.row);
 		}
 	}
 	return ceiling != PG_INT64_MAX;
@@ -341,7 +393,7 @@ call_next(Line *line, const Departure *departure, Writer *writer)
 	call_first(line, departure, writer, &may_promote);
 }
 
-/* For a trigger.  It writes nothing, so a subscriber's rows stay like its publisher's. */
+/* Writes and locks nothing.  In a trigger, that keeps a subscriber's rows like its publisher's. */
 void
 line_announce_next(const Queue *queue, const Departure *departure)
 {

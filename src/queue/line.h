@@ -43,6 +43,7 @@ extern void line_unlock(Line *line);
 extern Turn line_turn(Line *line, TupleTableSlot *job, Fate fate, Snapshot snapshot,
 					  TransactionId *blocker);
 extern void line_forget(Line *line);
+extern bool line_admits(const Queue *queue, TupleTableSlot *job);
 extern Departure *line_departure(const Queue *queue, TupleTableSlot *job);
 extern void line_announce_next(const Queue *queue, const Departure *departure);
 extern void line_promote_next(const Queue *queue, List *departures);

@@ -61,7 +61,8 @@ mark_append(Mark *mark, Span span)
 	int last = mark->nspans - 1;
 
 	Assert(last < 0 || !position_precedes(span.first, spans[last].last));
-	if (last >= 0 && FullTransactionIdIsValid(span.writer) && same_writer(&spans[last], &span))
+	if (last >= 0 && !span.is_apart && FullTransactionIdIsValid(span.writer) &&
+		same_writer(&spans[last], &span))
 	{
 		absorb(&spans[last], &span);
 		return;
@@ -88,6 +89,37 @@ mark_append(Mark *mark, Span span)
 	for (int i = closest + 1; i < last; i++)
 		spans[i] = spans[i + 1];
 	spans[last] = span;
+}
+
+/* Forgets what is known of one position, and leaves the frontier where it is. */
+void
+mark_insert(Mark *mark, Position position)
+{
+	const Span alone = {.first = position, .last = position};
+	bool is_covered = false;
+	Mark old;
+
+	if (!position_precedes(position, mark->frontier))
+		return;
+
+	mark_copy(&old, mark);
+	mark->nspans = 0;
+	for (int i = 0; i < old.nspans; i++)
+	{
+		Span span = old.spans[i];
+
+		if (!position_precedes(span.last, position))
+		{
+			if (!position_precedes(position, span.first))
+				span = (Span){.first = span.first, .last = span.last};
+			else if (!is_covered)
+				mark_append(mark, alone);
+			is_covered = true;
+		}
+		mark_append(mark, span);
+	}
+	if (!is_covered)
+		mark_append(mark, alone);
 }
 
 /* Forgets what is known from this position on. */

@@ -28,6 +28,8 @@ typedef struct Span
 	Position last;
 	FullTransactionId writer; /* if valid, the span's jobs wait for this transaction to end */
 	bool leaving;			  /* it is removing them, not adding them */
+	bool is_apart; /* a backlog may lie before it, so it joins the span before only for lack of room
+					*/
 } Span;
 
 /* Every unfinished index entry of the lane is in a span, or at or after the frontier. */
@@ -41,7 +43,15 @@ typedef struct Mark
 extern void mark_reset(Mark *mark);
 extern void mark_copy(Mark *to, const Mark *from);
 extern void mark_append(Mark *mark, Span span);
+extern void mark_insert(Mark *mark, Position position);
 extern void mark_lower(Mark *mark, Position position);
+
+/* Nothing before this position is unfinished. */
+static inline Position
+mark_lowest(const Mark *mark)
+{
+	return mark->nspans > 0 ? mark->spans[0].first : mark->frontier;
+}
 
 static inline bool
 position_precedes(Position a, Position b)

@@ -12,41 +12,16 @@
 
 #include "queue/search.h"
 #include "queue/waiters.h"
-#include "storage/procarray.h"
 #include "utils/timestamp.h"
 
 /* Entries that a search leaves behind before it first publishes how far it has come. */
 #define FIRST_STRIDE 1024
 
+/* This many waiting jobs are too many for a span to cover, since it is read again. */
+#define LARGE_BACKLOG 256
+
 /* How long others keep out of a lane whose walker does not report, as after a cancel. */
 #define BUSY_TIME USECS_PER_SEC
-
-/* A mark may outlast a whole cycle of 32-bit transaction ids. */
-static FullTransactionId
-widen(TransactionId running)
-{
-	FullTransactionId next = ReadNextFullTransactionId();
-	uint32 age = XidFromFullTransactionId(next) - running;
-
-	return FullTransactionIdFromU64(U64FromFullTransactionId(next) - age);
-}
-
-/* Is it certain that we could take nothing in this span? */
-static bool
-is_held(const Search *search, const Span *span)
-{
-	TransactionId xid = XidFromFullTransactionId(span->writer);
-
-	if (!TransactionIdIsValid(xid) || TransactionIdPrecedes(xid, search->snapshot->xmin))
-		return false;
-	if (TransactionIdIsCurrentTransactionId(xid) && !span->leaving)
-		return false;
-
-	uint64 age = U64FromFullTransactionId(ReadNextFullTransactionId()) -
-				 U64FromFullTransactionId(span->writer);
-
-	return age < PG_INT32_MAX && TransactionIdIsInProgress(xid);
-}
 
 /* Keeps a span whose jobs another transaction may let go of without telling anyone. */
 static void
@@ -71,28 +46,33 @@ visit_entry(Search *search, Mark *mark)
 	Turn turn = TURN_UNSURE;
 
 	if (verdict.visible)
-		turn = line_turn(&search->line, job, verdict.fate, search->snapshot, &blocker);
+		turn = search->ignores_order
+				   ? TURN_NOW
+				   : line_turn(&search->line, job, verdict.fate, search->snapshot, &blocker);
 
 	if (verdict.fate == FATE_FINISHED || (verdict.fate == FATE_PRESENT && turn == TURN_LATER))
 	{
 		search->stride--;
+		search->backlog += verdict.fate == FATE_PRESENT;
 		return;
 	}
 	if (turn == TURN_NOW && search->offer(search, job))
 	{
 		span.writer = GetCurrentFullTransactionId();
 		span.leaving = true;
+		span.is_apart = search->backlog >= LARGE_BACKLOG;
+		search->backlog = 0;
 		mark_append(mark, span);
 		return;
 	}
 
 	if (verdict.fate != FATE_PRESENT)
 	{
-		span.writer = widen(verdict.writer);
+		span.writer = fate_widen(verdict.writer);
 		span.leaving = verdict.fate == FATE_LEAVING;
 	}
 	else if (TransactionIdIsValid(blocker))
-		span.writer = widen(blocker);
+		span.writer = fate_widen(blocker);
 	keep_for_later(search, mark, span);
 }
 
@@ -152,14 +132,19 @@ pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 	line_forget(&search->line);
 
 	mark_reset(&new);
+	search->backlog = 0;
 	for (int i = 0; i < old->nspans; i++)
 	{
 		Span span = old->spans[i];
 
-		if (is_held(search, &span))
+		if (fate_span_is_held(&span, search->snapshot))
 			keep_for_later(search, &new, span);
 		else if (walk(search, &span.first, span.last, &new))
 			mark_append(&new, span);
+
+		/* A job that was recalled can be anywhere in its key's backlog. */
+		if (search->queue->options.ordered && !FullTransactionIdIsValid(span.writer))
+			search->backlog = LARGE_BACKLOG;
 	}
 	new.frontier = old->frontier;
 	if (!walk(search, &new.frontier, POSITION_END, &new))
@@ -168,7 +153,7 @@ pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 	/* Unless the cursor came here, there is nothing new to say. */
 	if (search->use_marks && search->cursor.has_sought)
 		board_publish(search->queue->key, lane, stamp, &new);
-	return new.nspans > 0 ? new.spans[0].first : new.frontier;
+	return mark_lowest(&new);
 }
 
 /*

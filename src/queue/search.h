@@ -19,7 +19,8 @@ struct Search
 	const Queue *queue;
 	Snapshot snapshot;
 	TimestampTz now;
-	bool takes_turn; /* makes the next search start one slice further */
+	bool takes_turn;	/* makes the next search start one slice further */
+	bool ignores_order; /* offers jobs that wait for their key too, and so never walks over them */
 	JobOffer offer;
 	void *arg;
 
@@ -34,7 +35,8 @@ struct Search
 	Cursor cursor;
 	Line line;
 	bool use_marks;
-	int64 stride; /* how many more entries this pass may leave out of the mark */
+	int64 stride;  /* how many more entries this pass may leave out of the mark */
+	int64 backlog; /* how many waiting jobs may lie between the last job taken and the cursor */
 };
 
 extern void search_queue(Search *search);

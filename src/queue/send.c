@@ -183,6 +183,7 @@ send_jobs(FunctionCallInfo fcinfo, const NewJob *jobs, int count, Datum *ids)
 	Writer *writer = &sending.writer;
 	const Queue *queue = &writer->queue;
 
+	queue_check_old_declaration(fcinfo, ARG_PRIORITY);
 	if (PG_NARGS() > ARG_PRIORITY)
 		sending.priority = queue_arg_int(fcinfo, ARG_PRIORITY, "priority", -QUEUE_MAX_PRIORITY,
 										 QUEUE_MAX_PRIORITY);

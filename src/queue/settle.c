@@ -1,6 +1,7 @@
 /*
  * settle.c
  *	  What can be done to a job by its id: ack, release, fail, extend, resend and cancel.
+ *	  A purge cancels every job.
  */
 #include "postgres.h"
 
@@ -29,7 +30,8 @@ typedef enum Verb
 	VERB_FAIL,
 	VERB_EXTEND,
 	VERB_RESEND,
-	VERB_CANCEL
+	VERB_CANCEL,
+	VERB_PURGE
 } Verb;
 
 /* For when the verb is an update. */
@@ -40,7 +42,6 @@ static const ColumnSet columns_set[] = {
 	[VERB_FAIL] = LEASE_COLUMNS | COLUMN_BIT(JOB_LAST_ERROR),
 	[VERB_EXTEND] = COLUMN_BIT(JOB_DUE_AT) | COLUMN_BIT(JOB_LEASED_UNTIL),
 	[VERB_RESEND] = LEASE_COLUMNS | COLUMN_BIT(JOB_ATTEMPTS),
-	[VERB_CANCEL] = 0,
 };
 
 typedef struct Settlement
@@ -61,6 +62,7 @@ PG_FUNCTION_INFO_V1(furrow_fail);
 PG_FUNCTION_INFO_V1(furrow_extend);
 PG_FUNCTION_INFO_V1(furrow_resend);
 PG_FUNCTION_INFO_V1(furrow_cancel);
+PG_FUNCTION_INFO_V1(furrow_purge_queue);
 
 static bool
 takes_ids(Verb verb)
@@ -71,7 +73,7 @@ takes_ids(Verb verb)
 static bool
 ends_job(Verb verb)
 {
-	return verb == VERB_ACK || verb == VERB_CANCEL;
+	return verb == VERB_ACK || verb == VERB_CANCEL || verb == VERB_PURGE;
 }
 
 static bool
@@ -86,6 +88,8 @@ applies_to(const Settlement *work, Receipt receipt)
 	TupleTableSlot *job = work->job;
 	JobState state = queue_job_state(&work->writer.queue, job, work->writer.now);
 
+	if (work->verb == VERB_PURGE)
+		return true;
 	if (work->verb == VERB_RESEND)
 		return state == JOB_DEAD;
 	if (work->verb == VERB_CANCEL)
@@ -172,16 +176,10 @@ follow_change(Settlement *work)
 							&failure) == TM_Ok;
 }
 
+/* Applies the verb to the job that the scan has found.  Returns whether it changed the job. */
 static bool
-settle_job(Settlement *work, Receipt receipt)
+settle_current(Settlement *work, Receipt receipt)
 {
-	ScanKeyData key;
-
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(receipt.id));
-	index_rescan(work->scan, &key, 1, NULL, 0);
-	if (!index_getnext_slot(work->scan, ForwardScanDirection, work->job))
-		return false;
-
 	while (applies_to(work, receipt))
 	{
 		TM_Result result = ends_job(work->verb) ? end_job(work) : reschedule(work);
@@ -194,6 +192,17 @@ settle_job(Settlement *work, Receipt receipt)
 			break;
 	}
 	return false;
+}
+
+static bool
+settle_job(Settlement *work, Receipt receipt)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(receipt.id));
+	index_rescan(work->scan, &key, 1, NULL, 0);
+	return index_getnext_slot(work->scan, ForwardScanDirection, work->job) &&
+		   settle_current(work, receipt);
 }
 
 static int
@@ -254,6 +263,25 @@ begin(Settlement *work, FunctionCallInfo fcinfo)
 		work->until = writer->now;
 }
 
+static void
+open_scan(Settlement *work, int nkeys)
+{
+	Writer *writer = &work->writer;
+
+	work->index = index_open(writer->queue.id_index, AccessShareLock);
+	work->scan =
+		compat_index_beginscan(writer->queue.table, work->index, writer->snapshot, NULL, nkeys, 0);
+	work->job = table_slot_create(writer->queue.table, NULL);
+}
+
+static void
+close_scan(Settlement *work)
+{
+	ExecDropSingleTupleTableSlot(work->job);
+	index_endscan(work->scan);
+	index_close(work->index, NoLock);
+}
+
 /* Returns the number of jobs that it changed. */
 static Datum
 settle(FunctionCallInfo fcinfo, Verb verb)
@@ -265,20 +293,13 @@ settle(FunctionCallInfo fcinfo, Verb verb)
 	Receipt *receipts = read_receipts(fcinfo, verb, &count);
 
 	begin(&work, fcinfo);
-	work.index = index_open(writer->queue.id_index, AccessShareLock);
-	work.scan =
-		compat_index_beginscan(writer->queue.table, work.index, writer->snapshot, NULL, 1, 0);
-	work.job = table_slot_create(writer->queue.table, NULL);
-
+	open_scan(&work, 1);
 	for (int i = 0; i < count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		settled += settle_job(&work, receipts[i]);
 	}
-
-	ExecDropSingleTupleTableSlot(work.job);
-	index_endscan(work.scan);
-	index_close(work.index, NoLock);
+	close_scan(&work);
 
 	if (verb == VERB_ACK || verb == VERB_FAIL)
 		board_count(writer->queue.key, verb == VERB_ACK ? JOBS_ACKED : JOBS_FAILED, settled);
@@ -302,6 +323,7 @@ furrow_release(PG_FUNCTION_ARGS)
 {
 	bool counts = PG_NARGS() <= 3 || DatumGetBool(queue_arg(fcinfo, 3, "count_attempt"));
 
+	queue_check_old_declaration(fcinfo, 3);
 	return settle(fcinfo, counts ? VERB_RELEASE : VERB_GIVE_BACK);
 }
 
@@ -327,4 +349,38 @@ Datum
 furrow_cancel(PG_FUNCTION_ARGS)
 {
 	return settle(fcinfo, VERB_CANCEL);
+}
+
+/*
+ * Unlike TRUNCATE this lets workers go on, and needs only the rights of one.
+ * Unlike DELETE it takes the rows in the order of their ids, as the others do.
+ */
+Datum
+furrow_purge_queue(PG_FUNCTION_ARGS)
+{
+	Settlement work = {.verb = VERB_PURGE};
+	int64 purged = 0;
+
+	begin(&work, fcinfo);
+	open_scan(&work, 0);
+	index_rescan(work.scan, NULL, 0, NULL, 0);
+	while (index_getnext_slot(work.scan, ForwardScanDirection, work.job))
+	{
+		CHECK_FOR_INTERRUPTS();
+		purged += settle_current(&work, (Receipt){0});
+
+		/* The next job of the key may be one that our snapshot does not see. */
+		if (work.departures != NIL)
+		{
+			Departure *departure = linitial(work.departures);
+
+			line_announce_next(&work.writer.queue, departure);
+			pfree(DatumGetPointer(departure->key));
+			list_free_deep(work.departures);
+			work.departures = NIL;
+		}
+	}
+	close_scan(&work);
+	writer_end(&work.writer);
+	PG_RETURN_INT64(purged);
 }

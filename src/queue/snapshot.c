@@ -19,6 +19,7 @@
 #include "tcop/pquery.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 /* One by CreateQueryDesc() and one by ExecutorStart(), both under the portal's resource owner. */
 #define EXECUTOR_REGISTRATIONS 2
@@ -38,16 +39,56 @@ reads_a_table(const PlannedStmt *statement)
 	return false;
 }
 
-/* Does the running portal's own query hold every reference to the snapshot, and scan nothing? */
+/* Do all the statement's rows come from this call, so that nothing has been computed yet? */
 static bool
-is_idle(Snapshot snapshot)
+is_first_source(const PlannedStmt *statement, const Node *call)
+{
+	const Plan *plan = statement->planTree;
+
+	while (outerPlan(plan) != NULL && innerPlan(plan) == NULL)
+		plan = outerPlan(plan);
+	if (statement->subplans != NIL || !IsA(plan, FunctionScan))
+		return false;
+
+	const List *functions = ((const FunctionScan *) plan)->functions;
+
+	return list_length(functions) == 1 &&
+		   linitial_node(RangeTblFunction, functions)->funcexpr == call;
+}
+
+/* A plan lists the functions that it depends on, except for PostgreSQL's own. */
+static bool
+is_only_function(const PlannedStmt *statement, Oid function)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->invalItems)
+	{
+		const PlanInvalItem *item = lfirst(cell);
+
+		if (item->cacheId == PROCOID &&
+			item->hashValue != GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function)))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Does the running portal's own query hold every reference to the snapshot, and need
+ * it for nothing?  A scan would, and so would a TOAST pointer that another function
+ * has returned.
+ */
+static bool
+is_idle(Snapshot snapshot, FunctionCallInfo fcinfo)
 {
 	const QueryDesc *query = ActivePortal != NULL ? ActivePortal->queryDesc : NULL;
 
 	return query != NULL && query->snapshot == snapshot && query->estate != NULL &&
 		   query->estate->es_snapshot == snapshot && snapshot->active_count == 1 &&
 		   snapshot->regd_count == EXECUTOR_REGISTRATIONS &&
-		   CurrentResourceOwner == ActivePortal->resowner && !reads_a_table(query->plannedstmt);
+		   CurrentResourceOwner == ActivePortal->resowner && !reads_a_table(query->plannedstmt) &&
+		   (is_first_source(query->plannedstmt, fcinfo->flinfo->fn_expr) ||
+			is_only_function(query->plannedstmt, fcinfo->flinfo->fn_oid));
 }
 
 /*
@@ -56,12 +97,12 @@ is_idle(Snapshot snapshot)
  * executor of a failed portal is not run again, not even to end it.
  */
 Snapshot
-snapshot_set_aside(void)
+snapshot_set_aside(FunctionCallInfo fcinfo)
 {
 	Snapshot snapshot = GetActiveSnapshot();
 
 	Assert(!IsolationUsesXactSnapshot());
-	if (!is_idle(snapshot))
+	if (!is_idle(snapshot, fcinfo))
 		return NULL;
 
 	/* This count keeps its memory from being freed, and has no effect on our xmin. */

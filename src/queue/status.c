@@ -173,6 +173,7 @@ metrics_row(FunctionCallInfo fcinfo, const Queue *queue)
 	Search search = {.queue = queue,
 					 .snapshot = GetActiveSnapshot(),
 					 .now = GetCurrentTimestamp(),
+					 .ignores_order = true,
 					 .offer = note_oldest,
 					 .arg = &oldest};
 	Directory directory;

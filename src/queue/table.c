@@ -506,6 +506,8 @@ queue_locate_job(const Queue *queue, TupleTableSlot *job, Lane *lane, Position *
 	position->id = DatumGetInt64(job_get(queue, job, JOB_ID));
 	if (time == JOB_FINISHED_AT)
 	{
+		/* The history's index has the time alone. */
+		position->id = 0;
 		*lane = HISTORY_LANE;
 		return true;
 	}

@@ -17,7 +17,7 @@
 
 /* The partial indexes of format 2, as CREATE INDEX has them. */
 #define QUEUE_UNIQUE_INDEX "(unique_key) WHERE unique_key IS NOT NULL"
-#define QUEUE_LINE_INDEX "(key COLLATE \"C\", place) WHERE place IS NOT NULL"
+#define QUEUE_LINE_INDEX "(key COLLATE pg_catalog.\"C\", place) WHERE place IS NOT NULL"
 #define QUEUE_HISTORY_INDEX "(finished_at) WHERE finished_at IS NOT NULL"
 
 /*

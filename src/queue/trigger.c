@@ -127,8 +127,7 @@ after_write(const Queue *queue, TupleTableSlot *job)
 		writer_announce_row(queue, job);
 }
 
-/* "new" is NULL for a deletion.  A job may leave its line, but not move to any place but the end.
- */
+/* A job may leave its line, or move to the end of one.  "new" is NULL for a deletion. */
 static void
 after_change_in_line(const Queue *queue, TupleTableSlot *old, TupleTableSlot *new)
 {
@@ -154,6 +153,21 @@ after_change_in_line(const Queue *queue, TupleTableSlot *old, TupleTableSlot *ne
 	line_announce_next(queue, departure);
 }
 
+/* A subscriber's rows stay like its publisher's, whatever that has allowed. */
+static void
+check_given_place(const Queue *queue, TupleTableSlot *job)
+{
+	if (!queue->options.ordered || job_is_null(queue, job, JOB_KEY) ||
+		job_is_null(queue, job, JOB_PLACE) ||
+		SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA || line_admits(queue, job))
+		return;
+	ereport(ERROR,
+			(errcode(ERRCODE_CHECK_VIOLATION),
+			 errmsg("new job's place conflicts with other jobs of its key in ordered queue \"%s\"",
+					RelationGetRelationName(queue->table)),
+			 errhint("Leave out \"place\", which makes the job its key's last.")));
+}
+
 static void
 after_row(const TriggerData *event)
 {
@@ -162,6 +176,7 @@ after_row(const TriggerData *event)
 	queue_describe_or_fail(&queue, event->tg_relation);
 	if (TRIGGER_FIRED_BY_INSERT(event->tg_event))
 	{
+		check_given_place(&queue, event->tg_trigslot);
 		board_count(queue.key, JOBS_SENT, 1);
 		after_write(&queue, event->tg_trigslot);
 	}

@@ -159,8 +159,12 @@ waiters_join(const char *queue)
 	namestrcpy(&self.queue, queue);
 	LWLockAcquire(lock, LW_EXCLUSIVE);
 	if (find_self() != NULL)
+	{
+		/* The outer claim's clean-up takes the lock, before an abort would release it. */
+		LWLockRelease(lock);
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("a claim cannot wait inside another claim that is waiting")));
+	}
 	*end_of_list() = self;
 	pg_atomic_fetch_add_u32(&list->count, 1);
 	LWLockRelease(lock);

@@ -150,16 +150,21 @@ writer_draft(Writer *writer, TupleTableSlot *old)
 }
 
 static void
-announce(const Queue *queue, Lane lane, Position position, TimestampTz now)
+alert_workers(const Queue *queue, TimestampTz due, TimestampTz now)
 {
 	const char *name = RelationGetRelationName(queue->table);
 
-	board_announce(queue->key, lane, position);
-	if (lane.slice < 0)
-		return;
-	waiters_alert_at_commit(name, position.due);
-	if (queue->options.notify && position.due <= now)
+	waiters_alert_at_commit(name, due);
+	if (queue->options.notify && due <= now)
 		notify_listeners(name);
+}
+
+static void
+announce(const Queue *queue, Lane lane, Position position, TimestampTz now)
+{
+	board_announce(queue->key, lane, position);
+	if (lane.slice >= 0)
+		alert_workers(queue, position.due, now);
 }
 
 static void
@@ -387,4 +392,17 @@ writer_announce_row(const Queue *queue, TupleTableSlot *job)
 
 	if (queue_locate_job(queue, job, &lane, &position))
 		announce(queue, lane, position, GetCurrentTimestamp());
+}
+
+/* Announces again a job that marks may have passed while it waited for its key. */
+void
+writer_recall_row(const Queue *queue, TupleTableSlot *job)
+{
+	Lane lane;
+	Position position;
+
+	if (!queue_locate_job(queue, job, &lane, &position) || lane.slice < 0)
+		return;
+	board_recall(queue->key, lane, position);
+	alert_workers(queue, position.due, GetCurrentTimestamp());
 }

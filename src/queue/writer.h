@@ -57,6 +57,7 @@ extern TM_Result writer_update(Writer *writer, ItemPointer old);
 extern TM_Result writer_delete(Writer *writer, ItemPointer old);
 extern void writer_end(Writer *writer);
 extern void writer_announce_row(const Queue *queue, TupleTableSlot *job);
+extern void writer_recall_row(const Queue *queue, TupleTableSlot *job);
 
 /* Sets a column of the draft.  The queue's format must have it. */
 static inline void

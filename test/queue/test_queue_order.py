@@ -4,7 +4,17 @@ import pytest
 from effort import wait_until
 from psycopg import errors
 from queue_fixtures import *  # noqa: F403
-from queue_work import ack, call, claim, counts, drain, entries_read, send, settle
+from queue_work import (
+    ack,
+    call,
+    claim,
+    counts,
+    drain,
+    entries_read,
+    index_entries_read,
+    send,
+    settle,
+)
 
 from devtools.cluster import one
 
@@ -231,3 +241,95 @@ def test_a_batch_with_a_key_for_each_job(db, ordered):
     stored = db.execute("SELECT key, unique_key FROM furrow.jobs('q') ORDER BY id").fetchall()
     assert stored == list(zip(keys, unique_keys, strict=True))[:4]
     assert list(claim(db, 9)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("how", ["cancel", "delete"])
+def test_removing_a_waiting_job_does_not_have_the_backlog_read_again(db, how):
+    call(db, "create_queue", slices=1, ordered=True)
+    huge = send(db, 5000, key="huge")
+    assert list(claim(db, 9)) == huge[:1]
+    for id in huge[1:4]:
+        if how == "cancel":
+            assert call(db, "cancel", [id]) == 1
+        else:
+            db.execute(f"DELETE FROM {TABLE} WHERE id = {id}")
+        small = send(db, key=f"small {id}")
+        jobs, read = entries_read(db)
+        assert list(jobs) == small
+        assert read < 100
+
+
+def test_metrics_do_not_read_the_backlog_of_a_key(db):
+    call(db, "create_queue", slices=1, ordered=True)
+    send(db, key="huge")
+    claim(db)
+    send(db, 5000, key="huge")
+    with db.transaction():
+        before = index_entries_read(db)
+        db.execute("TABLE furrow.queue_metrics")
+        assert index_entries_read(db) - before < 100
+
+
+def test_jobs_that_are_copied_in_with_their_places(db, ordered):
+    db.execute("SELECT furrow.create_queue('source', ordered => true)")
+    send(db, 3, key="k", queue="source")
+    ack(db, claim(db, queue="source"), "source")
+    copy = f"INSERT INTO {TABLE} SELECT * FROM furrow_queues.source ORDER BY id DESC"
+    db.execute(copy)
+    assert list(claim(db, 9)) == [2]
+
+    db.execute(f"TRUNCATE {TABLE}")
+    [first] = send(db, key="k")
+    with pytest.raises(errors.CheckViolation, match="place conflicts"):
+        db.execute(copy)
+    claim(db)
+    for place in (0, 1):
+        with pytest.raises(errors.CheckViolation, match="place conflicts"):
+            db.execute(f"INSERT INTO {TABLE} (key, payload, place) VALUES ('k', '0', {place})")
+    assert one(db, f"SELECT array_agg(id) FROM {TABLE}") == [first]
+
+
+@pytest.mark.parametrize("batch", [7, 1000])
+def test_many_keys_keep_their_order(db, other, ordered, batch):
+    """Small claims reach a job after its predecessor's ack, and large ones pass it before."""
+    keys = [f"key {i % 100}" for i in range(500)]
+    ids = call(db, "send", ["0"] * len(keys), keys=keys)
+    key_of = dict(zip(ids, keys, strict=True))
+    other.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    updates = f"SELECT pg_stat_get_xact_tuples_updated('{TABLE}'::regclass)"
+    done, promoted = [], 0
+    while jobs := claim(db, batch):
+        assert len({key_of[id] for id in jobs}) == len(jobs)
+        with db.transaction():
+            before = one(db, updates)
+            assert ack(db, jobs) == len(jobs)
+            promoted += one(db, updates) - before
+        done += jobs
+    assert sorted(done, key=key_of.get) == sorted(ids, key=key_of.get)
+    assert promoted in (range(40) if batch == 7 else range(100, 400))
+
+
+def test_a_purge_leaves_a_later_job_claimable(db, other, ordered):
+    send(db, 2, key="k")
+    claim(db)
+    with other.transaction():
+        other.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        later = send(db, key="k")
+        assert not claim(db)
+        assert call(other, "purge_queue") == 2
+    assert list(claim(db, 9)) == later
+
+
+def test_a_claim_of_jobs_on_both_sides_of_a_backlog(db, ordered):
+    """The claim after it checks on those jobs, and must not read what lies between them."""
+    first = send(db, key="early")
+    send(db, 100, key="huge")
+    second = send(db, key="early")
+    send(db, 5000, key="huge")
+    jobs = claim(db, 9)
+    assert ack(db, {first[0]: jobs[first[0]]}) == 1
+    late = send(db, key="late")
+    assert list(claim(db, 9)) == second + late
+    jobs, read = entries_read(db)
+    assert not jobs
+    assert read < 20

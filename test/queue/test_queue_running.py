@@ -13,6 +13,7 @@ from queue_work import ack, as_in_0_1_0, call, claim, counts, create, drain, sen
 from devtools.cluster import one
 
 TABLE = "furrow_queues.q"
+BLOCKED = "SELECT count(*) FROM pg_locks WHERE NOT granted"
 OPTIONS = "SELECT * FROM furrow.queue_options WHERE name = 'q'"
 
 
@@ -225,3 +226,72 @@ def test_a_column_in_the_way_of_a_migration(db):
     with pytest.raises(errors.DuplicateColumn, match="priority"):
         call(db, "migrate_queue")
     assert drain(db) == ids
+
+
+def test_a_purge_and_an_ack_do_not_deadlock(queue_cluster, db, other, background):
+    """The rows lie in the order 3, 2, 1. The lock on 2 only fixes the timing."""
+    create(db, slices=1)
+    send(db, 3)
+    jobs = claim(db, 3)
+    for id in (3, 2, 1):
+        call(db, "extend", [jobs[id]], "2 h")
+    with queue_cluster.connect() as admin:
+        with db.transaction():
+            db.execute(f"SELECT FROM {TABLE} WHERE id = 2 FOR UPDATE")
+            purged = background.submit(call, admin, "purge_queue")
+            wait_until(lambda: one(db, BLOCKED) == 1)
+            acked = background.submit(ack, other, jobs)
+            wait_until(lambda: one(db, BLOCKED) == 2)
+        assert [purged.exception(), acked.exception()] == [None, None]
+        assert purged.result() + acked.result() == 3
+
+
+@pytest.mark.parametrize(
+    ("revoked", "statement"),
+    [
+        ("claim(text, integer, interval)", "claim('q', wait => '0')"),
+        ("send(text, jsonb, text, interval)", "send('q', '1'::json)"),
+        ("send(text, jsonb[], text, interval)", "send('q', ARRAY['1'], priority => 0)"),
+        ("release(text, text[], interval)", "release('q', '{}', count_attempt => true)"),
+        ("create_queue(text, integer, integer, boolean)", "create_queue('r', ordered => false)"),
+    ],
+)
+def test_a_revoke_outlasts_the_update(queue_cluster, revoked, statement):
+    with Site(queue_cluster, extension=False) as site:
+        site.db.execute(
+            f"""CREATE EXTENSION pg_furrow VERSION '0.1.0'; SELECT furrow.create_queue('q');
+                GRANT ALL ON {TABLE} TO pg_monitor; GRANT ALL ON SCHEMA furrow_queues TO pg_monitor;
+                REVOKE ALL ON FUNCTION furrow.{revoked} FROM PUBLIC"""
+        )
+        site.db.execute("ALTER EXTENSION pg_furrow UPDATE; SET ROLE pg_monitor")
+        with pytest.raises(errors.InsufficientPrivilege):
+            site.db.execute(f"SELECT furrow.{statement}")
+
+
+@pytest.mark.parametrize("change", [{"history": "0"}, {"ordered": True}], ids=str)
+def test_altering_fires_triggers_with_the_callers_search_path(db, change):
+    """The trigger names its table as the manual's does."""
+    call(db, "create_queue", history="1 h")
+    db.execute(
+        f"""CREATE TABLE seen (id bigint);
+            CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql
+                AS $$ BEGIN INSERT INTO seen VALUES (OLD.id); RETURN NULL; END $$;
+            CREATE TRIGGER keep AFTER UPDATE OR DELETE ON {TABLE}
+                FOR EACH ROW EXECUTE FUNCTION keep()"""
+    )
+    send(db, 2, key="k")
+    ack(db, claim(db))
+    db.execute("TRUNCATE seen")
+    call(db, "alter_queue", **change)
+    assert one(db, "SELECT count(*) FROM seen") == 1
+
+
+def test_overlapping_acks_prune_as_much_as_they_add(db, other):
+    call(db, "create_queue", slices=1, history="1 h")
+    send(db, 1400)
+    ack(db, claim(db, 1000))
+    db.execute(f"UPDATE {TABLE} SET finished_at = now() - interval '2 h' WHERE id <= 1000")
+    first, second = claim(db, 200), claim(db, 200)
+    with other.transaction():
+        assert ack(other, first) == ack(db, second) == 200
+    assert one(db, "SELECT count(*) FROM furrow.jobs('q', 'done')") <= 1000

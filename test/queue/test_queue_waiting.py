@@ -1,6 +1,7 @@
 """Claims that wait. They are given an hour, so one that returns has been woken."""
 
 import contextlib
+import signal
 
 import psycopg
 import pytest
@@ -12,6 +13,7 @@ from queue_work import ack, call, claim, create, send, settle
 
 from devtools.cluster import one
 
+TABLE = "furrow_queues.q"
 WAIT = "SELECT id FROM furrow.claim('q', 1, '1 h', wait => '1 h')"
 ASLEEP = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Extension'"
 
@@ -195,3 +197,41 @@ def test_waiting_without_the_preload(fresh, background):
         wait_until(lambda: one(db, ASLEEP))
         first, _ = call(db, "send", ["1", "2"], key="k", priority=2)
         assert (waiter.result(), claim(db)) == (first, {})
+
+
+def test_a_wait_inside_a_wait_is_an_error_and_no_hang(fresh, background):
+    stuck = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'pg_furrow queue waiters'"
+    with fresh.connect() as db, fresh.connect() as worker:
+        create(db)
+        create(db, "second")
+        db.execute(
+            f"""CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                    PERFORM furrow.claim('second', wait => '1 ms'); RETURN NULL; END $$;
+                CREATE TRIGGER look BEFORE UPDATE ON {TABLE} EXECUTE FUNCTION look()"""
+        )
+        waiter = background.submit(one, worker, "SELECT furrow.claim('q', wait => '1 h')")
+        wait_until(lambda: waiter.done() or one(db, stuck))
+        if not waiter.done():
+            # Neither a cancel nor a fast shutdown would end it.
+            fresh.stop(signal.SIGQUIT)
+            waiter.exception()
+            pytest.fail("the claim waits for an LWLock that it holds itself")
+        assert isinstance(waiter.exception(), errors.FeatureNotSupported)
+        assert send(db) == [1]
+
+
+def test_a_large_value_that_was_read_before_a_wait(queue_cluster, db, background):
+    create(db)
+    db.execute(
+        """CREATE TABLE t (body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+           INSERT INTO t VALUES (repeat('x', 10000));
+           CREATE FUNCTION body() RETURNS text STABLE LANGUAGE sql AS 'SELECT body FROM t'"""
+    )
+    query = "SELECT b FROM body() b, furrow.claim('q', least(length(b), 1), wait => '1 h')"
+    with queue_cluster.connect({"statement_timeout": "30s"}) as worker:
+        waiter = background.submit(one, worker, query)
+        wait_until(lambda: one(db, ASLEEP))
+        db.execute("UPDATE t SET body = 'y'")
+        db.execute("VACUUM t")
+        send(db)
+        assert waiter.result() == "x" * 10000

@@ -73,10 +73,17 @@ def counts(db, queue="q"):
     return db.execute(query, [queue]).fetchone()
 
 
+def index_entries_read(db):
+    """So far in this transaction, and perhaps in the latest ones before it."""
+    return one(
+        db,
+        """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
+           WHERE indrelid = 'furrow_queues.q'::regclass""",
+    )
+
+
 def entries_read(db, count=1):
     """The jobs of a claim, and how many index entries it read to find them."""
-    read = """SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
-              WHERE indrelid = 'furrow_queues.q'::regclass"""
     with db.transaction():
-        before = one(db, read)
-        return claim(db, count), one(db, read) - before
+        before = index_entries_read(db)
+        return claim(db, count), index_entries_read(db) - before
