@@ -133,24 +133,23 @@ append_source(StringInfo sql, const Side *side, const Selection *within)
  * the selection, in the order of the slices.
  *
  * The planner expects an expression on a unique key to give a group for every row,
- * and would have one process sort and sum them all.  Grouping by a column of a join
- * tells it better, so that each parallel worker sums its own rows.
+ * and would have one process sort and sum them all.  Of a union's column it expects
+ * few groups, so with an empty second arm each parallel worker sums its own rows.
  */
 char *
 digest_sums_query(const Side *side, const Selection *within, int64 modulus)
 {
-	char *slice = psprintf("%s %% " INT64_FORMAT, key_hash, modulus);
 	StringInfoData sql;
 
 	initStringInfo(&sql);
-	appendStringInfo(&sql, "SELECT %s AS slice, count(*) AS rows, sum(%s) AS sum",
-					 is_everything(within) ? "s.n" : slice, row_hash);
+	appendStringInfo(
+		&sql,
+		"SELECT slice, count(*) AS rows, sum(hash) AS sum FROM (SELECT %s %% " INT64_FORMAT ", %s",
+		key_hash, modulus, row_hash);
 	append_source(&sql, side, within);
-	if (is_everything(within))
-		appendStringInfo(&sql, " JOIN generate_series(0::int8, " INT64_FORMAT ") s (n) ON s.n = %s",
-						 modulus - 1, slice);
-	appendStringInfoString(&sql, " GROUP BY 1 ORDER BY 1");
-	free(slice);
+	appendStringInfoString(&sql,
+						   " UNION ALL SELECT 0::int8, 0::int8 WHERE false) hashed (slice, hash)"
+						   " GROUP BY 1 ORDER BY 1");
 	return sql.data;
 }
 

@@ -249,7 +249,7 @@ sides_describe(Comparison *comparison, const Node *other)
  *
  * With row_security off, a policy that would hide rows raises an error instead,
  * also under a view.  Index scans are off so that the answer is the table's even
- * if an index is damaged.  The joins are chosen for digest_sums_query().
+ * if an index is damaged.
  */
 Db *
 sides_begin_reading(const Comparison *comparison, int side)
@@ -262,8 +262,6 @@ sides_begin_reading(const Comparison *comparison, int side)
 		  "SET LOCAL quote_all_identifiers = off; SET LOCAL row_security = off;"
 		  "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off;"
 		  "SET LOCAL enable_bitmapscan = off; SET LOCAL enable_seqscan = on;"
-		  "SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = off;"
-		  "SET LOCAL enable_nestloop = off;"
 		  "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = %d;"
 		  "SELECT set_config('client_connection_check_interval', '1s', true) "
 		  "WHERE version() ~ 'linux'",
