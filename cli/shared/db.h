@@ -15,7 +15,7 @@ typedef struct Db
 	PGconn *conn;
 	const Node *node;
 
-	/* Private to db.c. */
+	/* Private to db.c and db_pool.c. */
 	PGcancel *cancel;
 	bool is_taken;
 	pthread_t taker;
