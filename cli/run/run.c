@@ -11,6 +11,7 @@
 
 #include "commands.h"
 #include "shared/coverage.h"
+#include "run/key_changes.h"
 #include "run/lag.h"
 #include "run/progress.h"
 #include "shared/plan.h"
@@ -236,24 +237,9 @@ list_key_ranges(void)
 }
 
 static void
-refuse_changes_of_key(const SliceKey *key)
+cut_by_key(Db *db, const Plan *plan, int slices)
 {
-	if (target == NULL || strcmp(target->oid, key->table->oid) != 0)
-		return;
-	for (int i = 0; i < key->ncolumns; i++)
-	{
-		if (statement_assigns(statement, key->columns[i].name))
-			fail(EXIT_REFUSED,
-				 "the statement sets column %s, so a row could move to a slice that is still to "
-				 "come" HINT "Slice by an --index that does not have this column.",
-				 key->columns[i].name);
-	}
-}
-
-static void
-cut_by_key(Db *db, int slices)
-{
-	refuse_changes_of_key(slicing.key);
+	key_changes_check(db, statement, plan, slicing.key);
 	if (progress.slices == 0)
 		progress.bounds = slice_sample_bounds(db, slicing.key, slices);
 	list_key_ranges();
@@ -345,7 +331,7 @@ prepare(void *unused)
 	int slices = choose_slices(db);
 
 	if (slicing.key != NULL)
-		cut_by_key(db, slices);
+		cut_by_key(db, plan, slices);
 	else
 		cut_by_hash_code(db, plan, slices);
 	db_commit(db);

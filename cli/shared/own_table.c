@@ -35,6 +35,23 @@ own_table_exists(Db *db, OwnTable table)
 	return exists;
 }
 
+/* A subscriber stops at the first row of a table that it lacks. */
+static void
+warn_if_published(Db *db, OwnTable table)
+{
+	char *publication =
+		db_value(db,
+				 "SELECT quote_ident(min(pubname)) FROM pg_publication_tables "
+				 "WHERE to_regnamespace(quote_ident(schemaname)) = to_regnamespace($1)"
+				 "    AND tablename = $2",
+				 PARAMS(table.schema, table.name));
+
+	if (publication != NULL)
+		warn("the new table %s.%s on %s is part of publication %s" HINT
+			 "Its subscribers stop until they have such a table too.",
+			 table.schema, table.name, db->node->label, publication);
+}
+
 /* Creates the table, unless it exists. */
 void
 own_table_create(Db *db, OwnTable table, const char *columns)
@@ -51,4 +68,6 @@ own_table_create(Db *db, OwnTable table, const char *columns)
 			 "Choose a --progress-schema that exists, and in which you may create tables.",
 			 table.name, table.schema, db->node->label);
 	db_do(db, "CREATE TABLE %s.%s (%s)", table.schema, table.name, columns);
+	if (!cluster.is_yugabyte)
+		warn_if_published(db, table);
 }

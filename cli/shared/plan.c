@@ -29,6 +29,7 @@ static const char *const plan_nodes =
 	"        FROM jsonb_array_elements(node -> 'Target Tables') t)) AS is_foreign,"
 	"    NOT node ?| '{Index Cond, Recheck Cond, TID Cond, Remote SQL}' AS reads_all,"
 	"    node ->> 'Filter' AS filter,"
+	"    concat(node ->> 'Filter', node ->> 'Join Filter') AS row_filters,"
 	"    concat(node ->> 'Index Cond', node ->> 'Recheck Cond') ~ 'hash_code[(]' AS uses_slice,"
 	"    replace(substring(node ->> 'Filter' FROM 'hash_code[(]([^()]+)[)]'),"
 	"        quote_ident(node ->> 'Alias') || '.', '') AS key "

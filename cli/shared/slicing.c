@@ -8,7 +8,9 @@
  * A statement such as "WHERE a OR b AND :slice" would do some rows in every
  * slice.  The planner finds that out for us: if :slice limits the table's rows,
  * then with "false" in its place the plan has fewer scans of the table than with
- * "true".
+ * "true".  That is not enough, since it may have lost only some partitions, or
+ * a subquery.  So we also plan with a condition that is no constant and needs no
+ * row.  Where that is joined by AND, it is tested once and filters no row.
  */
 #include "postgres_fe.h"
 
@@ -18,6 +20,9 @@
 #include "shared/plan.h"
 #include "shared/report.h"
 #include "shared/slicing.h"
+
+#define PROBE_NAME "furrow.stands_for_slice"
+#define PROBE "pg_catalog.current_setting('" PROBE_NAME "', true) IS NULL"
 
 typedef struct KeyRange
 {
@@ -157,6 +162,21 @@ only_table_among(Db *db, const char *relations)
 	return table;
 }
 
+/* Is :slice only a part of some condition, which a row can meet without it? */
+static bool
+is_optional(Db *db, const Statement *statement)
+{
+	char *sql = statement_expand_slice(statement, append_constant, PROBE);
+	Plan *plan = plan_explain(db, sql);
+	bool found = false;
+
+	for (int i = 0; i < PQntuples(plan); i++)
+		found |= strstr(PQgetvalue(plan, i, PQfnumber(plan, "row_filters")), PROBE_NAME) != NULL;
+	PQclear(plan);
+	free(sql);
+	return found;
+}
+
 /* Returns the table that is sliced, having made sure that :slice limits its rows. */
 static Table *
 find_sliced_table(Db *db, const Statement *statement)
@@ -174,7 +194,7 @@ find_sliced_table(Db *db, const Statement *statement)
 			 "the statement reads no rows of table %s" HINT
 			 "--table names the table that :slice is a part of, and not a view.",
 			 table->name);
-	if (count_scans(db, read_for_none, table) >= scans)
+	if (count_scans(db, read_for_none, table) >= scans || is_optional(db, statement))
 		fail(EXIT_REFUSED,
 			 ":slice does not limit the rows of %s, so every slice would repeat some" HINT
 			 "Join it to the other conditions with AND, and put parentheses around an OR.",

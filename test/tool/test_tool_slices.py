@@ -112,6 +112,41 @@ def test_partitions(plain):
     assert slice_sizes(plain) == [300] * 10
 
 
+def test_partitions_hide_no_statement_that_repeats_rows(plain):
+    plain.db.execute(f"""
+        CREATE TABLE t (a int, b int, {EXTRAS}, PRIMARY KEY (a, b)) PARTITION BY LIST (a);
+        CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
+        CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)""")
+    moving = "WITH moved AS (UPDATE t SET b = b + 9 WHERE :slice RETURNING b) "
+    for query, table, message in [
+        ("UPDATE t SET n = n + 1 WHERE a = 1 OR a = 2 AND :slice", "t", "would repeat"),
+        ("UPDATE t1 SET b = b + 9 WHERE :slice", "t", "sets column b"),
+        ("UPDATE t SET b = b + 9 WHERE :slice", "t1", "sets column b"),
+        (moving + "INSERT INTO users SELECT b, '' FROM moved", "t", "sets column b"),
+    ]:
+        assert message in plain.tool(*run(query, "-t", table), status=2).stderr, query
+    plain.tool(*run("UPDATE t SET n = 1 WHERE a = 1 AND :slice OR b = 2 AND :slice"))
+
+
+def test_a_generated_key_changes_with_its_inputs(plain):
+    plain.db.execute("""ALTER TABLE users
+        ADD k bigint NOT NULL GENERATED ALWAYS AS (id + n) STORED CONSTRAINT k UNIQUE""")
+    done = plain.tool(*run("UPDATE users SET n = n + 9000 WHERE :slice", "--index=k"), status=2)
+    assert "sets column n" in done.stderr
+    plain.tool(*run("UPDATE users SET email = '' WHERE :slice", "--index=k"))
+
+
+def test_inserting_into_the_sliced_table_gets_a_warning(plain):
+    query = "INSERT INTO users SELECT -id, email FROM users WHERE id > 0 AND :slice"
+    assert "later slices can meet the new rows" in plain.tool(*run(query)).stderr
+
+
+def test_a_published_table_of_progress_gets_a_warning(plain):
+    plain.db.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    said = plain.tool(*run("UPDATE users SET n = 1 WHERE :slice")).stderr
+    assert "public.furrow_progress on the server is part of publication everything" in said
+
+
 def test_a_table_that_inherits_with_the_same_keys_and_no_index(plain):
     plain.db.execute(f"""
         CREATE TABLE t (id int PRIMARY KEY, {EXTRAS}); CREATE TABLE heir () INHERITS (t);
@@ -175,6 +210,8 @@ def test_refusals(plain):
         (fill + ":slice", ["-t", "bare"], "reads no rows of table public.bare"),
         (fill + ":slice", ["-t", "shown"], "not a view"),
         (fill + "n = 0 OR n = 2 AND :slice", [], "would repeat"),
+        (fill + "n = 0 OR id NOT IN (SELECT n FROM users) AND :slice", [], "would repeat"),
+        ("SELECT FROM bare LEFT JOIN users u ON :slice(u) WHERE u.n IS NULL", ["-tusers"], "repeat"),
         ("UPDATE users SET n = CASE WHEN :slice THEN n + 1 ELSE 7 END", [], "would repeat"),
         (fill + ":slice(public.users)", [], "takes one name"),
         (fill + ":slice(", [], "not closed"),
