@@ -267,15 +267,23 @@ read_tables(Db *db, const char *json, int64 rows)
 	PGresult *tables = db_rows(db, "SELECT e FROM " ELEMENTS " ORDER BY n", PARAMS(json, "tables"));
 	uint64 sum = 0;
 
-	if ((manifest.nexports = PQntuples(tables)) == 0)
-		refuse("the list of \"tables\" is missing or empty");
-	manifest.exports = pg_malloc(sizeof(Export) * manifest.nexports);
-	for (int i = 0; i < manifest.nexports; i++)
+	manifest.nexports = 0;
+	manifest.exports = pg_malloc(sizeof(Export) * PQntuples(tables));
+	for (int i = 0; i < PQntuples(tables); i++)
 	{
-		sum += read_export(db, &manifest.exports[i], PQgetvalue(tables, i, 0));
-		if (manifest.exports[i].table == NULL)
+		Export export;
+		int64 count = read_export(db, &export, PQgetvalue(tables, i, 0));
+
+		if (export.table == NULL)
 			refuse("a member \"table\" is missing");
+		sum += count;
+
+		/* A table that is only there to be inherited from may have no columns for COPY to name. */
+		if (count > 0 || export.columns == NULL || export.columns[0] != NULL)
+			manifest.exports[manifest.nexports++] = export;
 	}
+	if (manifest.nexports == 0)
+		refuse("the list of \"tables\" is missing or empty");
 	check_total(sum, rows);
 	PQclear(tables);
 }

@@ -129,6 +129,30 @@ without_modifier(const char *type)
 						 : psprintf("%.*s%s", (int) (open - type), type, close + 1);
 }
 
+/* Skips the schema in a type's name.  Returns NULL for a built-in type, which has none. */
+static const char *
+after_schema(const char *type)
+{
+	bool is_quoted = false;
+
+	for (; *type != '\0' && (is_quoted || *type != '('); type++)
+	{
+		is_quoted ^= *type == '"';
+		if (*type == '.' && !is_quoted)
+			return type + 1;
+	}
+	return NULL;
+}
+
+/* An enum moves with its tables under --schema, and each database has its place for extensions. */
+static bool
+is_same_type(const char *a, const char *b)
+{
+	if (after_schema(a) != NULL && after_schema(b) != NULL)
+		return strcmp(after_schema(a), after_schema(b)) == 0;
+	return strcmp(a, b) == 0;
+}
+
 /* Does every value of the file's type keep its meaning in the column, or else get an error? */
 static bool
 type_fits(const char *type, const PGresult *columns, int column)
@@ -139,7 +163,7 @@ type_fits(const char *type, const PGresult *columns, int column)
 		{"character varying", "text"}, {"text", "character varying"},
 	};
 
-	if (cell_equals(columns, column, "base_type", type))
+	if (is_same_type(type, cell_text(columns, column, "base_type")))
 		return true;
 
 	/* A modifier may round a value, but a limit on a string's length rejects it. */
@@ -153,7 +177,7 @@ type_fits(const char *type, const PGresult *columns, int column)
 		if (strcmp(from, widenings[i][0]) == 0 && strcmp(to, widenings[i][1]) == 0)
 			return true;
 	}
-	return strcmp(from, to) == 0;
+	return is_same_type(from, to);
 }
 
 static char **

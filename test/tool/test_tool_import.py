@@ -121,6 +121,22 @@ def test_a_schema_with_foreign_keys_and_sequences(site, tmp_path, form):
     assert one(site.db, "SELECT nextval('new.staff_id_seq')") == 1001
 
 
+@pytest.mark.parametrize("form", ["csv", "binary"])
+def test_a_schema_with_its_own_types_and_a_table_without_columns(site, tmp_path, form):
+    for schema in ('"o.(ld"', "new"):
+        site.db.execute(f"""CREATE SCHEMA {schema}; SET search_path = {schema};
+            CREATE TYPE mood AS ENUM ('glad'); CREATE TABLE base ();
+            CREATE TABLE t (m mood, ms mood[]) INHERITS (base)""")
+    site.db.execute("""INSERT INTO "o.(ld".t VALUES ('glad', '{glad}')""")
+    site.tool("export", "--schema", '"o.(ld"', "-F", form, "-o", tmp_path)
+    command = ["import", "-i", tmp_path, "--schema", "new"]
+    site.db.execute("ALTER TYPE mood RENAME TO temper")
+    assert "is of type new.temper" in site.tool(*command, status=2).stderr
+    site.db.execute("ALTER TYPE temper RENAME TO mood")
+    site.tool(*command)
+    assert rows(site.db, "SELECT t::text FROM new.t") == [("(glad,{glad})",)]
+
+
 @pytest.fixture
 def exported(site, tmp_path):
     """The command that loads the table "plain" into "copy"."""
