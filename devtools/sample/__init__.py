@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import tempfile
 from pathlib import Path
 
 from devtools.cluster import Cluster, Connection, one
@@ -9,8 +10,15 @@ from devtools.host import Command, DevError, run
 
 FOLDER = Path(__file__).parent
 
-BACKFILL = """UPDATE backfill SET visits = visits + 1
-              WHERE furrow.hash_code(id) >= :lo AND furrow.hash_code(id) < :hi"""
+# The name and the statement of the run on each table.
+RUNS = {
+    "backfill": (
+        "sample",
+        """UPDATE backfill SET visits = visits + 1
+           WHERE furrow.hash_code(id) >= :lo AND furrow.hash_code(id) < :hi""",
+    ),
+    "keyed": ("sample by key", "UPDATE keyed SET visits = visits + 1 WHERE :slice"),
+}
 
 
 def _run_script(cluster: Cluster, database: str, script: Path) -> None:
@@ -23,34 +31,78 @@ def _run_script(cluster: Cluster, database: str, script: Path) -> None:
         raise DevError(done.stderr)
 
 
-def _backfill(cluster: Cluster, database: str) -> None:
-    options = ["--name=sample", "--slices=8", "--jobs=1", f"--query={BACKFILL}", database]
-    run([cluster.server.tool, "run", *options], env=cluster.env())
+def _tool(cluster: Cluster, database: str, *arguments: str) -> None:
+    run([cluster.server.tool, *arguments, "--jobs=1", database], env=cluster.env())
 
 
-def _expect_visits(db: Connection, expected: list[int]) -> None:
-    visits = one(db, "SELECT array_agg(DISTINCT visits) FROM backfill")
+def _has(db: Connection, table: str) -> bool:
+    """The sample of an earlier release lacks the tables for what its tool could not do."""
+    return bool(one(db, "SELECT to_regclass(%s) IS NOT NULL", table))
+
+
+def _backfill(cluster: Cluster, database: str, table: str) -> None:
+    name, query = RUNS[table]
+    _tool(cluster, database, "run", f"--name={name}", "--slices=8", f"--query={query}")
+
+
+def _expect_visits(db: Connection, table: str, expected: list[int]) -> None:
+    visits = one(db, f"SELECT array_agg(DISTINCT visits) FROM {table}")
     if visits != expected:
-        raise DevError(f"pg_furrow run has changed rows {visits} times, and not {expected}")
+        raise DevError(f"pg_furrow run has changed {table} {visits} times, and not {expected}")
+
+
+def _export(cluster: Cluster, database: str, db: Connection) -> None:
+    """The folder is kept in the database, so that it goes wherever that does."""
+    with tempfile.TemporaryDirectory() as folder:
+        _tool(cluster, database, "export", "--table=keyed", "--slices=3", f"--output={folder}/")
+        for file in Path(folder).iterdir():
+            db.execute("INSERT INTO notes.folder VALUES (%s, %s)", [file.name, file.read_bytes()])
+
+
+def _import(cluster: Cluster, database: str, db: Connection) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in db.execute("TABLE notes.folder"):
+            Path(folder, name).write_bytes(content)
+        _tool(cluster, database, "import", "--table=imported", f"--input={folder}")
+
+
+def _expect_imported(db: Connection, state: str) -> None:
+    query = """SELECT CASE WHEN count(*) > count(DISTINCT id) THEN 'doubled'
+                   WHEN count(*) = (SELECT count(*) FROM keyed) THEN 'whole'
+                   WHEN count(*) > 0 THEN 'partial' ELSE 'empty' END FROM imported"""
+    if (found := one(db, query)) != state:
+        raise DevError(f"the table of pg_furrow import is {found}, and not {state}")
 
 
 def store(cluster: Cluster, database: str = "postgres", scripts: Path = FOLDER) -> None:
     """The database must have the extension."""
     _run_script(cluster, database, scripts / "store.sql")
-    with contextlib.suppress(DevError):
-        _backfill(cluster, database)
     with cluster.connect(database=database) as db:
-        _expect_visits(db, [0, 1])
+        for table in (table for table in RUNS if _has(db, table)):
+            with contextlib.suppress(DevError):
+                _backfill(cluster, database, table)
+            _expect_visits(db, table, [0, 1])
+        if _has(db, "imported"):
+            _export(cluster, database, db)
+            with contextlib.suppress(DevError):
+                _import(cluster, database, db)
+            _expect_imported(db, "partial")
 
 
 def check(cluster: Cluster, database: str = "postgres", scripts: Path = FOLDER) -> None:
     """Raises DevError unless the sample is whole and works. It can be checked only once."""
     _run_script(cluster, database, scripts / "check.sql")
     with cluster.connect(database=database) as db:
-        _expect_visits(db, [0, 1])
-        db.execute("ALTER TABLE backfill DROP CONSTRAINT halt")
-        _backfill(cluster, database)
-        _expect_visits(db, [1])
+        for table in (table for table in RUNS if _has(db, table)):
+            _expect_visits(db, table, [0, 1])
+            db.execute(f"ALTER TABLE {table} DROP CONSTRAINT halt")
+            _backfill(cluster, database, table)
+            _expect_visits(db, table, [1])
+        if _has(db, "imported"):
+            _expect_imported(db, "partial")
+            db.execute("ALTER TABLE imported DROP CONSTRAINT halt")
+            _import(cluster, database, db)
+            _expect_imported(db, "whole")
 
 
 def describe(cluster: Cluster, query: str, database: str = "postgres") -> set[str]:

@@ -99,6 +99,13 @@ CREATE TABLE backfill (id integer, visits integer DEFAULT 0,
 CREATE INDEX ON backfill USING furrow (id);
 INSERT INTO backfill SELECT generate_series(1, 500);
 
+-- Likewise a run by ranges of a key, and an import, whose folder is kept in notes.folder.
+CREATE TABLE keyed (day date, id integer, visits integer DEFAULT 0, PRIMARY KEY (day, id),
+	CONSTRAINT halt CHECK (visits = 0 OR day < '2000-01-04'));
+INSERT INTO keyed SELECT date '2000-01-01' + i % 6, i FROM generate_series(1, 1000) i;
+CREATE TABLE imported (day date, id integer, visits integer, CONSTRAINT halt CHECK (id < 1000));
+CREATE TABLE notes.folder (name text PRIMARY KEY, content bytea);
+
 SELECT furrow.create_queue('mail', slices => 6, max_attempts => 2, notify => true);
 SELECT furrow.create_queue('Odd "name"');
 GRANT INSERT ON furrow_queues.mail TO PUBLIC;

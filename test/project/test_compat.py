@@ -15,7 +15,7 @@ slow = pytest.mark.skipif(not SOAKING, reason="it builds pg_furrow again; ./dev 
 BREAKS = {
     "index format": ("src/index/page.c", "INDEX_FORMAT_VERSION", "2", "has format version 1"),
     "hash code": ("src/hash/encode.c", "(value), 2)", "(value), 4)", "have changed: .*a_int2"),
-    "progress format": ("cli/run/progress.c", 'FORMAT "1"', 'FORMAT "2"', "not in format 2"),
+    "progress format": ("cli/run/progress.c", 'CODES "1"', 'CODES "3"', "not in format 3"),
     "flag": (
         "cli/shared/options.c",
         '"no-header"',
