@@ -14,6 +14,7 @@
 
 #include "commands.h"
 #include "compare/recheck.h"
+#include "compare/shares.h"
 #include "compare/sums.h"
 #include "shared/options.h"
 #include "shared/report.h"
@@ -66,10 +67,11 @@ compare_command(void)
 {
 	Comparison comparison = {.processes = options.jobs};
 
-	/* --jobs is for the servers' parallel workers.  Our threads are one for each side. */
-	options.jobs = SIDES;
-
 	sides_describe(&comparison, db_start_other(options.with));
+	shares_choose(&comparison);
+
+	/* --jobs is for the servers' parallel workers.  Our threads are one for each share. */
+	options.jobs = comparison.nshares;
 	digest_start(&comparison);
 
 	Sums sums = sums_compare(&comparison);

@@ -1,6 +1,6 @@
 /*
  * merge.c
- *	  Finds the keys that differ, by merging the two servers' sorted lists.
+ *	  Finds the keys that differ, by merging the servers' sorted lists.
  *
  * The servers sort, and we hold one row of each, however many differ.  A key need
  * not be unique: its rows are counted and summed, like a slice's.  After a lost
@@ -10,12 +10,13 @@
 #include "postgres_fe.h"
 
 #include "compare/merge.h"
+#include "compare/shares.h"
 #include "shared/report.h"
 #include "shared/status_line.h"
 
 #define KEYS_PER_STATUS 4096
 
-/* One side's list, and the row that comes next in it. */
+/* One share's list, and the row that comes next in it. */
 typedef struct RowStream
 {
 	char *query;
@@ -38,7 +39,7 @@ typedef struct Merge
 	const Comparison *comparison;
 	DifferenceFound found;
 	void *argument;
-	RowStream streams[SIDES];
+	RowStream *streams; /* one for each share */
 	Key current;
 	Key reported; /* the last that was, or empty */
 } Merge;
@@ -46,31 +47,21 @@ typedef struct Merge
 static void
 advance(const Comparison *comparison, RowStream *stream)
 {
-	PGresult *row;
+	PGresult *row = sides_next_row(stream->db);
 
-	stream->has_row = false;
-	while (!stream->has_row && (row = PQgetResult(stream->db->conn)) != NULL)
-	{
-		stream->has_row = PQresultStatus(row) == PGRES_SINGLE_TUPLE;
-		if (stream->has_row)
-		{
-			key_read(&stream->key, comparison, row);
-			stream->slice =
-				strtoll(PQgetvalue(row, 0, comparison->nkeys), NULL, 10) % SLICE_PER_KEY;
-			stream->hash = (uint64) strtoll(PQgetvalue(row, 0, comparison->nkeys + 1), NULL, 10);
-		}
-		else if (PQresultStatus(row) != PGRES_TUPLES_OK)
-			db_fail(stream->db, row);
-		PQclear(row);
-	}
+	stream->has_row = row != NULL;
+	if (row == NULL)
+		return;
+	key_read(&stream->key, comparison, row);
+	stream->slice = strtoll(PQgetvalue(row, 0, comparison->nkeys), NULL, 10) % SLICE_PER_KEY;
+	stream->hash = (uint64) strtoll(PQgetvalue(row, 0, comparison->nkeys + 1), NULL, 10);
+	PQclear(row);
 }
 
-/* Takes the rows of the current key from the head of a stream. */
-static KeyRows
-take_rows(const Merge *merge, RowStream *stream)
+/* Takes the rows of the current key from the head of a stream, and adds them to "rows". */
+static void
+take_rows(const Merge *merge, RowStream *stream, KeyRows *rows)
 {
-	KeyRows rows = {0};
-
 	while (stream->has_row)
 	{
 		int order = key_compare(merge->comparison, &stream->key, &merge->current);
@@ -79,11 +70,10 @@ take_rows(const Merge *merge, RowStream *stream)
 			break;
 		if (order < 0)
 			fail(EXIT_SERVER, "%s sent its keys out of order", stream->db->node->label);
-		rows.count++;
-		rows.sum += stream->hash;
+		rows->count++;
+		rows->sum += stream->hash;
 		advance(merge->comparison, stream);
 	}
-	return rows;
 }
 
 /* Where the whole row is the key, nothing can have changed but the number of its copies. */
@@ -97,21 +87,36 @@ classify(const Comparison *comparison, KeyRows first, KeyRows second)
 	return first.count > second.count ? KEY_MISSING : KEY_EXTRA;
 }
 
+/* The stream with the lowest key at its head, or NULL if all have ended. */
+static const RowStream *
+find_lowest(const Merge *merge)
+{
+	const RowStream *lowest = NULL;
+
+	for (int i = 0; i < merge->comparison->nshares; i++)
+	{
+		const RowStream *stream = &merge->streams[i];
+
+		if (stream->has_row &&
+			(lowest == NULL || key_compare(merge->comparison, &stream->key, &lowest->key) < 0))
+			lowest = stream;
+	}
+	return lowest;
+}
+
 static void
-merge_next_key(Merge *merge)
+merge_key(Merge *merge, const RowStream *lowest)
 {
 	const Comparison *comparison = merge->comparison;
-	RowStream *streams = merge->streams;
-	bool second_leads =
-		!streams[0].has_row ||
-		(streams[1].has_row && key_compare(comparison, &streams[1].key, &streams[0].key) < 0);
-	const RowStream *leader = &streams[second_leads ? 1 : 0];
-	int64 slice = leader->slice;
+	int64 slice = lowest->slice;
+	KeyRows rows[SIDES] = {0};
 
-	key_copy(&merge->current, &leader->key);
+	key_copy(&merge->current, &lowest->key);
+	for (int i = 0; i < comparison->nshares; i++)
+		take_rows(merge, &merge->streams[i], &rows[comparison->shares[i].number]);
 
-	KeyRows first = take_rows(merge, &streams[0]);
-	KeyRows second = take_rows(merge, &streams[1]);
+	KeyRows first = rows[0];
+	KeyRows second = rows[1];
 
 	status_line_add_rows(first.count + second.count);
 	if (first.count == second.count && first.sum == second.sum)
@@ -126,31 +131,28 @@ static void
 try_to_merge(void *argument)
 {
 	Merge *merge = argument;
+	const Comparison *comparison = merge->comparison;
 	RowStream *streams = merge->streams;
+	const RowStream *lowest;
 
-	for (int side = 0; side < SIDES; side++)
-		streams[side].db = sides_begin_reading(merge->comparison, side);
+	for (int i = 0; i < comparison->nshares; i++)
+		streams[i].db = sides_begin_reading(comparison, &comparison->shares[i]);
 
-	/* Both start before we wait for either, so that their snapshots are close in time. */
-	for (int side = 0; side < SIDES; side++)
-	{
-		PGconn *conn = streams[side].db->conn;
+	/* All start before we wait for any, so that their snapshots are close in time. */
+	for (int i = 0; i < comparison->nshares; i++)
+		sides_send_query(streams[i].db, streams[i].query);
+	for (int i = 0; i < comparison->nshares; i++)
+		advance(comparison, &streams[i]);
+	shares_check_unmoved();
 
-		if (!PQsendQueryParams(conn, streams[side].query, 0, NULL, NULL, NULL, NULL, 0) ||
-			!PQsetSingleRowMode(conn))
-			db_fail(streams[side].db, NULL);
-	}
-	for (int side = 0; side < SIDES; side++)
-		advance(merge->comparison, &streams[side]);
-
-	for (int64 keys = 0; streams[0].has_row || streams[1].has_row; keys++)
+	for (int64 keys = 0; (lowest = find_lowest(merge)) != NULL; keys++)
 	{
 		if (keys % KEYS_PER_STATUS == 0)
 			status_line_show();
-		merge_next_key(merge);
+		merge_key(merge, lowest);
 	}
-	for (int side = 0; side < SIDES; side++)
-		db_commit(streams[side].db);
+	for (int i = 0; i < comparison->nshares; i++)
+		db_commit(streams[i].db);
 }
 
 /* Calls "found" once for each key in the selection that differs, in the order of the keys. */
@@ -160,21 +162,23 @@ merge_rows(const Comparison *comparison, const Selection *within, DifferenceFoun
 {
 	Merge merge = {.comparison = comparison, .found = found, .argument = argument};
 
+	merge.streams = pg_malloc0(sizeof(RowStream) * comparison->nshares);
 	initStringInfo(&merge.current);
 	initStringInfo(&merge.reported);
-	for (int side = 0; side < SIDES; side++)
+	for (int i = 0; i < comparison->nshares; i++)
 	{
-		merge.streams[side].query = digest_rows_query(comparison, &comparison->sides[side], within);
-		initStringInfo(&merge.streams[side].key);
+		merge.streams[i].query = digest_rows_query(comparison, &comparison->shares[i], within);
+		initStringInfo(&merge.streams[i].key);
 	}
 
 	db_retry("the list of keys", RETRY_ALL, try_to_merge, &merge);
 
-	for (int side = 0; side < SIDES; side++)
+	for (int i = 0; i < comparison->nshares; i++)
 	{
-		free(merge.streams[side].query);
-		free(merge.streams[side].key.data);
+		free(merge.streams[i].query);
+		free(merge.streams[i].key.data);
 	}
+	free(merge.streams);
 	free(merge.current.data);
 	free(merge.reported.data);
 }

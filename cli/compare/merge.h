@@ -1,6 +1,6 @@
 /*
  * merge.h
- *	  Finds the keys that differ, by merging the two servers' sorted lists.
+ *	  Finds the keys that differ, by merging the servers' sorted lists.
  */
 #ifndef FURROW_CLI_MERGE_H
 #define FURROW_CLI_MERGE_H

@@ -135,7 +135,9 @@ kind_of(const char *type, bool is_built_in)
 		if (strcmp(type, kinds[i].type) == 0)
 			return kinds[i].kind;
 	}
-	return is_built_in ? VALUE_BUILT_IN : VALUE_OTHER;
+
+	/* The cast of xml keeps a declaration that its output, and so every copy, leaves out. */
+	return is_built_in && strcmp(type, "xml") != 0 ? VALUE_BUILT_IN : VALUE_OTHER;
 }
 
 static bool
@@ -222,6 +224,7 @@ sides_describe(Comparison *comparison, const Node *other)
 
 	sides[0].node = &coordinator;
 	sides[1].node = other;
+	sides[1].number = 1;
 	db_retry("the start", RETRY_AT_START, read_catalog, &catalogs[0]);
 	catalogs[1].name = options.with_table != NULL ? options.with_table : sides[0].table->name;
 	db_retry("the start", RETRY_AT_START, read_catalog, &catalogs[1]);
@@ -252,9 +255,9 @@ sides_describe(Comparison *comparison, const Node *other)
  * if an index is damaged.  The joins are chosen for digest_sums_query().
  */
 Db *
-sides_begin_reading(const Comparison *comparison, int side)
+sides_begin_reading(const Comparison *comparison, const Side *share)
 {
-	Db *db = db_open(comparison->sides[side].node, READ_ONLY);
+	Db *db = db_open(share->node, READ_ONLY);
 
 	db_use_portable_formats(db);
 	db_do(db,
@@ -269,4 +272,28 @@ sides_begin_reading(const Comparison *comparison, int side)
 		  "WHERE version() ~ 'linux'",
 		  comparison->processes - 1);
 	return db;
+}
+
+/* Starts a query whose rows come one at a time, from sides_next_row(). */
+void
+sides_send_query(Db *db, const char *query)
+{
+	if (!PQsendQueryParams(db->conn, query, 0, NULL, NULL, NULL, NULL, 0) ||
+		!PQsetSingleRowMode(db->conn))
+		db_fail(db, NULL);
+}
+
+/* Waits for the next row, which the caller frees.  Returns NULL after the last. */
+PGresult *
+sides_next_row(Db *db)
+{
+	PGresult *row;
+
+	while ((row = PQgetResult(db->conn)) != NULL && PQresultStatus(row) != PGRES_SINGLE_TUPLE)
+	{
+		if (PQresultStatus(row) != PGRES_TUPLES_OK)
+			db_fail(db, row);
+		PQclear(row);
+	}
+	return row;
 }

@@ -18,7 +18,7 @@ typedef enum ValueKind
 	VALUE_BYTEA,
 	VALUE_JSONB,
 	VALUE_BUILT_IN, /* by its cast to text */
-	VALUE_OTHER		/* by its output function, since a user's cast may leave something out */
+	VALUE_OTHER		/* by its output function, since a cast may differ from that */
 } ValueKind;
 
 typedef struct Column
@@ -27,10 +27,12 @@ typedef struct Column
 	ValueKind kind;
 } Column;
 
+/* A table, or a share: the part of one that a single server reads. */
 typedef struct Side
 {
+	int number; /* 0 or 1 */
 	const Node *node;
-	Table *table;
+	Table *table; /* for a leader's share, just a name, which is a subquery */
 	char *encoding;
 	int64 expected_rows; /* by the statistics, or 0 */
 } Side;
@@ -38,6 +40,8 @@ typedef struct Side
 typedef struct Comparison
 {
 	Side sides[SIDES];
+	Side *shares; /* that make up both sides, each on a node of its own */
+	int nshares;
 	Column *columns; /* the key's come first */
 	int ncolumns;
 	int nkeys;
@@ -46,6 +50,8 @@ typedef struct Comparison
 } Comparison;
 
 extern void sides_describe(Comparison *comparison, const Node *other);
-extern Db *sides_begin_reading(const Comparison *comparison, int side);
+extern Db *sides_begin_reading(const Comparison *comparison, const Side *share);
+extern void sides_send_query(Db *db, const char *query);
+extern PGresult *sides_next_row(Db *db);
 
 #endif /* FURROW_CLI_SIDES_H */

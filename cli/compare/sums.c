@@ -2,13 +2,15 @@
  * sums.c
  *	  Finds the slices whose sums differ.
  *
- * In a pass, each server scans its table once and sums every slice.  While the
+ * In a pass, each server scans its share once and sums every slice.  While the
  * slices that differ hold many rows, another pass cuts just those finer.
  */
 #include "postgres_fe.h"
 
+#include "compare/shares.h"
 #include "compare/sums.h"
 #include "shared/options.h"
+#include "shared/report.h"
 #include "shared/status_line.h"
 #include "shared/workers.h"
 
@@ -24,72 +26,119 @@
 /* A pass that cannot cut each slice into this many is not worth its scan. */
 #define FEWEST_PARTS 4
 
-/* The pass that is running.  Each worker writes the result of its own side. */
+typedef struct SliceSum
+{
+	int64 slice;
+	int64 rows;
+	uint64 sum; /* modulo 2^64 */
+} SliceSum;
+
+/* What one share has sent, in the order of the slices. */
+typedef struct ShareSums
+{
+	SliceSum *items;
+	int count;
+	int next; /* the first that is not compared yet */
+} ShareSums;
+
+/* The pass that is running.  Each worker writes the result of its own share. */
 static const Comparison *compared;
-static PGresult *results[SIDES];
+static Pieces pieces;
+static ShareSums *results;
+static int most_slices;
+
+/* The server's sum is a numeric, which may need more than 64 bits. */
+static uint64
+parse_sum(const char *text)
+{
+	uint64 sum = 0;
+
+	for (const char *digit = text + (*text == '-'); *digit != '\0'; digit++)
+		sum = sum * 10 + (uint64) (*digit - '0');
+	return *text == '-' ? -sum : sum;
+}
 
 static void
 try_to_sum(void *argument)
 {
 	Piece *piece = argument;
-	int side = piece->node == &coordinator ? 0 : 1;
-	Db *db = sides_begin_reading(compared, side);
+	ShareSums *result = &results[piece - pieces.items];
+	Db *db = sides_begin_reading(compared, &compared->shares[piece - pieces.items]);
 
-	PQclear(results[side]);
-	results[side] = NULL;
-	results[side] = db_rows(db, piece->query, NULL);
+	result->count = 0;
+	piece->rows = 0;
+	sides_send_query(db, piece->query);
+	for (PGresult *row; (row = sides_next_row(db)) != NULL; PQclear(row))
+	{
+		SliceSum sum = {cell_number(row, 0, "slice"), cell_number(row, 0, "rows"),
+						parse_sum(PQgetvalue(row, 0, PQfnumber(row, "sum")))};
+
+		if (result->count == most_slices)
+			fail(EXIT_SERVER, "%s sent more slices than there are", db->node->label);
+		result->items[result->count++] = sum;
+		piece->rows += sum.rows;
+	}
 	db_commit(db);
-
-	for (int i = 0; i < PQntuples(results[side]); i++)
-		piece->rows += cell_number(results[side], i, "rows");
 	status_line_add_rows(piece->rows);
 }
 
 static void
-sum_side(Piece *piece)
+sum_share(Piece *piece)
 {
 	db_retry("the sums", RETRY_ALL, try_to_sum, piece);
 }
 
-/* The slice in that row of a side's result, or one beyond all others after the last. */
-static int64
-slice_at(int side, int row)
+static void
+check_unmoved(void *unused)
 {
-	return row < PQntuples(results[side]) ? cell_number(results[side], row, "slice") : PG_INT64_MAX;
+	shares_check_unmoved();
 }
 
-static bool
-are_equal(const int *at, const char *column)
+/* The share's next slice, or one beyond all others after its last. */
+static int64
+next_slice(const ShareSums *result)
 {
-	return cell_equals(results[0], at[0], column,
-					   PQgetvalue(results[1], at[1], PQfnumber(results[1], column)));
+	return result->next < result->count ? result->items[result->next].slice : PG_INT64_MAX;
+}
+
+/* Adds up each side's sums of the lowest slice that is left.  Returns false if none is. */
+static bool
+take_slice(SliceSum *sides)
+{
+	int64 slice = PG_INT64_MAX;
+
+	for (int i = 0; i < compared->nshares; i++)
+		slice = Min(slice, next_slice(&results[i]));
+	if (slice == PG_INT64_MAX)
+		return false;
+
+	sides[0] = sides[1] = (SliceSum){.slice = slice};
+	for (int i = 0; i < compared->nshares; i++)
+	{
+		if (next_slice(&results[i]) != slice)
+			continue;
+
+		const SliceSum *part = &results[i].items[results[i].next++];
+
+		sides[compared->shares[i].number].rows += part->rows;
+		sides[compared->shares[i].number].sum += part->sum;
+	}
+	return true;
 }
 
 static void
 collect_differing(Sums *sums)
 {
-	int at[SIDES] = {0};
+	SliceSum sides[SIDES];
 
-	for (;;)
+	sums->differing.slices = pg_malloc(sizeof(int64) * most_slices);
+	while (take_slice(sides))
 	{
-		int64 slices[SIDES] = {slice_at(0, at[0]), slice_at(1, at[1])};
-		int64 slice = Min(slices[0], slices[1]);
-
-		if (slice == PG_INT64_MAX)
-			return;
-
-		bool differs = slices[0] != slices[1] || !are_equal(at, "rows") || !are_equal(at, "sum");
-
-		if (differs)
-			sums->differing.slices[sums->differing.count++] = slice;
-		for (int side = 0; side < SIDES; side++)
-		{
-			if (slices[side] != slice)
-				continue;
-			if (differs)
-				sums->differing_rows += cell_number(results[side], at[side], "rows");
-			at[side]++;
-		}
+		sums->rows += sides[0].rows;
+		if (sides[0].rows == sides[1].rows && sides[0].sum == sides[1].sum)
+			continue;
+		sums->differing.slices[sums->differing.count++] = sides[0].slice;
+		sums->differing_rows += sides[0].rows + sides[1].rows;
 	}
 }
 
@@ -98,25 +147,30 @@ static Sums
 run_pass(const Selection *within, int parts)
 {
 	Sums sums = {.differing = {.modulus = within->modulus * parts}};
-	Pieces pieces = {0};
 
-	for (const Side *side = compared->sides; side < compared->sides + SIDES; side++)
-		pieces_add(&pieces,
-				   (Piece){.node = side->node,
-						   .query = digest_sums_query(side, within, sums.differing.modulus)});
-	workers_run(&pieces, sum_side, NULL, 0);
-
-	sums.rows = pieces.items[0].rows;
-	sums.differing.slices =
-		pg_malloc(sizeof(int64) * (PQntuples(results[0]) + PQntuples(results[1])));
-	collect_differing(&sums);
-	for (int side = 0; side < SIDES; side++)
+	most_slices = within->count * parts;
+	Assert(most_slices <= MAX_SLICES);
+	results = pg_malloc(sizeof(ShareSums) * compared->nshares);
+	pieces.count = 0;
+	for (int i = 0; i < compared->nshares; i++)
 	{
-		PQclear(results[side]);
-		results[side] = NULL;
-		free(pieces.items[side].query);
+		const Side *share = &compared->shares[i];
+
+		results[i] = (ShareSums){.items = pg_malloc(sizeof(SliceSum) * most_slices)};
+		pieces_add(&pieces,
+				   (Piece){.node = share->node,
+						   .query = digest_sums_query(share, within, sums.differing.modulus)});
 	}
-	free(pieces.items);
+	workers_run(&pieces, sum_share, NULL, 0);
+	db_retry("the sums", RETRY_ALL, check_unmoved, NULL);
+
+	collect_differing(&sums);
+	for (int i = 0; i < compared->nshares; i++)
+	{
+		free(results[i].items);
+		free(pieces.items[i].query);
+	}
+	free(results);
 	return sums;
 }
 
@@ -125,6 +179,10 @@ static int
 choose_parts(const Sums *sums)
 {
 	if (sums->differing_rows <= FEW_ROWS)
+		return 0;
+
+	/* It takes so many keys to spoil all these slices that most finer ones would differ too. */
+	if (sums->differing.count == sums->differing.modulus && sums->differing.count >= FIRST_SLICES)
 		return 0;
 
 	int64 slices = Min(MAX_SLICES, sums->differing_rows / SIDES / ROWS_PER_SLICE);
@@ -139,7 +197,7 @@ sums_compare(const Comparison *comparison)
 	const Selection everything = {.modulus = 1, .count = 1};
 
 	compared = comparison;
-	status_line_start(SIDES,
+	status_line_start(comparison->nshares,
 					  comparison->sides[0].expected_rows + comparison->sides[1].expected_rows);
 
 	Sums sums = run_pass(&everything, options.slices > 0 ? options.slices : FIRST_SLICES);
@@ -148,7 +206,7 @@ sums_compare(const Comparison *comparison)
 	{
 		Sums coarse = sums;
 
-		status_line_start(SIDES, coarse.differing_rows);
+		status_line_start(comparison->nshares, coarse.differing_rows);
 		sums = run_pass(&coarse.differing, parts);
 		sums.rows = coarse.rows;
 		free(coarse.differing.slices);

@@ -6,7 +6,9 @@ import re
 
 import pytest
 from logs import CheckedCluster
-from nodes import ROWS, Site, finish, gate
+from nodes import PLAIN, ROWS, Site, finish, gate, rows
+
+from devtools.cluster import one
 
 TABLE = """CREATE TABLE t (id bigint PRIMARY KEY, a text, b text, n bigint);
     INSERT INTO t SELECT i, 'a' || i, 'b' || i, i FROM generate_series(1, {}) i"""
@@ -143,11 +145,11 @@ def test_planted_differences(site, other, seed):
     chance.shuffle(second)
 
     held = []
-    for side, rows in ((site, first), (other, second)):
+    for side, content in ((site, first), (other, second)):
         side.db.execute("CREATE TABLE t (s text, i int, v text)")
         held.append(collections.defaultdict(collections.Counter))
         with side.db.cursor().copy("COPY t FROM STDIN") as copy:
-            for s, i, v in rows:
+            for s, i, v in content:
                 copy.write_row((s, i, v))
                 held[-1][r"\N" if s is None else s, i][v] += 1
 
@@ -164,8 +166,9 @@ def test_large_slices_are_narrowed_and_everything_may_differ(site, other):
     both(site, other, "CREATE TABLE t AS SELECT i AS id, 0 AS n FROM generate_series(1, 70000) i")
     other.db.execute("UPDATE t SET n = 1 WHERE id = 777")
     other.db.execute(f"ALTER DATABASE {other.name} SET log_statement = 'all'")
+    start = len(other.cluster.log.read_text())
     assert differences(site, other, "--key=id", "--slices=1") == ["changed\t777"]
-    log = other.cluster.log.read_text()
+    log = other.cluster.log.read_text()[start:]
     assert (log.count("GROUP BY 1"), len(re.findall(r"= ANY \('{\d+}'", log))) == (2, 1)
 
     other.db.execute("UPDATE t SET n = 1")
@@ -212,7 +215,73 @@ def test_tablets_and_placed_tablets(site, nodes, other):
         SELECT 0 AS n, md5(i::text) AS payload, i AS id FROM generate_series(2, {ROWS}) i""")
     assert differences(site, other, "--key=id", table="jobs") == ["missing\t1"]
     site.tool("place", "-t", "jobs", "--servers", "a,b")
-    assert differences(site, other, "--key=id", table="jobs") == ["missing\t1"]
+    assert differences(site, other, "--key=id", "--no-direct", table="jobs") == ["missing\t1"]
+
+    # The coordinator gets a tablet of its own, and postgres_fdw can no longer reach the others.
+    tablet, bounds = rows(
+        site.db,
+        """SELECT tablet::text, format('FROM (%s) TO (%s)', start_hash_code, end_hash_code)
+           FROM furrow.tablets LIMIT 1""",
+    )[0]
+    site.db.execute(f"""CREATE TABLE home AS TABLE {tablet}; DROP FOREIGN TABLE {tablet};
+        ALTER TABLE jobs ATTACH PARTITION home FOR VALUES {bounds};
+        ALTER SERVER a OPTIONS (ADD channel_binding 'require')""")
+    site.tool(*against(other, "jobs"), "--no-direct", "--retries=0", status=3)
+
+    other.db.execute("INSERT INTO jobs VALUES (0, md5('1'), 1)")
+    assert f"{ROWS} of them" in site.tool(*against(other, "jobs")).stderr
+    other.db.execute("UPDATE jobs SET n = 1 WHERE id % 100 = 0")
+    expected = [f"changed\t{i}" for i in range(100, ROWS + 1, 100)]
+    assert differences(site, other, "--key=id", "--slices=3", table="jobs") == expected
+    assert differences(site, other, "--key=n", table="jobs") == ["changed\t0", "extra\t1"]
+
+
+@pytest.fixture
+def placed(site, nodes, other):
+    """The command that compares a placed table with an equal copy."""
+    other.db.execute(f"{PLAIN}; ALTER TABLE plain RENAME TO jobs")
+    site.tool("place", "-t", "jobs", "--servers", "a,b")
+    return against(other, "jobs")
+
+
+def test_leaders_are_not_read_where_they_would_answer_differently(site, nodes, placed):
+    assert "on their leaders" in site.tool(*placed).stderr
+    role = site.role()
+    site.db.execute(f"""GRANT SELECT (id) ON jobs TO {role};
+        CREATE USER MAPPING FOR {role} SERVER a OPTIONS (user 'postgres');
+        CREATE USER MAPPING FOR {role} SERVER b OPTIONS (user 'postgres')""")
+    *start, conninfo = placed
+    done = site.tool(*start, f"{conninfo} user=postgres", "-U", role, status=1)
+    assert "permission denied" in done.stderr
+
+    nodes["a"].db.execute("ALTER TABLE jobs ALTER n TYPE text")
+    assert "has other columns" in site.tool(*placed).stderr
+
+
+def test_a_tablet_that_leaves_is_noticed(site, other, placed):
+    with gate(other):
+        other.db.execute("CREATE VIEW v AS SELECT * FROM jobs WHERE gate(true)")
+        process = site.start(*placed, "--with-table=v")
+        other.blocked()
+        tablet = one(site.db, "SELECT tablet::text FROM furrow.tablets LIMIT 1")
+        site.db.execute(f"DROP FOREIGN TABLE {tablet}")
+    assert "split or moved" in finish(process, 1).stderr
+
+
+def test_no_second_pass_if_every_slice_differs(site, other):
+    site.db.execute("CREATE TABLE t AS SELECT i % 100000 AS id FROM generate_series(1, 530000) i")
+    other.db.execute("CREATE TABLE t (id int)")
+    other.db.execute(f"ALTER DATABASE {other.name} SET log_statement = 'all'")
+    before = other.cluster.log.read_text().count("GROUP BY 1")
+    assert len(differences(site, other)) == 100000
+    assert other.cluster.log.read_text().count("GROUP BY 1") == before + 1
+
+
+def test_xml_equals_its_copy(site, other):
+    both(site, other, "CREATE TABLE t (x xml)")
+    site.db.execute("""INSERT INTO t VALUES ('<?xml version="1.0"?><a/>')""")
+    other.db.execute("INSERT INTO t VALUES (%s)", [one(site.db, "TABLE t")])
+    assert differences(site, other, status=0) == []
 
 
 def test_row_security_hides_nothing(site, other):
