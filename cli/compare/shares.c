@@ -83,6 +83,16 @@ choose_route(void *argument)
 	Table *table = argument;
 	Db *db = db_open(&coordinator, READ_ONLY);
 
+	/* Any other table is compared without a privilege on the extension's objects. */
+	if (!db_has_row(db,
+					"SELECT FROM pg_inherits JOIN pg_foreign_table ON ftrelid = inhrelid "
+					"WHERE inhparent = $1",
+					PARAMS(table->oid)))
+	{
+		db_commit(db);
+		return;
+	}
+
 	/* Tablets hold still under this lock, which asks for no privilege on any one column. */
 	db_do(db, "SELECT FROM ONLY %s WHERE false", table->name);
 	table_load_tablets(db, table);

@@ -164,6 +164,29 @@ create_files_table(Db *db, const Target *target)
 }
 
 /*
+ * A dump has the entry of a dropped table as a bare OID.  Where it is restored, that
+ * OID can be another table's, which would then have two entries or the wrong progress.
+ */
+static void
+delete_dropped_tables(Db *db, const Target *target)
+{
+	char *tables = psprintf("%s." TABLES, target->ledger_schema);
+	char *files = psprintf("%s." FILES, target->ledger_schema);
+
+	if (db_has_row(db,
+				   "SELECT WHERE has_table_privilege($1, 'DELETE')"
+				   "    AND has_table_privilege($2, 'DELETE')",
+				   PARAMS(tables, files)))
+		db_do(db,
+			  "WITH dropped AS (DELETE FROM %s WHERE format = " LEDGER_FORMAT
+			  "    AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation) RETURNING id) "
+			  "DELETE FROM %s WHERE id IN (TABLE dropped)",
+			  tables, files);
+	free(files);
+	free(tables);
+}
+
+/*
  * Creates the tables, and records the target and its servers.  This commits before
  * any file does, so that a rerun knows every server that may have progress.
  */
@@ -188,6 +211,7 @@ ledger_open(Target *target)
 		"relation regclass PRIMARY KEY, format integer NOT NULL,"
 		"id uuid NOT NULL DEFAULT gen_random_uuid(), servers text[] NOT NULL DEFAULT '{}'");
 	create_files_table(db, target);
+	delete_dropped_tables(db, target);
 	PQclear(db_rows(db,
 					psprintf("INSERT INTO %s." TABLES
 							 " (relation, format) VALUES ($1::oid, " LEDGER_FORMAT

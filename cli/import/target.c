@@ -224,6 +224,9 @@ check_absent_column(Target *target, const PGresult *columns, int column)
 		refuse(target,
 			   psprintf("its column \"%s\" is NOT NULL and has no default, but the files lack it",
 						cell_text(columns, column, "attname")));
+	else if (!target->may_drop_rows)
+		warn("the files lack column %s of %s, so it will be null",
+			 cell_text(columns, column, "quoted"), target->table->name);
 }
 
 static void

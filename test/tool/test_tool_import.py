@@ -178,6 +178,8 @@ def test_progress_belongs_to_the_table_and_its_rows(site, exported, tmp_path):
     for _ in range(2):
         site.db.execute("DROP TABLE IF EXISTS copy; CREATE TABLE copy (LIKE plain)")
         assert f"imported {ROWS} rows" in site.tool(*exported).stderr
+    kept = "SELECT (SELECT count(*) FROM furrow_imports), count(DISTINCT id) FROM furrow_imported"
+    assert rows(site.db, kept) == [(1, 1)]
     site.db.execute("TRUNCATE copy")
     assert "it is empty now" in site.tool(*exported, status=2).stderr
     site.tool(*exported, "--forget")

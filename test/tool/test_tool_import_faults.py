@@ -111,7 +111,7 @@ def test_a_catalog_is_not_loaded(data, folder):
 
 def test_a_table_that_is_wider(data, folder):
     data.db.execute("CREATE TABLE s.plain (n bigint, more int, payload varchar(40), id numeric)")
-    load(data, folder)
+    assert "lack column more of s.plain, so it will be null" in load(data, folder)
     loaded = checksum(data.db, "(SELECT id, payload, n FROM s.plain)")
     assert loaded == checksum(data.db, "plain")
 

@@ -211,7 +211,11 @@ def test_refusals(plain):
         (fill + ":slice", ["-t", "shown"], "not a view"),
         (fill + "n = 0 OR n = 2 AND :slice", [], "would repeat"),
         (fill + "n = 0 OR id NOT IN (SELECT n FROM users) AND :slice", [], "would repeat"),
-        ("SELECT FROM bare LEFT JOIN users u ON :slice(u) WHERE u.n IS NULL", ["-tusers"], "repeat"),
+        (
+            "SELECT FROM bare LEFT JOIN users u ON :slice(u) WHERE u.n IS NULL",
+            ["-tusers"],
+            "repeat",
+        ),
         ("UPDATE users SET n = CASE WHEN :slice THEN n + 1 ELSE 7 END", [], "would repeat"),
         (fill + ":slice(public.users)", [], "takes one name"),
         (fill + ":slice(", [], "not closed"),
