@@ -278,6 +278,8 @@ def test_no_second_pass_if_every_slice_differs(site, other):
 
 
 def test_xml_equals_its_copy(site, other):
+    if "libxml" not in one(site.db, "SELECT setting FROM pg_config WHERE name = 'CONFIGURE'"):
+        pytest.skip("this server was built without XML")
     both(site, other, "CREATE TABLE t (x xml)")
     site.db.execute("""INSERT INTO t VALUES ('<?xml version="1.0"?><a/>')""")
     other.db.execute("INSERT INTO t VALUES (%s)", [one(site.db, "TABLE t")])

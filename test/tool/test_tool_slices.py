@@ -212,7 +212,7 @@ def test_refusals(plain):
         (fill + "n = 0 OR n = 2 AND :slice", [], "would repeat"),
         (fill + "n = 0 OR id NOT IN (SELECT n FROM users) AND :slice", [], "would repeat"),
         (
-            "SELECT FROM bare LEFT JOIN users u ON :slice(u) WHERE u.n IS NULL",
+            "SELECT FROM bare LEFT JOIN users ON :slice(users) WHERE n IS NULL",
             ["-tusers"],
             "repeat",
         ),
