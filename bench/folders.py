@@ -18,6 +18,7 @@ from devtools.server import Server
 
 ROWS = 5_000_000
 SIZES = {"small": ROWS // 10, "large": ROWS}
+DISCARD = "--output=/dev/null"
 
 
 class Rig:
@@ -42,6 +43,8 @@ class Rig:
     def export(self, table: str, *options: str) -> float:
         shutil.rmtree(self.out, ignore_errors=True)
         tool = self.cluster.server.tool
+        if DISCARD in options:
+            return self.time([tool, "export", "-t", table, "-j2", *options])
         elapsed = self.time(
             [tool, "export", "-t", table, "-j2", "--no-sync", "-o", f"{self.out}/", *options]
         )
@@ -75,6 +78,7 @@ def _rig(server: Server) -> Iterator[Rig]:
 def exports(server: Server, rounds: int, only: str) -> Results:
     variants: dict[str, list[str]] = {
         "`--no-checksums`": ["--no-checksums"],
+        "to `/dev/null`, so without the file system's share": [DISCARD],
         "with SHA-256": [],
         "with SHA-256, `-Z zstd`": ["-Zzstd"],
     }

@@ -9,7 +9,7 @@
 
 /*
  * The loaded columns that are identities, or whose default is the next value of a
- * sequence.  A partition's identity belongs to its root.
+ * sequence, cast or not.  A partition's identity belongs to its root.
  */
 static PGresult *
 list_sequences(Db *db, const Target *target)
@@ -26,7 +26,8 @@ list_sequences(Db *db, const Target *target)
 			"    WHERE attidentity <> ''"
 			"    UNION SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON objid = d.oid"
 			"    WHERE adrelid = attrelid AND adnum = attnum AND classid = 'pg_attrdef'::regclass"
-			"        AND refclassid = 'pg_class'::regclass AND pg_get_expr(adbin, adrelid) ~ '^nextval[(].*::regclass[)]$') "
+			"        AND refclassid = 'pg_class'::regclass AND pg_get_expr(adbin, adrelid) "
+			"            ~ '^[(]*nextval[(].*::regclass[)]([)]::[^ ]+)*$') "
 			"WHERE attrelid = $1 AND attname = ANY (%s) AND NOT attisdropped"
 			"    AND coalesce(nullif(typbasetype, 0), t.oid) = ANY ('{int2, int4, int8, numeric}'::regtype[])",
 			target->names),

@@ -192,6 +192,18 @@ names_in_files(const Export *export)
 	return export->columns != NULL ? export->columns : split_names(options.columns, "--columns");
 }
 
+/* A line of JSON does not say where a column's own JSON begins. */
+static void
+warn_of_json_column(const Target *target, const char *name, const char *type)
+{
+	if (strcmp(type, "json") == 0 || strcmp(type, "jsonb") == 0)
+		warn("in column \"%s\" of %s, jsonl turns a JSON null into SQL's", name,
+			 target->table->name);
+	else if (strcmp(type, "json[]") == 0 || strcmp(type, "jsonb[]") == 0)
+		warn("in column \"%s\" of %s, jsonl turns a JSON array into a further dimension", name,
+			 target->table->name);
+}
+
 /* Returns the row of "columns" that takes the files' column of this number. */
 static int
 match_column(Target *target, const PGresult *columns, const char *name, int number)
@@ -209,6 +221,8 @@ match_column(Target *target, const PGresult *columns, const char *name, int numb
 	if (!cell_is_true(columns, column, "may_insert") &&
 		!cell_is_true(columns, column, "is_generated"))
 		refuse(target, psprintf("you may not INSERT into its column \"%s\"", name));
+	if (manifest.format == FORMAT_JSONL)
+		warn_of_json_column(target, name, cell_text(columns, column, "bare_type"));
 	target->has_same_types &= type != NULL && cell_equals(columns, column, "base_type", type);
 	return column;
 }

@@ -4,10 +4,11 @@
  *
  * Every statement runs in a transaction, every setting is SET LOCAL, and no
  * statement has a name.  So a pooler may hand each transaction another backend.
+ * Errors are not returned, but go to db_fail().
  */
 #include "postgres_fe.h"
 
-#include "shared/db_private.h"
+#include "shared/db.h"
 #include "shared/options.h"
 #include "shared/report.h"
 
@@ -378,7 +379,7 @@ describe_cluster(void *unused)
 void
 db_start(void)
 {
-	db_release(pool_add(node_connect_first(), &coordinator));
+	db_release(db_adopt(node_connect_first(), &coordinator));
 	db_retry("the start", RETRY_CONNECTION, describe_cluster, NULL);
 }
 
@@ -389,7 +390,7 @@ db_start_other(const char *conninfo)
 	const Node *node;
 	PGconn *conn = node_connect_other(conninfo, &node);
 
-	db_release(pool_add(conn, node));
+	db_release(db_adopt(conn, node));
 	return node;
 }
 

@@ -1,27 +1,12 @@
 /*
  * db.h
- *	  Connections, transactions and retries.
+ *	  Transactions and statements.
  */
 #ifndef FURROW_CLI_DB_H
 #define FURROW_CLI_DB_H
 
-#include <pthread.h>
-
-#include "lib/stringinfo.h"
-#include "shared/node.h"
-
-typedef struct Db
-{
-	PGconn *conn;
-	const Node *node;
-
-	/* Private to db.c and db_pool.c. */
-	PGcancel *cancel;
-	bool is_taken;
-	pthread_t taker;
-	bool on_users_path;
-	struct Db *next;
-} Db;
+#include "shared/connection.h"
+#include "shared/values.h"
 
 /* What the first connection found out. */
 typedef struct Cluster
@@ -32,19 +17,6 @@ typedef struct Cluster
 	const char *yb_schema;		/* where yb_hash_code() is */
 	const char *current_schema; /* quoted, or NULL */
 } Cluster;
-
-/* The errors that may pass by themselves. */
-typedef enum RetryReason
-{
-	RETRY_LOCKS = 1 << 0,	   /* deadlock, lock timeout, serialization failure */
-	RETRY_CONNECTION = 1 << 1, /* with a node that we have reached before */
-	RETRY_UNREACHED = 1 << 2,  /* the first connection to a node failed */
-	RETRY_PATIENTLY = 1 << 3   /* with RETRY_LOCKS: lock timeouts don't count against --retries */
-} RetryReason;
-
-/* At the start of a command, a node that cannot be reached more likely has a wrong address. */
-#define RETRY_AT_START (RETRY_LOCKS | RETRY_CONNECTION)
-#define RETRY_ALL (RETRY_AT_START | RETRY_UNREACHED)
 
 #define READ_ONLY "ISOLATION LEVEL READ COMMITTED READ ONLY"
 #define READ_WRITE "ISOLATION LEVEL READ COMMITTED READ WRITE"
@@ -57,12 +29,6 @@ extern Cluster cluster;
 
 extern void db_start(void);
 extern const Node *db_start_other(const char *conninfo);
-extern Db *db_take(const Node *node);
-extern Db *db_take_spare(const Node *node);
-extern void db_reserve(const Node *node, int count);
-extern void db_release(Db *db);
-extern void db_close_all(void);
-extern void db_cancel_all(void);
 
 extern void db_begin(Db *db, const char *mode);
 extern Db *db_open(const Node *node, const char *mode);
@@ -92,16 +58,8 @@ extern int64 db_users_statement(Db *db, const char *sql);
 
 extern int64 db_finish_copy(Db *db);
 extern void db_check_alive(Db *db);
-extern _Noreturn void db_fail(Db *db, const PGresult *result);
-extern void db_retry(const char *what, int reasons, void (*attempt)(void *), void *argument);
 
 extern char *db_identifier(Db *db, const char *name);
 extern char *db_literal(Db *db, const char *text);
-extern void db_array_add(StringInfo array, const char *element);
-extern char *db_array_finish(StringInfo array);
-extern char *cell_text(const PGresult *result, int row, const char *column);
-extern int64 cell_number(const PGresult *result, int row, const char *column);
-extern bool cell_is_true(const PGresult *result, int row, const char *column);
-extern bool cell_equals(const PGresult *result, int row, const char *column, const char *text);
 
 #endif /* FURROW_CLI_DB_H */

@@ -239,3 +239,20 @@ def test_tablets_move_between_a_failure_and_the_rerun(site, nodes, tmp_path):
     site.tool(*command, "--forget")
     site.tool(*command, "--no-direct", "--at-least-once")
     assert checksum(site.db, "jobs") == checksum(site.db, "plain")
+
+
+def test_a_sequence_behind_a_cast_is_advanced(site, tmp_path):
+    site.db.execute(
+        """CREATE TABLE old AS SELECT 7::smallint AS id; CREATE SEQUENCE s;
+           CREATE TABLE new (id smallint DEFAULT nextval('s')::int4::int2)"""
+    )
+    site.tool("export", "-t", "old", "-o", tmp_path)
+    site.tool("import", "-i", tmp_path, "-t", "new")
+    assert one(site.db, "INSERT INTO new DEFAULT VALUES RETURNING id") == 8
+
+
+@pytest.mark.parametrize(("form", "warnings"), [("jsonl", 2), ("csv", 0)])
+def test_json_columns_that_jsonl_may_change(site, tmp_path, form, warnings):
+    site.db.execute("CREATE TABLE t (a jsonb, b json[], c text); INSERT INTO t DEFAULT VALUES")
+    site.tool("export", "-t", "t", "-F", form, "-o", tmp_path)
+    assert site.tool("import", "-i", tmp_path).stderr.count("jsonl turns") == warnings

@@ -1,10 +1,10 @@
 /*
- * db_values.c
+ * values.c
  *	  Arrays for a query's parameters, and the cells of its result.
  */
 #include "postgres_fe.h"
 
-#include "shared/db.h"
+#include "shared/values.h"
 
 /* Adds to the text of an array, for a parameter.  "array" starts out empty. */
 void
