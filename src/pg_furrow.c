@@ -1,10 +1,9 @@
 /*
  * pg_furrow.c
- *	  Settings, shared memory and hooks.  The work is done elsewhere.
+ *	  Shared memory and hooks.  The work is done elsewhere.
  */
 #include "postgres.h"
 
-#include "access/parallel.h"
 #include "catalog/objectaccess.h"
 #include "common/compat.h"
 #include "convoy/convoy.h"
@@ -21,11 +20,11 @@
 #include "queue/queue.h"
 #include "readahead/governor.h"
 #include "common/stats.h"
+#include "settings.h"
 #include "storage/ipc.h"
 #include "tcop/utility.h"
 #include "trial.h"
 #include "utils/fmgroids.h"
-#include "utils/guc.h"
 
 #if HAVE_EXPLAIN_NODE_HOOK
 #include "commands/explain.h"
@@ -35,15 +34,8 @@ PG_MODULE_MAGIC;
 
 PGDLLEXPORT void _PG_init(void);
 
-static bool preloaded;
-
 /* The executor's hooks are there: by the preload, or because this session has asked for them. */
 static bool following_queries;
-
-/* A hidden setting, by which parallel workers learn of the latter. */
-#define TRIAL_SETTING "furrow.loaded_for_session"
-
-static bool trial;
 
 static shmem_request_hook_type next_shmem_request;
 static shmem_startup_hook_type next_shmem_startup;
@@ -127,13 +119,6 @@ furrow_create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo
 		pruning_in_joins(root);
 }
 
-/* As an override, this outlasts a rollback and RESET ALL, like the library itself. */
-static void
-start_trial(void)
-{
-	SetConfigOption(TRIAL_SETTING, "on", PGC_SUSET, PGC_S_OVERRIDE);
-}
-
 static void
 furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 					   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *env,
@@ -166,7 +151,7 @@ furrow_process_utility(PlannedStmt *statement, const char *text, bool read_only,
 	if (alters)
 		index_check_altered((AlterTableStmt *) statement->utilityStmt);
 	if (loads)
-		start_trial();
+		settings_start_trial();
 }
 
 static void
@@ -222,9 +207,9 @@ follow_queries(void)
 }
 
 static void
-assign_trial(bool value, void *extra)
+begin_trial(void)
 {
-	if (!value || following_queries)
+	if (following_queries)
 		return;
 
 	/* A session that has been running without us may have called setseed(). */
@@ -233,124 +218,10 @@ assign_trial(bool value, void *extra)
 	follow_queries();
 }
 
-/* A parallel worker only inherits the setting, perhaps before it learns of a trial. */
-static inline bool
-is_switched_on_by_user(bool value, GucSource source)
-{
-	return value && source >= PGC_S_INTERACTIVE && !IsParallelWorker();
-}
-
-/* Tells a user who switches on a feature that cannot work. */
-static bool
-check_preloaded(bool *value, void **extra, GucSource source)
-{
-	if (!preloaded && is_switched_on_by_user(*value, source))
-		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						  errmsg("this setting has no effect because pg_furrow is not preloaded"),
-						  errhint(PRELOAD_HINT)));
-	return true;
-}
-
-static bool
-check_following(bool *value, void **extra, GucSource source)
-{
-	if (!following_queries && is_switched_on_by_user(*value, source))
-		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						  errmsg("this setting has no effect because pg_furrow is not preloaded"),
-						  errhint("Run LOAD 'pg_furrow' for this session, or add pg_furrow to "
-								  "\"shared_preload_libraries\" and restart the server.")));
-	return true;
-}
-
-/*
- * Only we may give a hidden setting its value: workers write into the segment that one of them
- * names.  The context PGC_INTERNAL would say so, but such settings do not reach workers.
- */
-static bool
-check_hidden(GucSource source)
-{
-	if (source == PGC_S_DEFAULT || source == PGC_S_OVERRIDE)
-		return true;
-	GUC_check_errcode(ERRCODE_CANT_CHANGE_RUNTIME_PARAM);
-	GUC_check_errdetail("Only pg_furrow itself changes this setting.");
-	return false;
-}
-
-static bool
-check_trial(bool *value, void **extra, GucSource source)
-{
-	return check_hidden(source);
-}
-
-static bool
-check_mailbox(int *value, void **extra, GucSource source)
-{
-	return check_hidden(source);
-}
-
-static void
-define_hidden_settings(void)
-{
-	int hidden = GUC_NO_SHOW_ALL | GUC_NO_RESET_ALL | GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE;
-
-	DefineCustomBoolVariable(TRIAL_SETTING,
-							 "Shows that this session has loaded pg_furrow for itself.", NULL,
-							 &trial, false, PGC_SUSET, hidden, check_trial, assign_trial, NULL);
-	DefineCustomIntVariable(PREFETCH_MAILBOX_SETTING,
-							"Shows where parallel workers report to EXPLAIN.", NULL,
-							&prefetch_mailbox_handle, 0, INT_MIN, INT_MAX, PGC_SUSET, hidden,
-							check_mailbox, NULL, NULL);
-}
-
-static void
-define_settings(void)
-{
-	DefineCustomBoolVariable("furrow.prefetch",
-							 "Lets scans, joins, large values and writes be read ahead.", NULL,
-							 &prefetch_enabled, true, PGC_USERSET, 0, check_following, NULL, NULL);
-	DefineCustomIntVariable("furrow.prefetch_depth",
-							"Sets how many blocks one scan may read ahead.",
-							"0 turns prefetching off.", &prefetch_depth, PREFETCH_DEFAULT_DEPTH, 0,
-							PREFETCH_MAX_DEPTH, PGC_USERSET, 0, NULL, NULL, NULL);
-	DefineCustomIntVariable(
-		"furrow.max_prefetch_reads",
-		"Sets how many reads ahead the server may have in flight on one tablespace.",
-		"Below this, pg_furrow finds how many the device can use.", &governor_max_depth,
-		GOVERNOR_DEFAULT_MAX_DEPTH, 1, GOVERNOR_MAX_DEPTH, PGC_SIGHUP, 0, NULL, NULL, NULL);
-	DefineCustomBoolVariable("furrow.debug_force_prefetch",
-							 "Makes scans prefetch at full depth from their first row.",
-							 "This is meant for testing.", &prefetch_forced, false, PGC_USERSET,
-							 GUC_NOT_IN_SAMPLE, check_following, NULL, NULL);
-	DefineCustomBoolVariable("furrow.convoy", "Lets sequential scans of a table share one pass.",
-							 NULL, &convoy_enabled, true, PGC_USERSET, 0, check_preloaded, NULL,
-							 NULL);
-	DefineCustomRealVariable("furrow.convoy_wait_fraction",
-							 "Sets how much of its running time a scan may wait for others.",
-							 "0 turns waiting off.", &convoy_wait_fraction,
-							 CONVOY_DEFAULT_WAIT_FRACTION, 0, CONVOY_MAX_WAIT_FRACTION, PGC_USERSET,
-							 0, NULL, NULL, NULL);
-	DefineCustomIntVariable("furrow.index_cache_size",
-							"Sets how much of the indexes' directories a backend may keep.", NULL,
-							&index_cache_kb, INDEX_DEFAULT_CACHE_KB, 0, MAX_KILOBYTES, PGC_USERSET,
-							GUC_UNIT_KB, NULL, NULL, NULL);
-	if (preloaded)
-		DefineCustomIntVariable("furrow.queue_marks",
-								"Sets how many slices of job queues the server keeps marks for.",
-								NULL, &queue_marks, QUEUE_DEFAULT_MARKS, 1, QUEUE_MAX_MARKS,
-								PGC_POSTMASTER, 0, NULL, NULL, NULL);
-	MarkGUCPrefixReserved("furrow");
-}
-
 void
 _PG_init(void)
 {
-	preloaded = process_shared_preload_libraries_in_progress;
-	define_hidden_settings();
-
-	/* This comes first, or a setting that was made before LOAD would be said to have no effect. */
-	if (!preloaded && !IsParallelWorker() && (trial_is_configured() || trial_is_being_asked()))
-		start_trial();
-	define_settings();
+	settings_define(begin_trial);
 
 	/* The index needs no preload: opening one loads the library, in time for its paths. */
 	index_am_init(planner_estimate_cost);
@@ -364,7 +235,7 @@ _PG_init(void)
 	ProcessUtility_hook = furrow_process_utility;
 	next_object_access = object_access_hook;
 	object_access_hook = furrow_object_access;
-	if (!preloaded)
+	if (!process_shared_preload_libraries_in_progress)
 		return;
 
 	next_shmem_request = shmem_request_hook;

@@ -337,11 +337,10 @@ settle_taken(Prefetcher *prefetcher)
 	{
 		int64 step_ns = clock_ns() - prefetcher->step_start_ns;
 		int64 ns = Min(step_ns, reads * prefetcher->policy.stall_ns);
+		int64 waited_ns = savings_note_stall(step_ns, ns, reads, prefetcher->step_waits);
 
-		savings_note_stall(step_ns, reads, prefetcher->step_waits);
 		readahead_arrived(&last->ticket, false);
-		targets_add_counts(
-			queue, (PrefetchCounts){.waited_ns = savings_note_wait(ns, prefetcher->step_waits)});
+		targets_add_counts(queue, (PrefetchCounts){.waited_ns = waited_ns});
 	}
 	else if (last != NULL)
 		targets_waited(prefetcher, last, prefetcher->step_start_ns, prefetcher->step_waits);
@@ -352,10 +351,8 @@ settle_taken(Prefetcher *prefetcher)
 static void
 count_stall(Prefetcher *prefetcher, int64 ns, int64 blocks)
 {
-	savings_note_stall(ns, blocks, prefetcher->step_waits);
-
-	PrefetchCounts counts = {
-		.waited_ns = savings_note_wait(Min(ns, blocks * MAX_STALL_NS), prefetcher->step_waits)};
+	PrefetchCounts counts = {.waited_ns = savings_note_stall(ns, Min(ns, blocks * MAX_STALL_NS),
+															 blocks, prefetcher->step_waits)};
 
 	policy_stalled(&prefetcher->policy, Max(ns / blocks, MIN_STALL_NS), blocks);
 	counts_publish(prefetcher->kind, prefetcher->node, &counts);

@@ -162,15 +162,6 @@ savings_of_block(const Prefetcher *prefetcher, ColdShare *reads, const Target *t
 	return saved_ns - paid_ns;
 }
 
-/* A step has waited for blocks that nobody requested.  See savings_note_wait(), and call this
- * first. */
-void
-savings_note_stall(int64 ns, int64 blocks, int64 waits_before)
-{
-	ns = Min(ns - (waits_ns - waits_before), blocks * MAX_STALL_NS);
-	debt_ns = Min(debt_ns + readahead_time_in_queue(ns, blocks), MAX_DEBT_NS);
-}
-
 /* The total that savings_note_wait() has returned. */
 int64
 savings_waits_so_far(void)
@@ -188,4 +179,17 @@ savings_note_wait(int64 ns, int64 waits_before)
 	ns = Max(ns - (waits_ns - waits_before), 0);
 	waits_ns += ns;
 	return ns;
+}
+
+/*
+ * Like savings_note_wait(), for a step of "step_ns" that has waited "wait_ns" for blocks
+ * that nobody requested.  The time that those spent behind our requests is a debt.
+ */
+int64
+savings_note_stall(int64 step_ns, int64 wait_ns, int64 blocks, int64 waits_before)
+{
+	int64 own_ns = Min(step_ns - (waits_ns - waits_before), blocks * MAX_STALL_NS);
+
+	debt_ns = Min(debt_ns + readahead_time_in_queue(own_ns, blocks), MAX_DEBT_NS);
+	return savings_note_wait(wait_ns, waits_before);
 }

@@ -19,7 +19,7 @@ typedef struct ColdShare
 extern void savings_begin(ColdShare *reads);
 extern bool savings_note_request(ColdShare *reads, Relation rel, BlockNumber block);
 extern int64 savings_of_block(const Prefetcher *prefetcher, ColdShare *reads, const Target *target);
-extern void savings_note_stall(int64 ns, int64 blocks, int64 waits_before);
+extern int64 savings_note_stall(int64 step_ns, int64 wait_ns, int64 blocks, int64 waits_before);
 extern int64 savings_note_wait(int64 ns, int64 waits_before);
 extern int64 savings_waits_so_far(void);
 
