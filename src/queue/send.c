@@ -10,6 +10,7 @@
 #include "common/compat.h"
 #include "miscadmin.h"
 #include "queue/arguments.h"
+#include "queue/batch.h"
 #include "queue/line.h"
 #include "queue/unique.h"
 #include "utils/array.h"
@@ -20,10 +21,10 @@
 #define MAX_KEY_BYTES 1024
 
 /*
- * Jobs without a key go to the slices in turn, this many at a time.  A claim
- * then finds its batch on one or two pages of the table.
+ * Jobs without a key go to the slices in turn, at least this many at a time.  A claim
+ * then finds its batch on one or two pages of the table.  A large array goes round once.
  */
-#define KEYLESS_RUN 16
+#define MIN_KEYLESS_RUN 16
 
 /* The declarations of 0.1.0 end with the delay. */
 enum
@@ -50,7 +51,8 @@ typedef struct Sending
 	Line line;
 	TimestampTz due;
 	int priority;
-	bool in_batches; /* no job has to be in the indexes before the next is written */
+	int keyless_run;
+	Batch *batch; /* NULL if each job is written by itself */
 	List *arbiters;
 	int sent;
 } Sending;
@@ -135,15 +137,16 @@ insert_job(Sending *sending, const NewJob *job, int64 *id)
 	/* As for any identity column, the right to insert is enough. */
 	*id = nextval_internal(queue->sequence, false);
 
-	int slice = job->key.isnull ? (int) ((uint64) *id / KEYLESS_RUN % queue->options.slices)
-								: queue_slice_of_key(queue, job->key.value);
+	int slice = job->key.isnull
+					? (int) ((uint64) *id / sending->keyless_run % queue->options.slices)
+					: queue_slice_of_key(queue, job->key.value);
 
 	writer_set(writer, JOB_ID, Int64GetDatum(*id));
 	writer_set(writer, JOB_SLICE, Int16GetDatum(slice));
 	if (!job->unique_key.isnull)
 		inserted = writer_insert_speculatively(writer, sending->arbiters);
-	else if (sending->in_batches)
-		writer_insert_soon(writer);
+	else if (sending->batch != NULL)
+		batch_add_draft(sending->batch);
 	else
 		writer_insert(writer);
 
@@ -195,12 +198,17 @@ send_jobs(FunctionCallInfo fcinfo, const NewJob *jobs, int count, Datum *ids)
 
 	writer_start(writer, CMD_INSERT, 0);
 	sending.due = due_time(fcinfo, writer->now);
-	sending.in_batches =
-		count > 1 && !queue->options.ordered && !queue_has_arg(fcinfo, ARG_UNIQUE_KEY);
+	sending.keyless_run = Max(count / queue->options.slices, MIN_KEYLESS_RUN);
+
+	/* A place or a unique key has to be in its index before the next job is written. */
+	if (count > 1 && !queue->options.ordered && !queue_has_arg(fcinfo, ARG_UNIQUE_KEY))
+		sending.batch = batch_begin(writer);
 	line_init(&sending.line, queue);
 	for (int i = 0; i < count; i++)
 		ids[i] = Int64GetDatum(send_job(&sending, &jobs[i]));
 	line_close(&sending.line);
+	if (sending.batch != NULL)
+		batch_end(sending.batch);
 	board_count(queue->key, JOBS_SENT, sending.sent);
 	writer_end(writer);
 }

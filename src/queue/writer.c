@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/detoast.h"
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -20,10 +19,6 @@
 #include "queue/writer.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
-
-/* When a batch of insertions is written.  Either is some pages of the table. */
-#define MAX_BATCH_ROWS 256
-#define MAX_BATCH_BYTES 65536
 
 static void
 open_result(Writer *writer)
@@ -179,21 +174,25 @@ flush_announcement(Writer *writer)
  * Announces a job whose index entries exist.  A run of jobs in one lane needs
  * only one announcement, after the last.
  */
-static void
-announce_soon(Writer *writer, TupleTableSlot *job)
+void
+writer_announce_soon(Writer *writer, Lane lane, Position position)
 {
-	Lane lane;
-	Position position;
-
-	if (!queue_locate_job(&writer->queue, job, &lane, &position))
-		return;
-
 	if (lane.slice != writer->lane.slice || lane.priority != writer->lane.priority)
 		flush_announcement(writer);
 	if (!writer->must_announce || position_precedes(position, writer->lowest))
 		writer->lowest = position;
 	writer->lane = lane;
 	writer->must_announce = true;
+}
+
+static void
+announce_soon(Writer *writer, TupleTableSlot *job)
+{
+	Lane lane;
+	Position position;
+
+	if (queue_locate_job(&writer->queue, job, &lane, &position))
+		writer_announce_soon(writer, lane, position);
 }
 
 static void
@@ -213,70 +212,13 @@ after_insert(Writer *writer, TupleTableSlot *job, List *recheck)
 		extras_after_row(writer->extras, NULL, job, recheck);
 }
 
-static void
-index_new_job(Writer *writer, TupleTableSlot *job)
-{
-	after_insert(writer, job,
-				 compat_insert_index_tuples(writer->result, job, writer->estate, false));
-}
-
 void
 writer_insert(Writer *writer)
 {
 	complete_draft(writer);
 	table_tuple_insert(writer->queue.table, writer->draft, writer->command, 0, NULL);
-	index_new_job(writer, writer->draft);
-}
-
-static void
-flush_batch(Writer *writer)
-{
-	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
-
-	table_multi_insert(writer->queue.table, writer->batch, writer->batch_rows, writer->command, 0,
-					   NULL);
-	MemoryContextSwitchTo(caller);
-	for (int i = 0; i < writer->batch_rows; i++)
-		index_new_job(writer, writer->batch[i]);
-	writer->batch_rows = 0;
-	writer->batch_bytes = 0;
-}
-
-/*
- * Inserts the draft by writer_end() at the latest, and as COPY does, with one WAL
- * record for each page.  Whatever the draft points to must last until then.
- */
-void
-writer_insert_soon(Writer *writer)
-{
-	TupleTableSlot *job = writer->draft;
-
-	/* The values of added columns last only until the next draft. */
-	if (writer->extras != NULL)
-	{
-		writer_insert(writer);
-		return;
-	}
-
-	complete_draft(writer);
-	if (writer->batch == NULL)
-		writer->batch = palloc0(MAX_BATCH_ROWS * sizeof(TupleTableSlot *));
-	writer->draft = writer->batch[writer->batch_rows];
-	if (writer->draft == NULL)
-		writer->draft = MakeSingleTupleTableSlot(job->tts_tupleDescriptor, &TTSOpsVirtual);
-	writer->batch[writer->batch_rows++] = job;
-	writer->batch_bytes += toast_raw_datum_size(job->tts_values[JOB_PAYLOAD]);
-	if (writer->batch_rows == MAX_BATCH_ROWS || writer->batch_bytes >= MAX_BATCH_BYTES)
-		flush_batch(writer);
-}
-
-static void
-end_batches(Writer *writer)
-{
-	if (writer->batch_rows > 0)
-		flush_batch(writer);
-	for (int i = 0; i < MAX_BATCH_ROWS && writer->batch[i] != NULL; i++)
-		ExecDropSingleTupleTableSlot(writer->batch[i]);
+	after_insert(writer, writer->draft,
+				 compat_insert_index_tuples(writer->result, writer->draft, writer->estate, false));
 }
 
 /*
@@ -367,8 +309,6 @@ writer_delete(Writer *writer, ItemPointer old)
 void
 writer_end(Writer *writer)
 {
-	if (writer->batch != NULL)
-		end_batches(writer);
 	flush_announcement(writer);
 	if (writer->extras != NULL)
 		extras_end(writer->extras);

@@ -32,11 +32,6 @@ typedef struct Writer
 	ResultRelInfo *result;
 	TupleTableSlot *draft;
 
-	/* Rows that writer_insert_soon() has put off. */
-	TupleTableSlot **batch;
-	int batch_rows;
-	Size batch_bytes;
-
 	/* The lowest position in a lane that is written but not yet announced. */
 	bool must_announce;
 	Lane lane;
@@ -50,11 +45,11 @@ extern void writer_begin_nested(Writer *writer, const Queue *queue, CmdType oper
 extern void writer_begin_in_trigger(Writer *writer, const Queue *queue, ColumnSet columns);
 extern TupleTableSlot *writer_draft(Writer *writer, TupleTableSlot *old);
 extern void writer_insert(Writer *writer);
-extern void writer_insert_soon(Writer *writer);
 extern bool writer_insert_speculatively(Writer *writer, List *arbiters);
 extern bool writer_try_lock(Writer *writer, TupleTableSlot *row);
 extern TM_Result writer_update(Writer *writer, ItemPointer old);
 extern TM_Result writer_delete(Writer *writer, ItemPointer old);
+extern void writer_announce_soon(Writer *writer, Lane lane, Position position);
 extern void writer_end(Writer *writer);
 extern void writer_announce_row(const Queue *queue, TupleTableSlot *job);
 extern void writer_recall_row(const Queue *queue, TupleTableSlot *job);

@@ -295,3 +295,19 @@ def test_overlapping_acks_prune_as_much_as_they_add(db, other):
     with other.transaction():
         assert ack(other, first) == ack(db, second) == 200
     assert one(db, "SELECT count(*) FROM furrow.jobs('q', 'done')") <= 1000
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ("ALTER TABLE {} ALTER key SET NOT NULL", errors.NotNullViolation),
+        ("ALTER TABLE {} ADD CHECK (payload <> '3')", errors.CheckViolation),
+        ("CREATE UNIQUE INDEX ON {} (key)", errors.UniqueViolation),
+        ("INSERT INTO {} (id, payload) VALUES (3, '0')", errors.UniqueViolation),
+    ],
+)
+def test_a_batch_is_held_to_every_constraint(db, change, error):
+    create(db)
+    db.execute(change.format(TABLE))
+    with pytest.raises(error):
+        call(db, "send", ["1", "2", "3"], keys=["a", "a", None])
