@@ -10,7 +10,7 @@ from pathlib import Path
 from bench import BENCHMARKS, demo, page
 from devtools import compat
 from devtools.cluster import Cluster
-from devtools.host import ROOT, DevError, need_packages, say
+from devtools.host import ROOT, DevError, need_packages, say, scratch
 from devtools.lint import lint
 from devtools.server import SUPPORTED, Server, find_server
 from devtools.soak import PARTS, soak
@@ -45,7 +45,13 @@ def benchmark(server: Server, options: argparse.Namespace) -> None:
         jobs = [job for job in page.jobs() if job.name in options.names]
         if missing := set(options.names) - {job.name for job in jobs}:
             raise DevError(f"{page.PAGE} has no place for the figures of {missing.pop()}")
-        page.regenerate(jobs)
+        progress = scratch() / "benchmarks-done"
+        if not options.resume:
+            progress.unlink(missing_ok=True)
+        try:
+            page.regenerate(jobs, progress)
+        finally:
+            page.summarize()
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -79,10 +85,14 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     pair = command("compat", "store data with one commit and open it with another")
     pair.add_argument("old", metavar="OLD")
     pair.add_argument("new", metavar="NEW", nargs="?", help="default: the working tree")
-    bench = command("bench", "rewrite the figures in docs/benchmarks.md; with options, just print")
+    bench = command(
+        "bench",
+        "rewrite the figures in docs/benchmarks.md; with --pg, --rounds or --only, just print",
+    )
     bench.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
     bench.add_argument("--rounds", type=int, help=f"runs of each variant (default: {ROUNDS})")
     bench.add_argument("--only", default="", help="just the cases with this text in their name")
+    bench.add_argument("--resume", action="store_true", help="skip what the last run finished")
 
     options, rest = parser.parse_known_args()
     if rest and options.command != "test":

@@ -27,10 +27,11 @@ from devtools.server import Server
 # Each takes the server, the number of rounds, and a text that selects cases.
 BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "cold-scans": cold.scans,
-    "cold-scans-local": cold.scans_local,
     "cold-probes": cold.probes,
     "cold-reports": cold.reports,
     "cold-writes": cold.writes,
+    "cold-capped": cold.capped,
+    "cold-local": cold.local,
     "cold-subscriber": subscriber.run,
     "cold-pgbench": cold_pgbench.run,
     "time-saved": savings.run,

@@ -32,6 +32,9 @@ SSD_COSTS: Settings = {"random_page_cost": "1.1"}
 EXPERT: Settings = {"io_method": "io_uring", "effective_io_concurrency": 128, **SSD_COSTS}
 STOCK, TUNED, FURROW, CACHED = "Stock", "Tuned", "pg_furrow", "Cached"
 
+# Reads a second, as on a common cloud volume.
+CAP = 3000
+
 # The settings of each column. pg_furrow comes last, and is compared with each of the others.
 Variants = Mapping[str, Settings]
 REPORT_VARIANTS: Variants = {STOCK: {**OFF, **SSD_COSTS}, FURROW: {**ON, **SSD_COSTS}}
@@ -86,14 +89,16 @@ def saved_in(output: str) -> float:
     return int(re.findall(r"^Saved: (\d+)", output, re.M)[0]) / 1000
 
 
-def run_cold(cluster: Cluster, statement: Statement, settings: Settings) -> Run:
+def run_cold(
+    cluster: Cluster, statement: Statement, settings: Settings, must_be_cold: bool = True
+) -> Run:
     chill(cluster, {**SERVER, **settings})
     before = device_reads(tablespace_of(cluster)).blocks
     output = psql(cluster, statement.database, TIMED_RUN.format(sql=statement.sql) * 2)
     supplied = device_reads(tablespace_of(cluster)).blocks - before
 
     missed = int(re.findall(r"^Missed: (\d+)", output, re.M)[0])
-    if supplied < max(COLD_SHARE * missed, 1):
+    if must_be_cold and supplied < max(COLD_SHARE * missed, 1):
         raise DevError(f"{statement.name} was not cold: {supplied} of {missed} blocks were read")
     # psql words its timings in the user's language, and may follow one with minutes in brackets.
     timings = re.findall(r"(\d+[.,]\d{3}) \w+", output)
@@ -173,15 +178,12 @@ def write_statements() -> list[Statement]:
     )
 
 
+def headline_groups() -> list[list[Statement]]:
+    return [scan_statements(), probe_statements(), write_statements()]
+
+
 def scans(server: Server, rounds: int, only: str) -> Results:
     with slow_disk() as disk:
-        yield from _compare(
-            server, disk, [Group(scan_statements())], _variants(server), rounds, only
-        )
-
-
-def scans_local(server: Server, rounds: int, only: str) -> Results:
-    with local_disk() as disk:
         yield from _compare(
             server, disk, [Group(scan_statements())], _variants(server), rounds, only
         )
@@ -206,3 +208,18 @@ def writes(server: Server, rounds: int, only: str) -> Results:
     group = Group(write_statements(), shows_waste=True)
     with slow_disk() as disk:
         yield from _compare(server, disk, [group], _variants(server), rounds, only)
+
+
+def _everything(server: Server, disk: Disk, rounds: int, only: str) -> Results:
+    for statements in headline_groups():
+        yield from _compare(server, disk, [Group(statements)], _variants(server), rounds, only)
+
+
+def capped(server: Server, rounds: int, only: str) -> Results:
+    with slow_disk(reads_per_second=CAP) as disk:
+        yield from _everything(server, disk, rounds, only)
+
+
+def local(server: Server, rounds: int, only: str) -> Results:
+    with local_disk() as disk:
+        yield from _everything(server, disk, rounds, only)

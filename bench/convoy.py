@@ -197,14 +197,6 @@ def _plot(runs: Mapping[str, Sequence[Run]]) -> Plot:
 TWO = {name: VARIANTS[name] for name in (STOCK, CONVOY)}
 
 
-def demo_scans(server: Server) -> list[list[float]]:
-    """Seconds for six clients to scan a table once, on stock and in a convoy."""
-    case = Case("6 scans", [Client(starts_at=n * 0.05) for n in range(6)], 1)
-    with slow_disk(MB_PER_SECOND) as disk, with_tables(server, disk) as cluster:
-        cluster.settings = {**POOL, **IO_MODES[DIRECT]}
-        return [[run.seconds for run in runs] for runs in compare(cluster, case, 1, TWO).values()]
-
-
 def slow(server: Server, rounds: int, only: str) -> Results:
     """A table six times the pool and, under buffered I/O, larger than the server's memory."""
     rows = []

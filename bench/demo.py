@@ -1,31 +1,67 @@
-"""./dev demo: a few queries, before and after, in about two minutes."""
+"""./dev demo: a few statements, before and after, in about two minutes."""
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
-from bench import convoy, export, index, queue
-from bench import prefetch_cases as cases
-from bench.disk import NoSlowDiskError, local_disk, slow_disk
-from bench.measure import DIRECT, elapsed, off_and_on
-from bench.prefetch import bench_on
+from bench import cold, export, index, queue
+from bench.cold_work import cluster_for, from_cases
+from bench.disk import Disk, NoSlowDiskError, local_disk, slow_disk
+from bench.measure import OFF, ON, take_turns
 from bench.report import Report, ratio, seconds, times
-from devtools.cluster import IO_MODES, io_modes
+from devtools.cluster import Cluster
 from devtools.host import say
 from devtools.server import Server
 
 ROUNDS = 3
 
+# Some of the cold statements, whose tables load quickly, and what each is.
+STATEMENTS = {
+    "sensor-history": "One sensor's readings (bitmap scan)",
+    "gin-substring": "A search for a substring (GIN index)",
+    "filter-on-jsonb": "A filter on large jsonb values (TOAST)",
+    "lateral-by-key": "Some customers' latest orders (LATERAL)",
+    "batch-upsert": "A batch of upserts (ON CONFLICT)",
+}
 
-def _row(name: str, mode: str, without: Sequence[float], ours: Sequence[float]) -> list[str]:
-    return [name, mode, seconds(without), seconds(ours), times(ratio(without, ours))]
+
+def _cold_statements(server: Server, disk: Disk) -> Report:
+    statements = from_cases(*STATEMENTS)
+    rows = []
+    with cluster_for(server, disk, statements) as cluster:
+        for statement in statements:
+            say(f"timing {statement.name}")
+            turn = partial(cold.run_cold, cluster, statement, must_be_cold=disk.is_slow)
+            [stock], [ours] = take_turns(1, [OFF, ON], turn)
+            cells = [seconds([time]) for time in (stock.cold, ours.cold, stock.cached)]
+            rows.append([STATEMENTS[statement.name], *cells, times(stock.cold / ours.cold)])
+    title = f"PostgreSQL {server.version} on the {disk.name}, with the planner's own plans:"
+    return Report(title, ["Cold statement", "Stock", "pg_furrow", "If cached", "Faster"], rows)
+
+
+def _row(name: str, without: Sequence[float], ours: Sequence[float]) -> list[str]:
+    return [name, seconds(without), seconds(ours), times(ratio(without, ours))]
+
+
+def _other_parts(server: Server) -> Report:
+    with Cluster(server) as cluster:
+        cluster.create()
+        say("timing lookups")
+        name = "20,000 lookups by a long key (B-tree, furrow)"
+        rows = [_row(name, *index.demo_lookups(cluster, ROUNDS * 5))]
+
+        say("timing a job queue")
+        name = "10,000 jobs while an old snapshot is open (SKIP LOCKED, furrow.claim)"
+        rows.append(_row(name, *queue.demo_drain(cluster, ROUNDS)))
+
+    say("timing an export")
+    name = "Export of 1,000,000 rows (one COPY, pg_furrow export -j 2)"
+    rows.append(_row(name, *export.demo(server, ROUNDS)))
+    header = ["Work", "Without", "With pg_furrow", "Faster"]
+    return Report("The other parts, cached: median (lowest-highest)", header, rows)
 
 
 def run(server: Server) -> None:
-    plan = {"buffered": [cases.SCATTERED_ROWS, cases.DESCENDING, cases.CACHED]}
-    if DIRECT in io_modes(server):
-        plan[DIRECT] = [cases.ASCENDING]
-
-    rows = []
     with contextlib.ExitStack() as stack:
         try:
             disk = stack.enter_context(slow_disk())
@@ -33,35 +69,5 @@ def run(server: Server) -> None:
         except NoSlowDiskError as error:
             say(f"{error}; using the local disk, where there is less waiting to save")
             disk = stack.enter_context(local_disk())
-        bench = stack.enter_context(bench_on(server, disk))
-
-        for mode, selected in plan.items():
-            bench.restart(IO_MODES[mode])
-            for case in selected:
-                # The scans that wait are slow enough to be steady.
-                rounds = ROUNDS * 5 if case.cached_in else ROUNDS
-                runs = map(elapsed, off_and_on(bench, case, rounds))
-                rows.append(_row(f"Index scan: {case.name}", mode, *runs))
-
-        bench.restart(IO_MODES["buffered"])
-        say("timing lookups")
-        name = "20,000 cached lookups by a long key (B-tree, furrow)"
-        rows.append(_row(name, "buffered", *index.demo_lookups(bench.cluster, ROUNDS * 5)))
-
-        say("timing a job queue")
-        name = "10,000 jobs while an old snapshot is open (SKIP LOCKED, furrow.claim)"
-        rows.append(_row(name, "buffered", *queue.demo_drain(bench.cluster, ROUNDS)))
-
-    if DIRECT in plan and disk.is_slow:
-        name = "6 sequential scans at once, at 125 MB/s"
-        rows.append(_row(name, DIRECT, *convoy.demo_scans(server)))
-    else:
-        say("leaving out convoys, whose demo needs the 1 ms disk and PostgreSQL 18 with io_uring")
-
-    say("timing an export")
-    name = "Export of 1,000,000 rows (one COPY, pg_furrow export -j 2)"
-    rows.append(_row(name, "buffered", *export.demo(server, ROUNDS)))
-
-    title = f"PostgreSQL {server.version} on the {disk.name}: median (lowest-highest)"
-    header = ["Query", "I/O", "Without", "With pg_furrow", "Faster"]
-    print(f"\n{Report(title, header, rows).markdown(aligned=True)}")
+        print(f"\n{_cold_statements(server, disk).markdown(aligned=True)}\n", flush=True)
+    print(f"\n{_other_parts(server).markdown(aligned=True)}")

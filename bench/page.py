@@ -12,13 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import BENCHMARKS
-from bench.plot import draw
+from bench import BENCHMARKS, headline
+from bench.plot import draw, draw_dots
 from bench.report import Plot, Report
 from devtools.host import ROOT, DevError, say
 from devtools.server import Server, find_server
 
 PAGE = ROOT / "docs" / "benchmarks.md"
+README = ROOT / "README.md"
 BLOCK = re.compile(r"^<!-- bench (.*) -->\n((?:.*\n)*?)<!-- /bench -->$", re.M)
 ARGUMENTS = re.compile(r'(\S+) --pg (\d+) --rounds (\d+)(?: --only "(.+)")?')
 
@@ -75,10 +76,35 @@ def _store(page: Path, job: Job, figures: str) -> None:
     page.write_text(BLOCK.sub(replace, page.read_text()))
 
 
-def regenerate(chosen: Sequence[Job], page: Path = PAGE) -> None:
-    """A benchmark that fails, or is interrupted, leaves its old figures standing."""
+def figures(page: Path = PAGE) -> headline.Figures:
+    blocks = [(_job(block[1]), block[2]) for block in BLOCK.finditer(page.read_text())]
+    newest = max(job.major for job, _ in blocks)
+    rows: dict[str, list[headline.Row]] = {}
+    for job, markdown in blocks:
+        if job.major == newest:
+            rows.setdefault(job.name, []).extend(headline.rows_in(markdown))
+    return rows
+
+
+def summarize() -> None:
+    """Brings the summaries and the plot of the cold statements into line with the tables."""
+    for file in (PAGE, README):
+        file.write_text(headline.rewrite(file.read_text(), figures()))
+    plot = headline.plot(figures())
+    draw_dots(plot, PAGE.parent / f"{plot.name}.svg")
+
+
+def regenerate(chosen: Sequence[Job], progress: Path, page: Path = PAGE) -> None:
+    """Skips the jobs that the file of progress lists, and adds those that it finishes.
+
+    A benchmark that fails, or is interrupted, leaves its old figures standing.
+    """
+    progress.touch()
+    done = progress.read_text().splitlines()
+    left = [job for job in chosen if str(job) not in done]
     failed = []
-    for job in chosen:
+    for number, job in enumerate(left, 1):
+        say(f"benchmark {number} of {len(left)}: {job}")
         try:
             server = find_server(job.major)
             if server.has_assertions or server.sanitized:
@@ -91,6 +117,10 @@ def regenerate(chosen: Sequence[Job], page: Path = PAGE) -> None:
         _store(page, job, _markdown(job, server, reports, aligned=False))
         for plot in plots:
             draw(plot, page.parent / f"{plot.name}.svg")
+        with progress.open("a") as lines:
+            print(job, file=lines)
         say(f"rewrote the figures of {job.name} in {page}")
     if failed:
-        raise DevError(f"these kept their old figures: {', '.join(failed)}")
+        raise DevError(
+            f"these kept their old figures: {', '.join(failed)} (--resume tries them again)"
+        )

@@ -61,4 +61,14 @@ class Plot:
     legend: bool
 
 
+@dataclass(frozen=True)
+class Dots:
+    """Panels side by side, in which each named series has a value for each row."""
+
+    name: str
+    rows: Sequence[str]
+    panels: Mapping[str, Mapping[str, Sequence[float]]]
+    x_label: str
+
+
 Results = Iterator[Report | Plot]

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench.cold import (
+    CAP,
     SERVER,
     TIMED_RUN,
-    probe_statements,
+    headline_groups,
     run_cold,
     saved_in,
-    scan_statements,
-    write_statements,
 )
 from bench.cold_work import Statement, cluster_for, psql
 from bench.disk import slow_disk
@@ -21,8 +20,6 @@ from bench.report import Report, Results
 from devtools.cluster import Cluster
 from devtools.host import say
 from devtools.server import Server
-
-CAP = 3000
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def _row(name: str, slow: Sequence[Saving], capped: Sequence[Saving]) -> list[st
 def run(server: Server, rounds: int, only: str) -> Results:
     names: list[str] = []
     savings: dict[int, list[Saving]] = {0: [], CAP: []}
-    for group in (scan_statements(), probe_statements(), write_statements()):
+    for group in headline_groups():
         chosen = [statement for statement in group if only in statement.name]
         names += [statement.name for statement in chosen]
         for cap in savings if chosen else []:

@@ -1,10 +1,9 @@
 """./dev bench keeps docs/benchmarks.md."""
 
 import pytest
-from manual import Page
 
-from bench import BENCHMARKS, page
-from devtools.host import ROOT, DevError
+from bench import BENCHMARKS, cold, headline, page
+from devtools.host import DevError
 
 
 def block(arguments, figures):
@@ -28,7 +27,7 @@ def test_a_run_rewrites_its_own_figures_and_a_failure_none(server, tmp_path):
     path.write_text("Before.\n" + block(f'{common} --only "LIMIT 3"', "stale\n") + failing)
 
     with pytest.raises(DevError, match="kept their old figures"):
-        page.regenerate(page.jobs(path), path)
+        page.regenerate(page.jobs(path), tmp_path / "done", path)
 
     text = path.read_text()
     assert text.startswith("Before.\n")
@@ -37,32 +36,24 @@ def test_a_run_rewrites_its_own_figures_and_a_failure_none(server, tmp_path):
     assert "| LIMIT 3 | buffered | 3 |" in text
     assert f"PostgreSQL {server.version}" in text
 
-
-def test_the_readme_repeats_figures_of_the_page_with_their_settings():
-    lines = page.PAGE.read_text().splitlines()
-    headlines = list(Page(ROOT / "README.md").rows("Work"))
-    assert headlines
-    for row in headlines:
-        assert any(f"| {row['Without']} " in line for line in lines), row
-        sources = [
-            line for line in lines if f"| {row['With']} " in line and f"| {row['Faster']} " in line
-        ]
-        stated = ("`debug_io_direct" in row["Work"], "`synchronous_commit = off`" in row["Work"])
-        assert {("direct" in line, "sync off" in line) for line in sources} == {stated}, row
+    # A resumed run has only the failed job left.
+    path.write_text(text.replace("| LIMIT 3 |", "| marked |"))
+    with pytest.raises(DevError, match="kept their old figures"):
+        page.regenerate(page.jobs(path), tmp_path / "done", path)
+    assert "| marked |" in path.read_text()
 
 
-def test_the_readme_counts_the_gains_on_a_local_disk():
-    """The first table of layouts is that of PostgreSQL 18."""
-    gains = {}
-    for row in Page(page.PAGE).rows("Case", "Layouts on which prefetching could do harm"):
-        if not row["Case"].startswith("kernel-cached"):
-            gains.setdefault(row["Case"], float(row["local disk, buffered"].rstrip("x")))
+@pytest.mark.parametrize("file", [page.README, page.PAGE], ids=lambda file: file.name)
+def test_the_summaries_follow_from_the_tables(file):
+    text = file.read_text()
+    stale = text.replace("x |", "y |")
+    assert headline.BLOCK.findall(text)
+    assert headline.rewrite(text, page.figures()) == text
+    assert headline.rewrite(stale, page.figures()) != stale
 
-    def between(low, high):
-        return sum(low <= gain < high for gain in gains.values())
 
-    claim = (
-        f"{between(2, 5)} of the {len(gains)} cold cases measured gain 2 to 5 times, "
-        f"{between(1.1, 2)} gain 1.1 to 2 times, and {between(0, 1.1)} gain less"
-    )
-    assert claim in " ".join((ROOT / "README.md").read_text().split())
+def test_the_plot_has_every_cold_statement_on_every_disk():
+    drawn = (page.PAGE.parent / "cold.svg").read_text()
+    plot = headline.plot(page.figures())
+    assert set(plot.rows) == {each.name for group in cold.headline_groups() for each in group}
+    assert all(f">{name}<" in drawn for name in [*plot.rows, *plot.panels])
