@@ -54,7 +54,12 @@ def lint(server: Server, fix: bool) -> None:
     ruff, actionlint = map(_linter, LINTERS)
     c_files = _files("src/**/*.[ch]", "cli/**/*.[ch]", "bench/**/*.[ch]", "test/**/*.[ch]")
     scripts = _files(
-        "dev", ".ci/run", "devtools/need-packages", "bench/slow-disk/slow-disk", "cli/*.bash"
+        "dev",
+        ".ci/run",
+        "debian/install-manual",
+        "devtools/need-packages",
+        "bench/slow-disk/slow-disk",
+        "cli/*.bash",
     )
     if fix:
         run(["clang-format", "-i", *c_files])

@@ -4,7 +4,7 @@ import re
 
 import psycopg
 import pytest
-from manual import Page, every_page, quoted
+from manual import Page, broken_links_below, every_page, quoted
 
 from devtools.cluster import one
 from devtools.host import ROOT, run
@@ -132,10 +132,28 @@ def test_the_manual_uses_only_names_that_exist():
 
 @pytest.mark.parametrize("page", every_page(), ids=lambda page: page.name)
 def test_links(page):
-    for link in page.links():
-        if re.match(r"[a-z]+:", link):
-            continue
-        file, _, anchor = link.partition("#")
-        target = (page.path.parent / file).resolve() if file else page.path
-        assert target.exists(), link
-        assert not anchor or anchor in Page(target).anchors(), link
+    assert list(page.broken_links()) == []
+
+
+def test_links_in_the_installed_manual(tmp_path):
+    run(["debian/install-manual", tmp_path], ROOT)
+    assert broken_links_below(tmp_path) == []
+
+    (tmp_path / "src/queue/README.md").unlink()
+    assert tmp_path / "docs/queue.md" in dict(broken_links_below(tmp_path))
+
+
+def test_the_internals_name_files_and_tests_that_exist():
+    tests = "".join(path.read_text() for path in ROOT.glob("test/**/test_*.py"))
+    rows = list(Page("docs/internals.md").rows("What we do, and where"))
+    assert rows
+    for row in rows:
+        action, _, witness = row.values()
+        for name in quoted(action):
+            assert not name.startswith("src/") or (ROOT / name).exists(), name
+        names = [name for name in quoted(witness) if name.startswith("test_")]
+        assert names or witness.startswith("None"), action
+        for name in names:
+            assert f"def {name}(" in tests, name
+        for case in re.findall(r'"[^"]+"', witness):
+            assert case in tests, case

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from effort import SOAKING
 from logs import CheckedCluster
+from manual import broken_links_below
 from nodes import Site
 from tables import run_cold
 
@@ -239,6 +240,7 @@ def test_install_the_debian_package(debian, checkout, outside):
     assert followed(root / "usr/bin/pg_furrow") == debian.tool
     for link in ("man/man1/pg_furrow.1.gz", "bash-completion/completions/pg_furrow"):
         assert followed(root / "usr/share" / link).is_file()
+    assert broken_links_below(root / "usr/share/doc" / name) == []
     with CheckedCluster(debian) as cluster:
         check_that_it_works(cluster.create())
 

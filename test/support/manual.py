@@ -1,5 +1,6 @@
 """Reads the Markdown files: their code blocks, headings, tables and links."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Block(NamedTuple):
 class Page:
     def __init__(self, path):
         self.path = ROOT / path
-        self.name = str(self.path.relative_to(ROOT))
+        self.name = os.path.relpath(self.path, ROOT)
         self.text = self.path.read_text()
         self.prose = FENCED.sub("", self.text)
 
@@ -46,6 +47,16 @@ class Page:
     def links(self):
         return re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", self.prose))
 
+    def broken_links(self):
+        """Those to a file or a heading that does not exist. Other sites are not tried."""
+        for link in self.links():
+            if re.match(r"[a-z]+:", link):
+                continue
+            file, _, anchor = link.partition("#")
+            target = (self.path.parent / file).resolve() if file else self.path
+            if not target.exists() or (anchor and anchor not in Page(target).anchors()):
+                yield link
+
     def section(self, title):
         """The text from a heading to the next of any level."""
         parts = HEADING.split(self.prose)
@@ -67,7 +78,13 @@ def quoted(text):
     return re.findall(r"`([^`]+)`", text)
 
 
+def broken_links_below(folder):
+    """For a manual that has been installed there."""
+    assert (folder / "README.md").exists()
+    return [(path, link) for path in folder.rglob("*.md") for link in Page(path).broken_links()]
+
+
 def every_page():
-    patterns = ("*.md", "docs/*.md", "cli/*.md", "src/**/*.md")
+    patterns = ("*.md", "docs/*.md", "bench/**/*.md", "cli/*.md", "src/**/*.md")
     paths = [path for pattern in patterns for path in ROOT.glob(pattern)]
     return [Page(path) for path in sorted(paths)]
