@@ -20,7 +20,7 @@ StaticAssertDecl(STEP_BLOCKS == BLOCKS_PER_READ, "a step must use up one read");
  */
 #define SINGLE_READ_STEPS 16
 
-/* Allocates in the current memory context. */
+/* Sets up a member's reading ahead, in the current memory context. */
 void
 fetch_begin(Fetcher *fetcher, Relation table, Window window)
 {
@@ -30,7 +30,10 @@ fetch_begin(Fetcher *fetcher, Relation table, Window window)
 	fetcher->share = readahead_group_share(fetcher->readahead, table);
 }
 
-/* Safe during abort, and without fetch_begin(). */
+/*
+ * Waits for the member's reads in flight and frees its reader.  Safe during abort, and
+ * if fetch_begin() was never called.
+ */
 void
 fetch_end(Fetcher *fetcher)
 {

@@ -216,7 +216,10 @@ test_kernel_cache(Member *member)
 		note_reading(member);
 }
 
-/* A transaction that has changed or locked rows may be keeping others waiting itself. */
+/*
+ * How long to sleep now for the scans behind, or 0.  A transaction that has an XID
+ * never sleeps, since others may be waiting for the rows that it has changed or locked.
+ */
 static int
 time_to_wait_ms(const Member *member)
 {

@@ -81,7 +81,10 @@ pace_request_end(BlockNumber position, int front, int reads, Window window)
 	return window.ahead < 2 * STEP_BLOCKS ? end : end - (int) ((position + end) % STEP_BLOCKS);
 }
 
-/* The last of the largest convoy.  Starting there finds the most blocks in memory. */
+/*
+ * Returns the rearmost member of the largest convoy, or NULL if no other query is
+ * scanning the table.  A scan that starts there finds the most blocks in memory.
+ */
 const Report *
 pace_choose_rear(const Report *others, int count, int32 query, Window window)
 {
@@ -195,7 +198,10 @@ earn(Budget *budget, int64 running_ns, double fraction)
 	budget->allowed_ns = Min(budget->allowed_ns + share, MAX_SAVED_NS);
 }
 
-/* The last "blocks" took "busy_ns", without waits for others.  "stalled_ns" of it was reading. */
+/*
+ * Updates a scan's speed and its budget for waiting.  Its last "blocks" took "busy_ns",
+ * not counting its sleeps for other scans, and "stalled_ns" of that was spent reading.
+ */
 void
 pace_account(Budget *budget, Report *self, int blocks, int64 busy_ns, int64 stalled_ns,
 			 double fraction)
@@ -226,7 +232,11 @@ pace_affordable_ms(const Budget *budget, int64 wanted_ns)
 	return (int) Max(Min(Min(wanted_ms, saved_ms), MAX_SLEEP_MS), 0);
 }
 
-/* Time that a lone scan would have spent on the device is free, and counts as running time. */
+/*
+ * Charges a sleep to the budget.  Spare time is used first.  A lone scan would have
+ * spent that waiting for the device, so it counts as running time, and earns its
+ * fraction.
+ */
 void
 pace_spend(Budget *budget, int64 waited_ns, double fraction)
 {

@@ -40,7 +40,7 @@ convoy_shmem_request(void)
 	RequestNamedLWLockTranche(ROSTER_NAME, 1);
 }
 
-/* Not in a session that has loaded the library for itself. */
+/* Can scans form convoys?  That needs shared memory, and so the library must be preloaded. */
 bool
 convoy_is_available(void)
 {
@@ -64,7 +64,10 @@ convoy_shmem_startup(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
-/* A process can exit without deleting the memory of its queries. */
+/*
+ * Frees this process's entries when it exits.  The callback on a query's memory usually
+ * does that, but a process can exit without deleting that memory.
+ */
 static void
 leave_all(int code, Datum arg)
 {
@@ -75,7 +78,7 @@ leave_all(int code, Datum arg)
 	}
 }
 
-/* Returns NULL if the roster is full. */
+/* Takes a free entry for a scan, with its first report.  Returns NULL if the roster is full. */
 RosterEntry *
 roster_enter(Oid table, const Report *report)
 {

@@ -124,7 +124,10 @@ relay_next(TableScanDesc scan, ScanDirection direction, TupleTableSlot *slot)
 	return heap_getnextslot(&relay->base.heap->rs_base, direction, slot);
 }
 
-/* The heap starts again where it started before, so the order stays. */
+/*
+ * Leaves the convoy and rescans.  The heap starts again at the block where it started
+ * before, so the rows come in the same order.
+ */
 static void
 relay_rescan(TableScanDesc scan, ScanKey key, bool set_params, bool allow_strategy, bool allow_sync,
 			 bool allow_pagemode)
@@ -162,7 +165,10 @@ static const TableAmRoutine relay_am = {
 	.scan_end = relay_end,
 };
 
-/* Stock has left the start open, or set it to wherever some scan last was. */
+/*
+ * Makes the scan start at the rear of a convoy, if there is one.  A parallel scan's
+ * start is set only if none of its processes has chosen one yet.
+ */
 static void
 move_start(Relay *relay)
 {
@@ -206,7 +212,10 @@ only_reads(const PlannedStmt *statement)
 		   statement->rowMarks == NIL;
 }
 
-/* Might stock have moved the start of this scan, and has it not begun? */
+/*
+ * Can the scan join a convoy?  It must not have begun, and must be one whose start
+ * synchronize_seqscans may move on stock too.
+ */
 static bool
 may_take_part(HeapScanDesc heap)
 {

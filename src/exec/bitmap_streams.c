@@ -42,7 +42,10 @@ bitmap_streams_begin_scan(Relation table, Snapshot snapshot)
 	return scan;
 }
 
-/* Starts to change over to the other stream. */
+/*
+ * Starts to change over to the other read stream.  The present one gets no more blocks,
+ * and bitmap_streams_continue() swaps the two when it has ended.
+ */
 void
 bitmap_streams_switch(BitmapStreams *streams, HeapScanDesc heap)
 {

@@ -30,7 +30,10 @@ struct CopyWatch
 	CopyScanCallback callback;
 };
 
-/* The scan_begin of a watched table.  It acts once. */
+/*
+ * Stands in for the heap's scan_begin, once: restores the heap's methods, begins the
+ * scan, and hands it to the callback if it is COPY's own.
+ */
 static TableScanDesc
 begin_scan(Relation table, Snapshot snapshot, int nkeys, ScanKey keys,
 		   ParallelTableScanDesc parallel, uint32 flags)

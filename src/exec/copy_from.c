@@ -95,7 +95,10 @@ watch_of(Relation table)
 	return (CopyFromWatch *) ((char *) table->rd_tableam - offsetof(CopyFromWatch, methods));
 }
 
-/* A COPY that works in batches asks this within its loop. */
+/*
+ * Stands in for the heap's slot_callbacks, which a COPY that inserts in batches calls
+ * from within its loop over the rows.
+ */
 static const TupleTableSlotOps *
 slot_callbacks(Relation table)
 {
@@ -104,7 +107,10 @@ slot_callbacks(Relation table)
 	return GetHeapamTableAmRoutine()->slot_callbacks(table);
 }
 
-/* One that does not comes here with its first row. */
+/*
+ * Stands in for the heap's tuple_insert, which a COPY that inserts one row at a time
+ * calls with its first row.
+ */
 static void
 tuple_insert(Relation table, TupleTableSlot *slot, CommandId command, int options,
 			 struct BulkInsertStateData *bulk)
@@ -114,7 +120,11 @@ tuple_insert(Relation table, TupleTableSlot *slot, CommandId command, int option
 	table_tuple_insert(table, slot, command, options, bulk);
 }
 
-/* A trigger may scan the table before that, in a way that insists on the heap's own methods. */
+/*
+ * Stands in for the heap's scan_begin.  A trigger may scan the table before COPY has
+ * called either function above, and heap_getnext() refuses a table that lacks the
+ * heap's own methods.  So we restore those, and leave this COPY alone.
+ */
 static TableScanDesc
 scan_begin(Relation table, Snapshot snapshot, int nkeys, ScanKey keys,
 		   ParallelTableScanDesc parallel, uint32 flags)
@@ -123,7 +133,12 @@ scan_begin(Relation table, Snapshot snapshot, int nkeys, ScanKey keys,
 	return table->rd_tableam->scan_begin(table, snapshot, nkeys, keys, parallel, flags);
 }
 
-/* The relcache calls this too, to sort the bounds, and a trigger's query may have made a copy. */
+/*
+ * Stands in for a partitioned table's first partition support function, which COPY
+ * calls from within its loop to route a row.  Not every call is COPY's: the relcache
+ * uses the function to sort the bounds, and a trigger's query may have copied the
+ * FmgrInfo.
+ */
 static Datum
 key_function(PG_FUNCTION_ARGS)
 {
@@ -138,7 +153,10 @@ key_function(PG_FUNCTION_ARGS)
 	return real.fn_addr(fcinfo);
 }
 
-/* Is the statement refused, if at all, only after its table has been locked? */
+/*
+ * Will COPY get as far as locking its table?  If it is going to be refused before that,
+ * we must not take the lock for it.
+ */
 static bool
 locks_first(const CopyStmt *statement)
 {
@@ -199,7 +217,10 @@ copy_from_watch_begin(const CopyStmt *statement, CopyRowCallback callback)
 	return watch;
 }
 
-/* Safe while an error is being thrown. */
+/*
+ * Restores the table's relcache entry and frees the watch, which may be NULL.  Safe
+ * while an error is being thrown.
+ */
 void
 copy_from_watch_end(CopyFromWatch *watch)
 {

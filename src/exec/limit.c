@@ -63,7 +63,7 @@ search_below(PlanState *node, void *context)
 	return true;
 }
 
-/* Returns their LimitStates, the nearest first. */
+/* Returns the LimitStates that can end "node" early, the nearest first.  "root" may be NULL. */
 List *
 limits_above(PlanState *root, const PlanState *node)
 {

@@ -162,7 +162,10 @@ depth_for(ShownRate rate, int readers)
 	return rate.share * Min(rate.readers, readers);
 }
 
-/* "unloaded" is that of the round's last read, which stands for the others. */
+/*
+ * Adjusts the depth at the end of a round of samples.  "unloaded" is the unloaded
+ * latency for the size of the round's last read, which stands for the others.
+ */
 static void
 end_round(DeviceModel *model, UnloadedLatency *unloaded, int64 target_ns, int64 now_ns)
 {

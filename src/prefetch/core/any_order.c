@@ -34,7 +34,10 @@ any_order_begin(const Prefetcher *prefetcher, TargetQueue *queue)
 		dlist_init(&queue->buckets[i]);
 }
 
-/* Takes a target that has just been considered for a request.  Its bucket is its last stage. */
+/*
+ * Puts a target into the hash table, by its step, once it has been considered for a
+ * request.  It goes on no other list of stages after that, so this can use stage_link.
+ */
 void
 any_order_file(TargetQueue *queue, Target *target)
 {

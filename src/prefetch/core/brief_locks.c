@@ -33,7 +33,10 @@ try_open(Oid relid)
 	return NULL;
 }
 
-/* The same, but the relation stays open until brief_close_all(), and is found again until then. */
+/*
+ * Opens a relation if it can be locked without waiting, and otherwise returns NULL.  It
+ * stays open until brief_close_all(), and further calls until then return the same one.
+ */
 Relation
 brief_open(BriefLocks *locks, Oid relid)
 {

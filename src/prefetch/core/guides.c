@@ -33,7 +33,7 @@ drop_guide(TargetQueue *queue)
 	targets_free(queue, guide);
 }
 
-/* No request may be waiting for readahead_submit(). */
+/* Drops the guides that were foreseen.  No request may be waiting for readahead_submit(). */
 void
 guides_discard(Prefetcher *prefetcher)
 {

@@ -29,7 +29,10 @@ note_function(Datum arg, int cache, uint32 hash)
 	count++;
 }
 
-/* Call this before looking at the relation. */
+/*
+ * Makes invalidations_seen() notice changes of this relation.  Call it before looking
+ * at the relation, so that none is missed.
+ */
 void
 invalidations_watch(Oid relid)
 {

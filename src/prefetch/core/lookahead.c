@@ -17,7 +17,10 @@
 /* Targets to queue for each read allowed, so that hits among the misses do not thin the reads. */
 #define TARGETS_PER_READ 16
 
-/* Guides bring their own credit.  Where they are many, they would otherwise take all of it. */
+/*
+ * How many blocks may be requested and not yet used.  Guides that are ahead widen the
+ * window, since where they are many they would otherwise fill all of it.
+ */
 static inline int
 window_of(const Prefetcher *prefetcher)
 {

@@ -99,7 +99,11 @@ policy_device_may_be_slow(const Policy *policy)
 	return policy->stall_ns == 0 || policy->stall_ns >= SLOW_DEVICE_NS;
 }
 
-/* Overlapping reads saves at least half of their latency on any device worth the trouble. */
+/*
+ * Adds to the budget of processor time, for reads that waited or would have.  Each
+ * earns half of a typical stall, which is the least that overlapping reads is expected
+ * to save.
+ */
 void
 policy_earn(Policy *policy, int64 waits_saved)
 {
@@ -117,7 +121,11 @@ policy_count_outcome(Policy *policy, bool used)
 	policy->net_waste = Max(policy->net_waste + (used ? -1 : 1), 0);
 }
 
-/* The source has to find its consumer again.  However much that drops, it is one wrong forecast. */
+/*
+ * Charges for sending the source back to its consumer's position.  The blocks that this
+ * drops count as waste only up to a small number, since they all come from one wrong
+ * forecast.
+ */
 void
 policy_count_seek(Policy *policy, int blocks_dropped)
 {

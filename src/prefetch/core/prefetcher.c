@@ -189,7 +189,7 @@ prefetcher_kernel_suffices(const Prefetcher *prefetcher)
 	return readahead_kernel_suffices(prefetcher->queue->readahead);
 }
 
-/* Leaves the dormant state, if that is where we are. */
+/* Gets ready for a step of the consumer.  A dormant prefetcher starts watching. */
 static void
 start_step(Prefetcher *prefetcher)
 {
@@ -496,7 +496,7 @@ prefetcher_forget(Prefetcher *prefetcher)
 	close_relations(prefetcher);
 }
 
-/* Goes dormant, for "reads" more reads than the policy would. */
+/* Goes dormant until the backend has read as many blocks as the policy says, plus "reads". */
 void
 prefetcher_rest(Prefetcher *prefetcher, int reads)
 {
@@ -551,7 +551,10 @@ prefetcher_end(Prefetcher *prefetcher)
 	prefetcher_lose_queue(prefetcher);
 }
 
-/* That memory is gone, or going.  The prefetcher can begin again, and keeps what it has learnt. */
+/*
+ * Call this when the queue's memory has been freed, or is about to be.  The prefetcher
+ * keeps its policy, and makes a new queue when it needs one.
+ */
 void
 prefetcher_lose_queue(Prefetcher *prefetcher)
 {

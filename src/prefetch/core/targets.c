@@ -121,7 +121,11 @@ targets_add_counts(TargetQueue *queue, PrefetchCounts more)
 		counts_add(&report->counts, more);
 }
 
-/* Returns NULL if there is no such block.  A relation that was closed may have shrunk meanwhile. */
+/*
+ * Returns the relation that has the target's block, opening it if need be, or NULL if
+ * there is no such block.  A relation that was closed may have been truncated
+ * meanwhile.
+ */
 static Relation
 relation_to_read(Prefetcher *prefetcher, const Target *target)
 {
@@ -329,7 +333,10 @@ targets_count(Prefetcher *prefetcher, Target *target, bool used)
 		prefetcher->source->count_outcome(prefetcher, target, used);
 }
 
-/* Takes a target that is in no list.  One that has not been counted was wasted. */
+/*
+ * Frees a target, which must be in no list.  If it was requested and has not been
+ * counted, it counts as wasted.
+ */
 void
 targets_free(TargetQueue *queue, Target *target)
 {
@@ -368,7 +375,11 @@ prefetcher_note_pins(Prefetcher *prefetcher)
 	}
 }
 
-/* Takes a target that is in no list, and counts it unless it may yet be read. */
+/*
+ * Counts a target as used if its buffer has been pinned, or else as wasted, and frees
+ * it.  If a consumer that lags may yet read the block, the target is kept instead.  It
+ * must be in no list.
+ */
 static void
 count_by_pin(Prefetcher *prefetcher, Target *target)
 {

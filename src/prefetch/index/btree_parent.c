@@ -57,7 +57,7 @@ btree_first_at(Relation index, BTScanInsert key, Page leaf)
 	return first_not_left(index, key, leaf, P_FIRSTDATAKEY(BTPageGetOpaque(leaf)));
 }
 
-/* Returns InvalidBlockNumber for a damaged one. */
+/* The child that an inner page's item points to, or InvalidBlockNumber if it is damaged. */
 static BlockNumber
 downlink(IndexFile *file, Page page, int offset)
 {
@@ -175,7 +175,11 @@ btree_next_page(IndexFile *file, BTScanInsert key, BlockNumber arrived, bool *is
 	return *is_leaf ? leaf_below(file, key, buffer) : missing;
 }
 
-/* Starts after "leaf", whose edge is given.  At the end of a parent this can fail. */
+/*
+ * Finds the parent of "leaf" by descending to its edge key, so that btree_parent_next()
+ * names the leaves after it.  For a leaf at the end of its parent this can fail, and
+ * then none is named.
+ */
 void
 btree_parent_find(BtreeParent *parent, BlockNumber leaf, IndexTuple edge)
 {
@@ -248,7 +252,10 @@ next_child(BtreeParent *parent, const BtreeKeys *keys)
 	return sibling_child(parent);
 }
 
-/* Returns InvalidBlockNumber at the end of the scan, or of what we can tell. */
+/*
+ * Names the next leaf that can hold a match.  Returns InvalidBlockNumber at the end of
+ * the scan, or if we cannot tell.
+ */
 BlockNumber
 btree_parent_next(BtreeParent *parent, const BtreeKeys *keys)
 {

@@ -29,7 +29,7 @@ gist_keys_load(GistKeys *keys, IndexScanDesc scan, GISTSTATE *state, MemoryConte
 					   context);
 }
 
-/* Returns false if the block is not a page of the index. */
+/* Copies a page of the index into "copy".  Returns false if the block is no such page. */
 bool
 gist_copy_page(IndexFile *file, BlockNumber block, PGAlignedBlock *copy)
 {
@@ -90,7 +90,7 @@ gist_matching_entry(const GistKeys *keys, Page page, OffsetNumber offset)
 	return entry;
 }
 
-/* Takes an entry that matches.  Without an ordering, all are equally near. */
+/* The distance of a matching entry by the scan's first ordering, or 0 if it has none. */
 double
 gist_entry_distance(GistKeys *keys, Page page, OffsetNumber offset)
 {

@@ -58,7 +58,10 @@ extend_start(BtreeLookup *lookup, StrategyNumber strategy)
 	return true;
 }
 
-/* A truncated column of a high key could be anything, and so passes. */
+/*
+ * Tests an entry or a high key against the lookup's keys.  A column that has been
+ * truncated from a high key could have any value, and so passes.
+ */
 static Verdict
 judge_entry(const BtreeLookup *lookup, IndexTuple entry)
 {
@@ -90,7 +93,7 @@ judge_entry(const BtreeLookup *lookup, IndexTuple entry)
 	return verdict;
 }
 
-/* Returns false if there is no room for them all. */
+/* Adds an entry's rows to the result.  Returns false if there is no room for them all. */
 static bool
 add_rows(const BtreeLookup *lookup, IndexTuple entry, LookupResult *result)
 {

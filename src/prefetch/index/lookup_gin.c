@@ -128,7 +128,7 @@ is_consistent(GinLookup *lookup, const Entries *entries, GinTernaryValue *has_en
 			   PointerGetDatum(categories))) != GIN_FALSE;
 }
 
-/* Returns NULL if the entry has no more. */
+/* The TID at place "number" in an entry's list of rows, or NULL beyond its end. */
 static inline ItemPointer
 row_of(const Entries *entries, int entry, int number)
 {
@@ -168,7 +168,10 @@ add_matches(GinLookup *lookup, Entries *entries, LookupResult *result)
 	}
 }
 
-/* Returns false if the operator class has failed in the step. */
+/*
+ * Runs a part of the lookup that calls the operator class.  If that raises an error,
+ * drops the error and returns false.
+ */
 static bool
 try_step(void (*step)(GinLookup *, Entries *, LookupResult *), GinLookup *lookup, Entries *entries,
 		 LookupResult *result)

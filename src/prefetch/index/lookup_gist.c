@@ -64,7 +64,11 @@ queue_matches(GistLookup *lookup, BlockNumber block, pairingheap *queue)
 	}
 }
 
-/* In no order, every page that matches will be read.  By distance, the nearest decides. */
+/*
+ * Searches the pages that are in the pool, and notes those that are missing.  A search
+ * by distance stops at the first missing page, since what comes next depends on it.
+ * Any other goes on, since the real scan will read every page that matches.
+ */
 static void
 search_tree(GistLookup *lookup, LookupResult *result)
 {

@@ -47,7 +47,10 @@ furrow_foresee_leaf(Scout *base, bool afresh)
 					  : index_forecast_leaf(((FurrowScout *) base)->forecast, afresh);
 }
 
-/* The forecast has nothing to release, but borrows the scan's conditions. */
+/*
+ * Stops the scout.  It has nothing to release, but must not go on, because its forecast
+ * points into the scan's conditions.
+ */
 static void
 furrow_stop(Scout *base)
 {

@@ -26,7 +26,10 @@ typedef struct ReplayScout
 	int64 entries; /* that the second scan has returned */
 } ReplayScout;
 
-/* Also serves to forget the keys, since the second scan points into them. */
+/*
+ * Ends the second scan.  This is also needed when the real scan's keys change, since
+ * the second scan points into them.
+ */
 static void
 replay_end(Scout *base)
 {

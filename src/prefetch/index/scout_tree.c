@@ -83,7 +83,10 @@ find_on_own_leaf(TreeScout *scout)
 	}
 }
 
-/* Rows that are queued behind a page may be overtaken by that page's. */
+/*
+ * Collects the rows at the head of a search's queue.  It stops at the first page, whose
+ * rows may come before those that are queued behind it.
+ */
 static void
 find_in_queue(TreeScout *scout)
 {

@@ -49,7 +49,10 @@ copy_node(TreeQueue *queue, const pairingheap_node *original)
 	return &copy->node;
 }
 
-/* Those that the node has gained in the copy stay in front, where a merge puts them. */
+/*
+ * Gives a copied node copies of its original's children.  They go behind any children
+ * that it has gained in our copy of the heap, since a merge puts new children first.
+ */
 static void
 copy_children(TreeQueue *queue, pairingheap_node *parent)
 {

@@ -98,7 +98,11 @@ spgist_report(TreeWatch *watch)
 	watch->report(watch->prefetcher);
 }
 
-/* The queue has another head whenever the search has taken an item from it. */
+/*
+ * Stands in for SP-GiST's leaf consistent function.  Reports a step if the head of the
+ * search's queue has changed, which shows that the search has taken another item from
+ * it.
+ */
 static Datum
 spgist_leaf_tuple(PG_FUNCTION_ARGS)
 {

@@ -201,7 +201,7 @@ scout_can_trust(IndexScanDesc scan)
 	return true;
 }
 
-/* The opposite, which also gives the function that is to blame, or InvalidOid. */
+/* The opposite of scout_can_trust().  Also gives the function to blame, or InvalidOid. */
 bool
 scout_has_doubts(IndexScanDesc scan, Oid *function)
 {

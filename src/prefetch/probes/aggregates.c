@@ -91,7 +91,10 @@ run_aggregate(Stage *stage, Forecast *forecast)
 	stage_run(stage->next, forecast);
 }
 
-/* Returns NULL unless it is min(), max() or the like. */
+/*
+ * The sort order by which an aggregate such as min() or max() picks its result.  NULL
+ * if it has none that we can use.
+ */
 static SortSupport
 order_of(const Aggref *call, const Expr *argument)
 {
@@ -135,7 +138,7 @@ want_result(Loader *loader, LoadedColumn *column)
 	aggregate->totals = lappend(aggregate->totals, total);
 }
 
-/* Fills in the node's scope. */
+/* Adds the stages for an aggregate without GROUP BY, and fills in the node's scope. */
 void
 compile_plain_aggregate(Builder *builder, AggState *node, Scope *scope)
 {

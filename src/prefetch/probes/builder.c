@@ -75,7 +75,10 @@ builder_add_filter(Builder *builder, Expr *condition, Scope *scope)
 	builder->deferred = lappend(builder->deferred, deferred);
 }
 
-/* From here on, a row stands for any number of the executor's, or for none. */
+/*
+ * Adds a filter whose result is unknown.  From there on, a row of the forecast may
+ * stand for any number of the executor's rows, or for none.
+ */
 void
 builder_add_doubt(Builder *builder)
 {
@@ -94,7 +97,10 @@ builder_add_record(Builder *builder)
 	return list_length(forecast->records) - 1;
 }
 
-/* For the nodes that are compiled next.  A "value" of NULL is unknown. */
+/*
+ * Says which expression gives a parameter its value, for the nodes that are compiled
+ * next.  If "value" is NULL, the parameter is unknown.
+ */
 void
 builder_bind(Builder *builder, int paramid, Expr *value, Scope *scope)
 {

@@ -42,7 +42,11 @@ compile_for_reads(Builder *builder, PlanState *node)
 		builder_add(builder, &detour->stage, run_detour);
 }
 
-/* A subquery in a condition runs only for the rows that pass those before. */
+/*
+ * Adds a filter for each condition, in order, each after the stages for its own
+ * subqueries.  As in the executor, a subquery then runs only for the rows that pass the
+ * conditions before it.
+ */
 void
 compile_conditions(Builder *builder, List *conditions, Scope *scope)
 {
@@ -65,7 +69,10 @@ compile_first_row(Builder *builder, PlanState *node)
 	subquery_end(builder, subquery, NULL, NULL);
 }
 
-/* All that we know of such a node is that it takes a row from each of its inputs. */
+/*
+ * Compiles a node that we have no model of.  We assume only that it takes a row from
+ * each of its inputs, and know nothing of its results.
+ */
 static Scope *
 compile_opaque(Builder *builder, PlanState *node)
 {
@@ -93,7 +100,7 @@ compile_driver(Builder *builder, PlanState *node, Scope *scope)
 	}
 }
 
-/* For a node that takes in all its input, however few rows are wanted of it. */
+/* Compiles the input of a node that reads all of it, however few rows are wanted of the node. */
 static Scope *
 compile_whole_input(Builder *builder, PlanState *node)
 {
@@ -106,7 +113,7 @@ compile_whole_input(Builder *builder, PlanState *node)
 	return NULL;
 }
 
-/* Returns false if the pipeline ends at the aggregate's input. */
+/* Adds the stages for an aggregate node.  Returns false if the pipeline ends at its input. */
 static bool
 compile_aggregate(Builder *builder, AggState *node, Scope *scope)
 {
@@ -234,7 +241,7 @@ compile_input(Builder *builder, PlanState *node, Scope *scope)
 	}
 }
 
-/* Takes a node that is not on the pipeline. */
+/* Should the forecast include a node that is not on the pipeline, such as an inner side? */
 static bool
 is_worth_following(const Builder *builder, const PlanState *node)
 {

@@ -54,7 +54,7 @@ name_block(Forecast *forecast, int scan, Relation rel, bool stays_open, BlockNum
 	*last = block;
 }
 
-/* Takes one of forecast_relations(). */
+/* Notes a block that a scan will read.  "rel" must be one of forecast_relations(). */
 void
 forecast_name_block(Forecast *forecast, int scan, Relation rel, BlockNumber block, bool awaited)
 {

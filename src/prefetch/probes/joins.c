@@ -37,7 +37,11 @@ run_match(Stage *stage, Forecast *forecast)
 	stage_run(join->stage.next, forecast);
 }
 
-/* The outer row goes on in any case, so probes that need only its columns start at once. */
+/*
+ * Yields an outer row with each of its matches, or alone if none was found.  The inner
+ * columns are then null, or pending or unknown if the search was.  Since the outer row
+ * always goes on, probes that need only its own columns start at once.
+ */
 static void
 run_left_join(Stage *stage, Forecast *forecast)
 {

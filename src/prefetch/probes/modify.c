@@ -62,7 +62,7 @@ fetch_assigned(const PartialRow *row, AttrNumber column, NullableDatum *value)
 																			: COLUMN_UNKNOWN;
 }
 
-/* "row" may be NULL, if nothing is known of it. */
+/* Loads a row's columns into the loader's registers.  If "row" is NULL, they are all unknown. */
 static void
 load_row(const Loader *loader, PartialRow *row, const Tables *tables)
 {
@@ -89,7 +89,10 @@ load_row(const Loader *loader, PartialRow *row, const Tables *tables)
 	}
 }
 
-/* As with filters, a condition that is not known is taken to hold. */
+/*
+ * Can all the conditions be true?  As in a filter, an unknown one is taken to be true,
+ * unless the statement hides rows from its user.
+ */
 static bool
 may_hold(const List *conditions, Forecast *forecast)
 {

@@ -118,7 +118,7 @@ walk_subplans(Walk *walk, List *subplans)
 	}
 }
 
-/* For a node that passes on its input's rows, and never goes back among them. */
+/* The pipeline as it is below a node that never goes back among its input's rows. */
 static inline Pipeline
 forward_only(Pipeline pipeline, bool lags)
 {

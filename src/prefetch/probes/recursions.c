@@ -43,7 +43,10 @@ keep_row(Stage *stage, Forecast *forecast)
 			lappend(term->recursion->rows, loader_keep(term->recursion->columns, term->number));
 }
 
-/* UNION would drop the rows of a cycle.  We go round until the pass has done its share of work. */
+/*
+ * Yields the rows of a recursive CTE.  We do not drop duplicates as UNION does, so on a
+ * cycle this goes on until the pass has done as much work as it may.
+ */
 static void
 run_recursion(Stage *stage, Forecast *forecast)
 {

@@ -37,7 +37,7 @@ has_exec_param(Node *node, void *context)
 	return expression_tree_walker(node, has_exec_param, context);
 }
 
-/* Returns false if the key is of no use. */
+/* Finds out how a scan key's argument can be had early.  Returns false if the key is of no use. */
 static bool
 find_source(const IndexNode *node, KeySource *source, Scope *scope)
 {
@@ -65,7 +65,7 @@ find_source(const IndexNode *node, KeySource *source, Scope *scope)
 	return true;
 }
 
-/* Returns false if the key has to be left out. */
+/* Adds one of the real scan's keys to our search.  Returns false if it has to be left out. */
 static bool
 add_key(SearchKeys *keys, const IndexNode *node, ScanKey key, Scope *scope)
 {

@@ -122,7 +122,10 @@ begin_search(void)
 	return found;
 }
 
-/* A bitmap is built to its end, so every page of its indexes is named. */
+/*
+ * Finds the rows of a tree of bitmap index scans.  The executor always builds a bitmap
+ * to its end, so every missing page of its indexes is named.
+ */
 static Found *
 find_bitmap(const Search *search, const Finder *finder, Forecast *forecast)
 {
@@ -290,7 +293,10 @@ run_search(Stage *stage, Forecast *forecast)
 	pfree(found);
 }
 
-/* Returns NULL if the node's rows cannot be foreseen. */
+/*
+ * Compiles an index scan, or a BitmapAnd or BitmapOr of them, and adds their indexes to
+ * "indexes".  Returns NULL if the node's rows cannot be foreseen.
+ */
 static Finder *
 compile_finder(PlanState *node, Relation table, Scope *scope, List **indexes, const char **obstacle)
 {

@@ -63,7 +63,7 @@ run_limit_row(Stage *stage, Forecast *forecast)
 		stage_run(stage->next, forecast);
 }
 
-/* For a LIMIT on an inner side or in a subquery. */
+/* Adds the stages for a LIMIT on an inner side or in a subquery. */
 void
 compile_limit(Builder *builder, LimitState *node, Scope *scope)
 {
@@ -81,7 +81,7 @@ compile_limit(Builder *builder, LimitState *node, Scope *scope)
 	builder_add(builder, &limit->row, run_limit_row);
 }
 
-/* Returns false if no more are wanted. */
+/* Passes one element to the next stage, or returns false if no more are wanted. */
 static bool
 yield_element(Unnest *unnest, Forecast *forecast, Datum value, bool isnull)
 {
@@ -108,7 +108,10 @@ yield_array(Unnest *unnest, Forecast *forecast, ArrayType *array)
 		continue;
 }
 
-/* The server's functions for one element give the same as those for all. */
+/*
+ * Yields the elements of a jsonb array.  We fetch them one by one, with functions that
+ * give the same values as jsonb_array_elements() and jsonb_array_elements_text().
+ */
 static void
 yield_jsonb(Unnest *unnest, Forecast *forecast, Jsonb *array)
 {

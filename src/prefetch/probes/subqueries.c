@@ -110,7 +110,11 @@ run_subquery(Stage *stage, Forecast *forecast)
 	stage_run(stage->next, forecast);
 }
 
-/* The branch's last conditions matter only if its rows are counted or its result is used. */
+/*
+ * Ends a subquery's branch with the stage that receives its rows, unless it has that
+ * already.  This is needed only if the rows are counted or the subquery's result is
+ * used.
+ */
 static void
 add_row_stage(Subquery *subquery)
 {
@@ -195,7 +199,10 @@ compile_subplan(const Place *place, const SubPlan *subplan)
 
 static bool find_subqueries(Node *node, void *context);
 
-/* Changes the list.  The last that it has room for is unknown, and stands for all the rest. */
+/*
+ * Appends a condition under which a row reaches a subquery.  Beyond MAX_GUARDS, a
+ * single NULL, which is an unknown condition, stands for all the rest.
+ */
 static List *
 add_guard(List *guards, Expr *guard)
 {
@@ -360,7 +367,11 @@ compile_aggregate_subqueries(Builder *builder, Scope *scope)
 	find_subqueries((Node *) scope->node->plan->qual, &place);
 }
 
-/* Those that depend on a coming row, as for a correlated min() or max(), will run again. */
+/*
+ * Adds the stages for those of a node's initplans that depend on the coming row, as
+ * that of a correlated min() or max() does.  The executor will run them again for that
+ * row.
+ */
 void
 compile_initplans(Builder *builder, PlanState *node)
 {

@@ -32,7 +32,7 @@ toast_values_begin(Builder *builder, PlanState *node)
 	return values;
 }
 
-/* "values" may be NULL. */
+/* Has the statement been seen to fetch large values of this scan?  "values" may be NULL. */
 bool
 toast_values_are_fetched(ToastValues *values)
 {
@@ -41,7 +41,7 @@ toast_values_are_fetched(ToastValues *values)
 	return values != NULL && values->opened != NULL;
 }
 
-/* The values must be known to be fetched. */
+/* Names the blocks of a row's large values.  toast_values_are_fetched() must have returned true. */
 void
 toast_values_name(ToastValues *values, Forecast *forecast, TupleTableSlot *row)
 {

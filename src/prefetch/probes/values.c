@@ -97,7 +97,10 @@ registers_finish(Registers *registers)
 		registers->knowledge[i] = VALUE_UNKNOWN;
 }
 
-/* A subquery runs when its value is first needed, which must not be on our account. */
+/*
+ * Loads the executor's parameters into their registers.  One whose initplan has not run
+ * yet is unknown, since we must not be the ones to run it.
+ */
 void
 registers_load_params(Registers *registers)
 {
@@ -358,7 +361,10 @@ flatten_param(Flattening *flattening, Param *param)
 						(AttrNumber) (param->paramid + 1), (Node *) param);
 }
 
-/* An index scan has two copies of its conditions, and so of the subqueries in them. */
+/*
+ * Replaces a subquery or a call by the register that has its result.  Subqueries are
+ * matched by plan_id, because an index scan has two copies of its conditions.
+ */
 static Node *
 flatten_computed(Flattening *flattening, Node *node)
 {
@@ -455,7 +461,10 @@ value_compile(Expr *expr, Scope *scope)
 	return value;
 }
 
-/* "value" may be NULL.  The result lasts until the same value is computed again. */
+/*
+ * Computes a value from its registers, and returns whether it is known.  A NULL "value"
+ * is unknown.  The result lasts until the same value is computed again.
+ */
 Knowledge
 value_get(const Value *value, NullableDatum *result)
 {

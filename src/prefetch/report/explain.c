@@ -74,7 +74,10 @@ explain_report(const NodeReport *report, ExplainState *es)
 	ExplainPropertyFloat("Prefetch Time Saved", "ms", saved_ms, 3, es);
 }
 
-/* Whoever turns BUFFERS off wants output that does not depend on what is cached. */
+/*
+ * Adds our lines to a node in EXPLAIN (ANALYZE, BUFFERS).  Without BUFFERS we add none,
+ * since the user then expects output that does not depend on what is cached.
+ */
 void
 prefetch_explain(PlanState *node, ExplainState *es)
 {

@@ -115,7 +115,7 @@ shows_buffers(const ExplainStmt *statement)
 	return option != NULL && defGetBoolean(option);
 }
 
-/* The options have been checked by now. */
+/* The statement's FORMAT option, which EXPLAIN has already checked. */
 static ExplainFormat
 format_of(const ExplainStmt *statement)
 {
@@ -243,7 +243,10 @@ catch_row(TupleTableSlot *row, DestReceiver *receiver)
 	return true;
 }
 
-/* The format "text" has a row for each line, and the others one in all. */
+/*
+ * Adds our lines to the text that EXPLAIN has produced, and sends it to the client.
+ * The format "text" has a row for each line, and the others one row in all.
+ */
 static void
 finish_output(DestReceiver *receiver)
 {

@@ -26,7 +26,7 @@
 #include "utils/spccache.h"
 #include "utils/syscache.h"
 
-/* "rel" may be NULL. */
+/* The setting that keeps "rel" from being read ahead, in words, or NULL.  "rel" may be NULL. */
 static const char *
 reason_in_settings(Relation rel)
 {
@@ -65,7 +65,7 @@ reason_in_relations(Relation table, Relation index)
 	return NULL;
 }
 
-/* Returns NULL if scout_can_trust(). */
+/* Why a scout must not apply the scan's keys, in words.  NULL if scout_can_trust(). */
 const char *
 reason_for_scan_keys(IndexScanDesc scan)
 {
@@ -128,7 +128,10 @@ reason_for_obstacle(PlanState *node)
 	return reason_for_scan_keys(index.scan);
 }
 
-/* Functions in C can run queries too, but hardly any do. */
+/*
+ * Is this a user's function that may run queries?  Its OID goes to "found".  Functions
+ * in C are taken not to, since hardly any do.
+ */
 static bool
 note_users_function(Oid function, void *found)
 {

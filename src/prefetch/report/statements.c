@@ -115,7 +115,7 @@ statements_reset(void)
 	}
 }
 
-/* Returns NULL if there is nothing to count for. */
+/* The client's statement that is running, or NULL if there is none or no table to count it in. */
 static const Call *
 present_call(const PlanState *node)
 {
@@ -170,7 +170,7 @@ count_call(Entry *entry, uint64 call)
 	entry->recent_calls[entry->calls_helped++ % RECENT_CALLS] = call;
 }
 
-/* Safe during abort. */
+/* Adds counts to the running statement's row of furrow.statements.  Safe during abort. */
 void
 statements_add(const PlanState *node, const PrefetchCounts *counts)
 {

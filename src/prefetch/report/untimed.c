@@ -53,7 +53,11 @@ wait_meter_start(void)
 	};
 }
 
-/* I/O workers and parallel workers read on their own account, while we sleep. */
+/*
+ * Has the process waited for a device since "start"?  Many sleeps count as that too,
+ * since the reads of I/O workers and parallel workers do not show in our own count of
+ * blocks.
+ */
 bool
 wait_meter_saw_device(const WaitMeter *start)
 {

@@ -24,7 +24,7 @@ tid_list_clear(TidList *list)
 	list->more = false;
 }
 
-/* The list grows in the current memory context the first time, and then stays there. */
+/* Appends a TID.  The list stays in the memory context that was current at the first call. */
 void
 tid_list_append(TidList *list, BlockNumber block, OffsetNumber offset)
 {

@@ -27,7 +27,10 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-/* The snapshot fixes a row's ctid and tableoid, but not its other system columns. */
+/*
+ * Does the expression read xmin, xmax, cmin or cmax?  Unlike ctid and tableoid, those
+ * can change between an early fetch and the row's turn.
+ */
 static bool
 uses_row_header(Node *node, void *context)
 {
@@ -48,7 +51,7 @@ computes_something(Node *node, void *context)
 		   expression_tree_walker(node, computes_something, context);
 }
 
-/* Those are computed as the row is fetched. */
+/* Does a VALUES list compute anything?  It would do so when we fetch a row early. */
 bool
 values_have_expressions(const ValuesScan *plan)
 {
@@ -154,7 +157,10 @@ table_obstacle(Relation table)
 	return NULL;
 }
 
-/* Returns NULL if there is none.  The node must have given a row. */
+/*
+ * Why the driver's rows cannot be taken early, in words, or NULL if they can.  The node
+ * must have given a row.
+ */
 const char *
 driver_obstacle(const Driver *driver)
 {

@@ -44,7 +44,10 @@ early_type_is_scalar(Oid type)
 	return false;
 }
 
-/* A user can give an order to a type that the server has none for, such as json or point. */
+/*
+ * Is the type's default sort order the server's own?  A user can add one to a built-in
+ * type that has none, such as json or point.
+ */
 bool
 early_order_is_plain(Oid type)
 {
@@ -132,7 +135,11 @@ is_plain_function(const char *name, const List *arguments)
 	return true;
 }
 
-/* Text without a collation cannot be compared, and that is no data exception. */
+/*
+ * Are all the arguments of plain types, with a collation if they need one?  Comparing
+ * text without a collation raises an error that is not a data exception, and so could
+ * not be dropped.
+ */
 bool
 early_arguments_are_plain(const List *arguments, Oid collation)
 {
@@ -151,7 +158,10 @@ early_arguments_are_plain(const List *arguments, Oid collation)
 	return true;
 }
 
-/* A regular expression with back references can take any time, even on a short text. */
+/*
+ * Is this a constant regular expression without back references?  One with them can
+ * take any time, even on a short text.
+ */
 static bool
 is_plain_pattern(const Node *pattern)
 {
@@ -167,7 +177,10 @@ is_plain_pattern(const Node *pattern)
 	return true;
 }
 
-/* Policies of row security often read a setting.  One that exists does not go away again. */
+/*
+ * Is this the constant name of a setting that exists and that any user may read?  Then
+ * current_setting(), which policies of row security often call, cannot fail.
+ */
 static bool
 is_readable_setting(const Node *name)
 {
@@ -177,7 +190,10 @@ is_readable_setting(const Node *name)
 		   !(GetConfigOptionFlags(setting, true) & GUC_SUPERUSER_ONLY);
 }
 
-/* "by_name" says that it is not that of a cast, or of one of the server's operators. */
+/*
+ * May this function be called early, with these arguments?  "by_name" says that the
+ * call is not that of a cast, or of one of the server's operators.
+ */
 bool
 early_call_is_safe(Oid function, const List *arguments, Oid collation, bool by_name)
 {

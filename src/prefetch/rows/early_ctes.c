@@ -32,7 +32,10 @@ guard_next(PlanState *plan)
 	return guard->intercept.next(plan);
 }
 
-/* Returns NULL unless the plan may be run early now. */
+/*
+ * Returns the guard in front of a CTE's plan, made if need be.  NULL unless the plan
+ * may be run early now.
+ */
 static CteGuard *
 ready_guard(PlanState *plan, PlanState *root)
 {

@@ -54,7 +54,10 @@ assign_seed(double value, void *extra)
 	real_assign_seed(value, extra);
 }
 
-/* SET seed calls setseed() directly, which no hook hears of. */
+/*
+ * Wraps the assign hook of "seed".  SET seed calls setseed() directly, so
+ * object_access_hook does not hear of it.
+ */
 void
 prefetch_init_seed(void)
 {
@@ -128,7 +131,11 @@ expr_is_noisy(Node *node, void *context)
 		   expression_tree_walker(node, expr_is_noisy, NULL);
 }
 
-/* AFTER triggers run when all the rows have been written, but their conditions at once. */
+/*
+ * Does writing a row to this table run only the server's own code, and nothing
+ * volatile?  An AFTER trigger does not matter, since it runs when all the rows have
+ * been written, unless it has a WHEN condition, which is evaluated at once.
+ */
 static bool
 heap_is_quiet(Relation table, bool only_inserts)
 {

@@ -228,7 +228,10 @@ early_expr_has_params(const EarlyExpr *early)
 	return early->inputs.exec_params != NULL;
 }
 
-/* A subquery runs when its value is first needed, which must not be on our account. */
+/*
+ * Does the expression use the result of an initplan that has not run yet?  Evaluating
+ * it would run that early.
+ */
 static bool
 needs_subquery(const EarlyExpr *early)
 {
@@ -254,7 +257,11 @@ needs_toast(const EarlyExpr *early, TupleTableSlot *row)
 	return false;
 }
 
-/* An error would let interrupts through again, and with exit_on_error it ends the session. */
+/*
+ * Is it safe to catch an error now?  Not while interrupts are held off, since raising
+ * an error resets that count, and not with exit_on_error, under which any error ends
+ * the session.
+ */
 bool
 early_error_can_be_dropped(void)
 {

@@ -305,7 +305,10 @@ survey_node(PlanState *node, void *context)
 	return refused;
 }
 
-/* An ascending value goes to the end of a B-tree, but to any place where it is hashed. */
+/*
+ * May the table hash a row's keys, in an index or to pick a partition?  Then even an
+ * ascending value, which in a B-tree always goes to the last leaf, can go to any page.
+ */
 static bool
 may_hash_keys(const ResultRelInfo *result)
 {

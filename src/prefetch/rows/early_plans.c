@@ -45,7 +45,11 @@ function_is_plain(Oid function)
 		   (function < FirstGenbkiObjectId && func_volatile(function) == PROVOLATILE_IMMUTABLE);
 }
 
-/* Those for arrays, records and ranges would call the operator classes of their parts. */
+/*
+ * Are all these operators the server's own, and sure to call nothing else?  Those for
+ * arrays, records and ranges are not, since they call the operator classes of their
+ * parts.
+ */
 static bool
 operators_are_plain(const Oid *operators, int count)
 {
@@ -82,7 +86,10 @@ arguments_are_plain(List *arguments, Oid collation)
 	return true;
 }
 
-/* An aggregate's own mark is not enough: jsonb_object_agg() runs a user's casts. */
+/*
+ * Are an aggregate and its transition and final functions all plain?  The aggregate's
+ * own pg_proc row is not enough to go by: jsonb_object_agg() runs a user's casts.
+ */
 static bool
 aggregate_functions_are_plain(Oid aggregate)
 {
@@ -155,14 +162,21 @@ replace_plain_inputs(Node *node, void *context)
 	return expression_tree_mutator(node, replace_plain_inputs, context);
 }
 
-/* A stable function may depend on a setting, which can change before the row's turn. */
+/*
+ * May the expression be computed early for real?  A stable function may not, since it
+ * can depend on a setting that changes before the row's turn.
+ */
 static bool
 expr_is_plain(Node *expr)
 {
 	return early_expr_is_final((Expr *) replace_plain_inputs(expr, NULL));
 }
 
-/* An error in an operator class would come with a page locked.  The server's B-trees raise none. */
+/*
+ * Is this a B-tree with only the server's own operator classes, on scalar types?  Those
+ * raise no error.  An error in any other class would come while a page is locked, and
+ * could not be held.
+ */
 bool
 early_index_is_plain(Relation index)
 {
@@ -262,7 +276,10 @@ early_node_stores_input(const PlanState *node)
 		   (IsA(node, SetOpState) && ((SetOp *) node->plan)->strategy == SETOP_HASHED);
 }
 
-/* A call cannot be broken off, so it must not go through all pairs of two sets of equal keys. */
+/*
+ * Might one call of this join go through all pairs of two sets of rows with equal keys?
+ * We cannot interrupt a call, so such a join is not run early.
+ */
 static bool
 may_pair_all_rows(const PlanState *node, bool is_top)
 {

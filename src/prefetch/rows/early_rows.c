@@ -180,7 +180,7 @@ early_rows_release(EarlyRows *rows)
 	return (RawRow){rows->home, row->recheck};
 }
 
-/* The node is being rescanned. */
+/* Drops the rows and any error that are held.  Call this when the node is rescanned. */
 void
 early_rows_clear(EarlyRows *rows)
 {

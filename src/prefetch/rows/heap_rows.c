@@ -96,7 +96,7 @@ end_of_block(const TidList *list, int first)
 	return end;
 }
 
-/* A damaged index may point past the table's end. */
+/* Is the block within the table?  A damaged index may point past its end. */
 static bool
 has_block(HeapRows *rows, BlockNumber block)
 {

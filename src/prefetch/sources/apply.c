@@ -54,7 +54,10 @@ as_message(char *data, int length)
 						 length > HEADER_SIZE && data[0] == 'w' ? HEADER_SIZE : length};
 }
 
-/* The changes that came before the connection was lost must still be applied. */
+/*
+ * Receives a message ahead of the worker.  If the connection has failed, the error is
+ * kept in stream_error, since the changes that came before it must still be applied.
+ */
 static int
 receive_holding_error(char **data)
 {
@@ -187,7 +190,7 @@ report_end(void)
 	return -1;
 }
 
-/* The subscription has caught up, so that there is nothing to look ahead to. */
+/* Stops reading ahead, because the subscription has caught up and no message is waiting. */
 static pg_noinline void
 note_idle(void)
 {
@@ -242,7 +245,10 @@ receive(WalReceiverConn *connection, char **data, pgsocket *socket)
 	return message.length;
 }
 
-/* Only at the first call is that context sure to be the current one. */
+/*
+ * Our walrcv_receive for the worker's first call only.  It notes the worker's message
+ * context, which only at that call is sure to be the current one.
+ */
 static int
 receive_first(WalReceiverConn *connection, char **data, pgsocket *socket)
 {
@@ -272,7 +278,7 @@ note_transaction_end(XactEvent event, void *arg)
 	WalReceiverFunctions = &our_functions;
 }
 
-/* A client's session is no apply worker, and should not pay for the callback. */
+/* Unregisters our transaction callback in a client's session, which is no apply worker. */
 static void
 note_client(struct Port *port, int status)
 {
@@ -281,7 +287,7 @@ note_client(struct Port *port, int status)
 		next_authentication(port, status);
 }
 
-/* Call this in the postmaster. */
+/* Arranges for each apply worker to get our walrcv_receive.  Call this in the postmaster. */
 void
 prefetch_init_apply(void)
 {

@@ -145,7 +145,11 @@ judge_own_turn(BitmapRelay *relay, int64 start_ns)
 	bitmap_streams_switch(&relay->streams, relay->relay.heap);
 }
 
-/* Takes one that we were in charge of, and in which the scan has read some blocks. */
+/*
+ * Accounts for a move to the next page in which the scan read some blocks while its own
+ * read-ahead was off.  After too many reads that we have not helped with, switches that
+ * back on.
+ */
 static void
 judge_our_turn(BitmapRelay *relay, int64 reads)
 {

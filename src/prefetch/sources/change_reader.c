@@ -49,7 +49,7 @@ typedef struct ChangeAhead
 	Progress progress[MAX_CHANGES_AHEAD];
 } ChangeAhead;
 
-/* A change's step is its number, less the one bit that could make it UNKNOWN_STEP. */
+/* A change's step.  The number is doubled so that the low half can never be UNKNOWN_STEP. */
 static inline uint64
 step_of(uint32 number)
 {
@@ -100,7 +100,7 @@ advance_change(Prefetcher *prefetcher, const Target *target)
 		make_pass(ahead_of(prefetcher), number);
 }
 
-/* The engine has read the block into the pool, which is all that was wanted. */
+/* A TargetAdvance that does nothing, for a block that only has to be read into the pool. */
 static void
 end_chain(Prefetcher *prefetcher, const Target *target)
 {

@@ -103,7 +103,10 @@ add_deferred_check(QueuedCheck check)
 	add_check(deferred_checks, check);
 }
 
-/* The server leaves a trigger out, or it does nothing, if the key has a null or has not changed. */
+/*
+ * Will the trigger run a query for this row?  Not if the key has a null or is the same
+ * as in "other", the row's other version, which may be NULL.
+ */
 static bool
 key_matters(const Listener *listener, TupleTableSlot *row, TupleTableSlot *other)
 {

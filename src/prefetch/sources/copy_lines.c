@@ -68,7 +68,10 @@ length_of(const Default *given)
 	return TupleDescAttr(RelationGetDescr(given->lines->copy->rel), given->column - 1)->attlen;
 }
 
-/* Each value is handed out at most once. */
+/*
+ * Stands in for a column's default.  Returns the value that was drawn early for the
+ * present line, at most once, and otherwise evaluates the real default.
+ */
 static Datum
 give_default(ExprState *state, ExprContext *context, bool *isnull)
 {

@@ -144,7 +144,7 @@ read_for_row(ChangeReader *reader, Relation table)
 		prefetcher_end(prefetcher);
 }
 
-/* An entry is about to be made, and the table's reader is not dormant. */
+/* Begins the step for an index entry that is about to be made.  The reader must not be dormant. */
 static void
 begin_entry(ChangeReader *reader, Relation table, ItemPointer tid)
 {

@@ -78,7 +78,10 @@ static const TableAmRoutine tap_am = {
 static RelationData tap_relation = {.rd_tableam = &tap_am};
 static RelationData leaves_relation = {.rd_tableam = &tap_am};
 
-/* Such a tap has a dummy relation of its own, so that one test for each entry finds it. */
+/*
+ * Does this tap also read the scan's leaves ahead?  Such taps have a dummy relation of
+ * their own, so that our amgettuple can recognize one by a single comparison.
+ */
 static inline bool
 has_leaves(const ScanTap *tap)
 {

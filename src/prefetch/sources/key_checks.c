@@ -165,7 +165,10 @@ find_query(const QueryDesc *query, bool *goes_on)
 	return queue;
 }
 
-/* An error in another subtransaction could leave the reader half way through a step. */
+/*
+ * Is the reader free, or working for the present subtransaction?  We must not use it
+ * from another, where an error could leave it half way through a step.
+ */
 static inline bool
 reader_is_ours(void)
 {

@@ -40,7 +40,7 @@ follow_indexes(WriteWatch *watch)
 	watch->has_read = false;
 }
 
-/* The writing of a row has had to read a block. */
+/* Attaches the sources that the statement needs, once writing a row has had to read a block. */
 static pg_noinline void
 note_reads(WriteWatch *watch)
 {

@@ -41,14 +41,17 @@
 /* A node that keeps rows back may probe for one this many steps later. */
 #define MAX_LAG 256
 
-/* A row's step is its number, less the one bit that could make it UNKNOWN_STEP. */
+/* A row's step.  The number is doubled so that the low half can never be UNKNOWN_STEP. */
 static inline uint64
 step_of(uint32 row_number)
 {
 	return (uint64) row_number << 1;
 }
 
-/* We run inside the driver's call, but EXPLAIN should charge our own work to the nodes above. */
+/*
+ * Starts or stops the driver's instrumentation.  We run inside the driver's call, but
+ * EXPLAIN should charge our own work to the nodes above.
+ */
 static void
 set_driver_running(const ProbeReader *reader, bool running)
 {
@@ -60,7 +63,10 @@ set_driver_running(const ProbeReader *reader, bool running)
 		InstrStopNode(instrument, 0);
 }
 
-/* On a fast device the kernel keeps up with an ascending run, and advice would get in its way. */
+/*
+ * Counts how many blocks in a row have each followed on from the last.  On a fast
+ * device the kernel keeps up with such a run, and our advice would get in its way.
+ */
 static void
 note_ascent(ProbeReader *reader, const ForecastPass *pass)
 {
@@ -167,7 +173,10 @@ limit_wants_more(const ProbeReader *reader)
 	return (double) reader->rows_to_probe < per_result * (double) left;
 }
 
-/* Neighbouring rows often share their blocks, so the fractions of a read are carried over. */
+/*
+ * How many reads the next row is expected to need.  Neighbouring rows often share their
+ * blocks, so the average may be a fraction, whose remainder is carried over.
+ */
 static int
 expect_reads(ProbeReader *reader)
 {

@@ -49,7 +49,10 @@ feeder_of(const PlanState *node)
 	return (Feeder *) intercept_find(node, feeder_next);
 }
 
-/* A scan with such a filter may go through all its rows in one call. */
+/*
+ * Might the driver's own filter make the probes?  Such a scan may go through all its
+ * rows in one call.
+ */
 static inline bool
 probes_in_filter(const Feeder *feeder)
 {
@@ -185,7 +188,10 @@ break_into_filter(Feeder *feeder)
 		scan_break_request(&feeder->scan_break, feeder->driver.intercept.node);
 }
 
-/* The first call after the alarm. */
+/*
+ * Call this at the driver's first call after the alarm.  It takes over the policy that
+ * was handed down, if that has seen enough stalls.
+ */
 static void
 start_following(Feeder *feeder)
 {

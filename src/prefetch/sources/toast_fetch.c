@@ -261,7 +261,10 @@ forget_relation(Datum arg, Oid relid)
 		hash_search(known_relations, &known->relid, HASH_REMOVE, NULL);
 }
 
-/* A statement that has failed may keep its memory for a while, but not the pins on its rows. */
+/*
+ * Marks the statements of an aborted subtransaction as unusable.  Their memory may last
+ * a while yet, but the pins on their rows are gone.
+ */
 static void
 forget_statements(SubXactEvent event, SubTransactionId aborted, SubTransactionId parent, void *arg)
 {
@@ -286,7 +289,10 @@ remember_relation(Oid relid, Oid table)
 	return known;
 }
 
-/* Most tables' TOAST tables are empty.  This finds out without building a relcache entry. */
+/*
+ * Is there anything in the table's TOAST table?  Most are empty, so we stat() the file,
+ * which is cheaper than building a relcache entry.
+ */
 static bool
 has_large_values(Relation table)
 {

@@ -38,7 +38,11 @@ index_takes_row(const WriteIndex *index, PartialRow *row)
 										!result.isnull && DatumGetBool(result.value));
 }
 
-/* Each of many partitions has a metapage and a root to wait for, and those should overlap too. */
+/*
+ * Are the index's metapage, and a B-tree's root, in the pool?  If not, names the
+ * missing one.  With many partitions there are many of those to wait for, and their
+ * reads should overlap too.
+ */
 static bool
 top_is_present(WriteForecast *forecast, const WriteIndex *index)
 {
