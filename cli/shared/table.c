@@ -82,7 +82,10 @@ list_our_tablets(Db *db, Table *table)
 {
 	table->code =
 		db_value(db,
-				 "SELECT pg_get_expr(partexprs, partrelid) FROM pg_partitioned_table "
+				 "SELECT coalesce(pg_get_expr(partexprs, partrelid),"
+				 "    (SELECT format('furrow.hash_code(%I)', attname) FROM pg_attribute"
+				 "     WHERE attrelid = partrelid AND attnum = partattrs[0])) "
+				 "FROM pg_partitioned_table "
 				 "WHERE partrelid = $1 AND EXISTS (SELECT FROM furrow.tablets_of(partrelid))",
 				 PARAMS(table->oid));
 	return db_rows(

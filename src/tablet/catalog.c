@@ -1,9 +1,10 @@
 /*
  * catalog.c
- *	  Finds a table's key and tablets.
+ *	  Finds a table's tablets, and their ranges of hash codes.
  *
- * Nothing marks a tablet: it is any partition of a table that is partitioned
- * by RANGE (hash_code(columns)).  So pg_dump, ATTACH and DROP need no help.
+ * Nothing marks a tablet: it is any partition whose bound stands for a range of
+ * hash codes, under a key that key.c recognizes.  So pg_dump, ATTACH and DROP
+ * need no help.
  *
  * All of this reads the present catalog, whatever the transaction's snapshot,
  * as the planner does.  A list from an older snapshot would name a tablet that
@@ -12,12 +13,10 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "catalog/pg_partitioned_table.h"
 #include "common/result.h"
 #include "foreign/fdwapi.h"
 #include "funcapi.h"
-#include "hash/hash.h"
-#include "nodes/nodeFuncs.h"
+#include "hash/partition.h"
 #include "partitioning/partdesc.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
@@ -28,8 +27,8 @@
 PG_FUNCTION_INFO_V1(furrow_tablets_of);
 
 /* Returns NULL if the row is gone or the column is null. */
-static Node *
-catalog_node(int cache, Oid key, AttrNumber column)
+Node *
+tablet_catalog_node(int cache, Oid key, AttrNumber column)
 {
 	HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(key));
 
@@ -42,92 +41,6 @@ catalog_node(int cache, Oid key, AttrNumber column)
 
 	ReleaseSysCache(tuple);
 	return node;
-}
-
-/* The call of hash_code() by whose ranges a table is partitioned, or NULL.  Needs no lock. */
-FuncExpr *
-tablet_key_call(Oid parent)
-{
-	HeapTuple tuple = SearchSysCache1(PARTRELID, ObjectIdGetDatum(parent));
-
-	if (!HeapTupleIsValid(tuple))
-		return NULL;
-
-	Form_pg_partitioned_table form = (Form_pg_partitioned_table) GETSTRUCT(tuple);
-	bool by_one_range = form->partstrat == PARTITION_STRATEGY_RANGE && form->partnatts == 1;
-
-	ReleaseSysCache(tuple);
-
-	List *exprs = (List *) catalog_node(PARTRELID, parent, Anum_pg_partitioned_table_partexprs);
-
-	if (!by_one_range || exprs == NIL || !IsA(linitial(exprs), FuncExpr))
-		return NULL;
-
-	FuncExpr *call = linitial(exprs);
-
-	return hash_is_code_function(call->funcid) ? call : NULL;
-}
-
-/* An expression would be the owner's code, which the server runs in part to describe the key. */
-static bool
-has_plain_columns(const FuncExpr *call)
-{
-	ListCell *cell;
-
-	foreach(cell, call->args)
-	{
-		if (!IsA(lfirst(cell), Var) || lfirst_node(Var, cell)->varattno <= 0)
-			return false;
-	}
-	return true;
-}
-
-/* Will a value hash the same after a dump and restore, and on another server? */
-static bool
-hashes_alike_everywhere(Oid type, Oid collation)
-{
-	KeyEncoding encoding = hash_encoder(type, collation).encoding;
-
-	/* The others of this width are enums and reg* types, which stand for OIDs. */
-	if (encoding == ENCODE_4_BYTES)
-		return type == INT4OID || type == DATEOID || type == OIDOID || type == XIDOID;
-	return encoding != ENCODE_OWN_HASH;
-}
-
-/* The names of the key's columns.  Raises an error if the table cannot have tablets. */
-List *
-tablet_key_columns(Oid parent)
-{
-	FuncExpr *call = tablet_key_call(parent);
-	List *names = NIL;
-	ListCell *cell;
-
-	if (call == NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				 errmsg("\"%s\" is not partitioned by hash code", get_rel_name(parent)),
-				 errhint("Create it with PARTITION BY RANGE (furrow.hash_code(column, ...)).")));
-	if (!has_plain_columns(call))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("the key of \"%s\" must consist of plain columns", get_rel_name(parent))));
-
-	foreach(cell, call->args)
-	{
-		Var *column = lfirst_node(Var, cell);
-		char *name = get_attname(parent, column->varattno, false);
-
-		if (!hashes_alike_everywhere(getBaseType(column->vartype), column->varcollid))
-			ereport(ERROR,
-					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					 errmsg("column \"%s\" cannot be part of a tablet's key", name),
-					 errdetail("With its type and collation, the hash code could change in a "
-							   "restore or on another server."),
-					 errhint("Use a number, uuid, date, time, bytea, or text with a deterministic "
-							 "collation.")));
-		names = lappend(names, name);
-	}
-	return names;
 }
 
 static int
@@ -143,16 +56,27 @@ bound_code(List *datums)
 	return Max(0, Min(code, HASH_CODES));
 }
 
-/* Takes a partition of a table with tablets.  Returns false for the default partition. */
+/*
+ * Takes a partition of a table with tablets.  Returns false if its rows are not
+ * those of one range: for the default partition, or a modulus such as 6.
+ */
 bool
 tablet_range(Oid partition, TabletRange *range)
 {
 	PartitionBoundSpec *bound =
-		(PartitionBoundSpec *) catalog_node(RELOID, partition, Anum_pg_class_relpartbound);
+		(PartitionBoundSpec *) tablet_catalog_node(RELOID, partition, Anum_pg_class_relpartbound);
 
 	if (bound == NULL || bound->is_default)
 		return false;
-	*range = (TabletRange){bound_code(bound->lowerdatums), bound_code(bound->upperdatums)};
+	if (bound->strategy == PARTITION_STRATEGY_RANGE)
+	{
+		*range = (TabletRange){bound_code(bound->lowerdatums), bound_code(bound->upperdatums)};
+		return true;
+	}
+	if (!hash_partition_is_range(bound->modulus))
+		return false;
+	range->start = hash_partition_start(bound->remainder, bound->modulus);
+	range->end = range->start + HASH_CODES / bound->modulus;
 	return true;
 }
 
@@ -162,10 +86,9 @@ furrow_tablets_of(PG_FUNCTION_ARGS)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	Oid parent_id = PG_GETARG_OID(0);
-	FuncExpr *call = tablet_key_call(parent_id);
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (call == NULL || !has_plain_columns(call) || !tablet_may_list(parent_id))
+	if (!tablet_has_plain_key(parent_id) || !tablet_may_list(parent_id))
 		return (Datum) 0;
 
 	Relation parent = try_relation_open(parent_id, AccessShareLock);

@@ -8,8 +8,9 @@
 #include "catalog/pg_inherits.h"
 #include "common/compat.h"
 #include "funcapi.h"
-#include "hash/hash.h"
+#include "hash/partition.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "storage/lmgr.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
@@ -20,7 +21,6 @@
 
 PG_FUNCTION_INFO_V1(furrow_create_tablets);
 
-/* Equal keys have equal codes and so meet in one tablet, where this finds them. */
 static char *
 primary_key_clause(List *columns)
 {
@@ -29,10 +29,49 @@ primary_key_clause(List *columns)
 
 	initStringInfo(&clause);
 	foreach(cell, columns)
-		appendStringInfo(&clause, "%s%s", clause.len == 0 ? "(PRIMARY KEY (" : ", ",
+		appendStringInfo(&clause, "%s%s", clause.len == 0 ? "PRIMARY KEY (" : ", ",
 						 quote_identifier(lfirst(cell)));
-	appendStringInfoString(&clause, "))");
+	appendStringInfoChar(&clause, ')');
 	return clause.data;
+}
+
+/* Has the table a primary key on just this column? */
+static bool
+has_primary_key_on(Oid table, const char *column)
+{
+	return tablet_select(psprintf("SELECT conname FROM pg_constraint "
+								  "WHERE conrelid = %u AND contype = 'p' AND conkey = '{%d}'",
+								  table, get_attnum(table, column))) != NIL;
+}
+
+/*
+ * Makes the key unique, and returns the constraints that each tablet needs for
+ * that.  A parent that is partitioned by an expression can have no primary key.
+ * But equal keys have equal codes and so meet in one tablet, whose own finds them.
+ */
+static const char *
+make_key_unique(Oid parent, List *columns)
+{
+	if (tablet_kind(parent) == RANGE_TABLETS)
+		return psprintf("(%s)", primary_key_clause(columns));
+	if (!has_primary_key_on(parent, linitial(columns)))
+		tablet_execute(psprintf("ALTER TABLE %s ADD %s", tablet_sql_name(parent),
+								primary_key_clause(columns)));
+	return "";
+}
+
+static void
+check_count(Oid parent, int count)
+{
+	if (tablet_kind(parent) == HASH_TABLETS && !hash_partition_is_range(count))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("the number of tablets must be a power of two, since \"%s\" is partitioned "
+						"by hash",
+						get_rel_name(parent)),
+				 errhint("Use %u or %u, or create the table with PARTITION BY RANGE "
+						 "(furrow.hash_code(column)).",
+						 pg_prevpower2_32(count), pg_nextpower2_32(count))));
 }
 
 static Oid
@@ -41,9 +80,9 @@ create_tablet(Oid parent, TabletRange range, const char *constraints)
 	Oid schema = get_rel_namespace(parent);
 	char *name = tablet_choose_name(parent, schema, range);
 
-	tablet_execute(psprintf("CREATE TABLE %s PARTITION OF %s %s FOR VALUES FROM (%d) TO (%d)",
+	tablet_execute(psprintf("CREATE TABLE %s PARTITION OF %s %s %s",
 							quote_qualified_identifier(get_namespace_name(schema), name),
-							tablet_sql_name(parent), constraints, range.start, range.end));
+							tablet_sql_name(parent), constraints, tablet_sql_bound(parent, range)));
 	return get_relname_relid(name, schema);
 }
 
@@ -109,8 +148,11 @@ furrow_create_tablets(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("furrow.create_tablets()");
 
 	List *columns = lock_empty_parent(parent);
-	const char *constraints = PG_GETARG_BOOL(2) ? primary_key_clause(columns) : "";
+
+	check_count(parent, count);
+
 	TabletCaller caller = tablet_become_owner(parent);
+	const char *constraints = PG_GETARG_BOOL(2) ? make_key_unique(parent, columns) : "";
 	int64 locks_after_first = 0;
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);

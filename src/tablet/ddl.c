@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "commands/defrem.h"
 #include "executor/spi.h"
+#include "hash/partition.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -28,6 +29,20 @@ tablet_choose_name(Oid parent, Oid schema, TabletRange range)
 {
 	return ChooseRelationName(get_rel_name(parent), NULL,
 							  psprintf("%05d_%05d", range.start, range.end), schema, false);
+}
+
+/* The FOR VALUES clause of a tablet. */
+char *
+tablet_sql_bound(Oid parent, TabletRange range)
+{
+	if (tablet_kind(parent) == RANGE_TABLETS)
+		return psprintf("FOR VALUES FROM (%d) TO (%d)", range.start, range.end);
+
+	int modulus = HASH_CODES / (range.end - range.start);
+	int remainder = hash_partition_remainder(range.start, modulus);
+
+	Assert(hash_partition_start(remainder, modulus) == range.start);
+	return psprintf("FOR VALUES WITH (MODULUS %d, REMAINDER %d)", modulus, remainder);
 }
 
 void

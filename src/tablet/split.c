@@ -31,7 +31,7 @@ parent_of(Oid tablet, TabletRange *range)
 	bool is_partition = get_rel_relispartition(tablet);
 	Oid parent = is_partition ? get_partition_parent(tablet, false) : InvalidOid;
 
-	if (tablet_key_call(parent) == NULL || !tablet_range(tablet, range))
+	if (tablet_kind(parent) == NO_TABLETS || !tablet_range(tablet, range))
 		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
 						errmsg("\"%s\" is not a tablet", get_rel_name(tablet)),
 						errhint("The view furrow.tablets lists them.")));
@@ -121,9 +121,8 @@ attach_half(Oid parent, Oid half, TabletRange range)
 
 	TabletCaller caller = tablet_become_owner(parent);
 
-	tablet_execute(psprintf("ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%d) TO (%d)",
-							tablet_sql_name(parent), tablet_sql_name(half), range.start,
-							range.end));
+	tablet_execute(psprintf("ALTER TABLE %s ATTACH PARTITION %s %s", tablet_sql_name(parent),
+							tablet_sql_name(half), tablet_sql_bound(parent, range)));
 	tablet_become_caller(caller);
 	hand_over(half, owner);
 }

@@ -8,6 +8,14 @@
 #include "nodes/primnodes.h"
 #include "utils/relcache.h"
 
+/* How a table is partitioned. */
+typedef enum TabletKind
+{
+	NO_TABLETS,
+	HASH_TABLETS, /* BY HASH (column class), with one of our operator classes */
+	RANGE_TABLETS /* BY RANGE (hash_code(columns)) */
+} TabletKind;
+
 /* The hash codes from "start" up to, but not including, "end". */
 typedef struct TabletRange
 {
@@ -23,14 +31,19 @@ typedef struct TabletCaller
 	int guc_level;
 } TabletCaller;
 
-/* catalog.c */
-extern FuncExpr *tablet_key_call(Oid parent);
+/* key.c */
+extern TabletKind tablet_kind(Oid parent);
+extern bool tablet_has_plain_key(Oid parent);
 extern List *tablet_key_columns(Oid parent);
+
+/* catalog.c */
+extern Node *tablet_catalog_node(int cache, Oid key, AttrNumber column);
 extern bool tablet_range(Oid partition, TabletRange *range);
 
 /* ddl.c */
 extern char *tablet_sql_name(Oid relation);
 extern char *tablet_choose_name(Oid parent, Oid schema, TabletRange range);
+extern char *tablet_sql_bound(Oid parent, TabletRange range);
 extern void tablet_execute(const char *statement);
 extern List *tablet_select(const char *query);
 
