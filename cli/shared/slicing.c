@@ -2,8 +2,8 @@
  * slicing.c
  *	  What :slice stands for in the user's statement.
  *
- * It is a range of a unique key.  A table with tablets can have no primary key,
- * and there it is a range of hash codes, so that slices follow the tablets.
+ * It is a range of a unique key.  A table with tablets may have no primary key,
+ * and then it is a range of hash codes, so that slices follow the tablets.
  *
  * A statement such as "WHERE a OR b AND :slice" would do some rows in every
  * slice.  The planner finds that out for us: if :slice limits the table's rows,

@@ -99,7 +99,9 @@ BEGIN
 	ASSERT NOT EXISTS (
 		SELECT FROM (
 			SELECT tableoid, furrow.hash_code(id) FROM orders
-			UNION ALL SELECT tableoid, furrow.hash_code(shop, sku) FROM lines) AS r (tablet, code)
+			UNION ALL SELECT tableoid, furrow.hash_code(shop, sku) FROM lines
+			UNION ALL SELECT tableoid, furrow.hash_code(id) FROM customers
+			UNION ALL SELECT tableoid, furrow.hash_code(code) FROM visits) AS r (tablet, code)
 		JOIN furrow.tablets USING (tablet) WHERE code < start_hash_code OR code >= end_hash_code),
 		'a row is in the wrong tablet';
 	ASSERT regexp_count(pg_temp.plan('SELECT FROM orders WHERE id = 7'), 'Relation Name') = 1, 'no pruning';
@@ -108,6 +110,13 @@ BEGIN
 	INSERT INTO orders SELECT generate_series(1, 600) ON CONFLICT DO NOTHING;
 	ASSERT (SELECT count(*) FROM orders) = 600, 'keys are not unique';
 	ASSERT (SELECT count(*) FROM lines) = 1000, 'a split lost rows';
+
+	ASSERT regexp_count(pg_temp.plan('SELECT FROM customers WHERE id = 7'), 'Relation Name') = 1, 'no pruning';
+	PERFORM furrow.split_tablet('customers_00000_08192'), furrow.split_tablet('visits_00000_32768');
+	INSERT INTO customers SELECT generate_series(1, 600) ON CONFLICT (id) DO UPDATE SET name = 'again';
+	ASSERT (SELECT count(*) FROM customers WHERE name = 'again') = 500, 'an upsert missed its row';
+	CALL pg_temp.refused('DELETE FROM customers WHERE furrow.hash_code(id) < 4096', '23503');
+	CALL pg_temp.refused($s$INSERT INTO visits VALUES ('x', 601)$s$, '23503');
 END
 $$;
 

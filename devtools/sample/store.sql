@@ -93,6 +93,16 @@ CREATE TABLE lines (shop smallint, sku text, n integer) PARTITION BY RANGE (furr
 SELECT furrow.create_tablets('lines', 4);
 CREATE INDEX ON lines USING furrow (shop, sku) WITH (hash_columns = 2);
 
+-- Hash partitions, with a foreign key to them, and a null key.
+CREATE TABLE customers (id bigint PRIMARY KEY, name text) PARTITION BY HASH (id furrow.int8_tablet_ops);
+SELECT furrow.create_tablets('customers', 4);
+INSERT INTO customers SELECT i, md5(i::text) FROM generate_series(1, 500) i;
+
+CREATE TABLE visits (code varchar(9), customer bigint REFERENCES customers)
+	PARTITION BY HASH (code furrow.text_tablet_ops);
+SELECT furrow.create_tablets('visits', 2);
+INSERT INTO visits SELECT nullif(i, 1), i FROM generate_series(1, 300) i;
+
 -- The constraint stops "pg_furrow run" half way.
 CREATE TABLE backfill (id integer, visits integer DEFAULT 0,
 	CONSTRAINT halt CHECK (visits = 0 OR furrow.hash_code(id) < 32768));
@@ -112,6 +122,7 @@ INSERT INTO kinds (id) VALUES (0);
 INSERT INTO users SELECT nullif(i, 1) || '@example.org' FROM generate_series(1, 500) i;
 INSERT INTO lines SELECT nullif(i % 9, 0), 'é' || i, i FROM generate_series(1, 1000) i;
 SELECT furrow.split_tablet('orders_00000_21845');
+SELECT furrow.split_tablet('customers_00000_16384');
 
 -- Splits, then free pages, and last entries that are marked dead.
 INSERT INTO pages
@@ -149,7 +160,7 @@ SELECT furrow.send('ledger', '4', priority => 5, unique_key => 'once');
 CREATE FUNCTION notes.observe() RETURNS TABLE (subject text, fact text) LANGUAGE plpgsql
 SET search_path = public SET timezone = 'UTC' AS $$
 BEGIN
-	FOREACH subject IN ARRAY '{kinds, pages, users, orders, lines, furrow_queues.mail}'::text[] LOOP
+	FOREACH subject IN ARRAY '{kinds, pages, users, orders, lines, customers, visits, furrow_queues.mail}'::text[] LOOP
 		EXECUTE format('SELECT md5(string_agg(r::text, '''' ORDER BY r::text COLLATE "C")) FROM %s r', subject)
 			INTO fact;
 		RETURN NEXT;

@@ -24,7 +24,10 @@
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "hash/partition.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
+#include "utils/numeric.h"
 
 /* furrow.hash_code(NULL), which is the code of no bytes. */
 #define CODE_OF_NULL 19780
@@ -58,16 +61,70 @@ hash_partition_start(int remainder, int modulus)
 	return code - code % (HASH_CODES / modulus);
 }
 
+static int
+code_of_value(KeyEncoding encoding, Datum value)
+{
+	Hasher hasher;
+
+	Assert(encoding != ENCODE_OWN_HASH);
+	hasher_start(&hasher);
+	hash_value(&hasher, &(KeyEncoder){.encoding = encoding}, value);
+	return hash_code_of(hasher_finish(&hasher));
+}
+
+static Datum
+value_of_number(KeyEncoding encoding, int number)
+{
+	/* Long enough for a name and for a uuid. */
+	char digits[NAMEDATALEN] = {0};
+
+	pg_ltoa(number, digits);
+	switch (encoding)
+	{
+		case ENCODE_1_BYTE:
+			return CharGetDatum((char) number);
+		case ENCODE_2_BYTES:
+			return Int16GetDatum((int16) number);
+		case ENCODE_4_BYTES:
+			return Int32GetDatum(number);
+		case ENCODE_8_BYTES:
+			return Int64GetDatum(number);
+		case ENCODE_FLOAT4:
+			return Float4GetDatum((float4) number);
+		case ENCODE_FLOAT8:
+			return Float8GetDatum(number);
+		case ENCODE_NUMERIC:
+			return NumericGetDatum(int64_to_numeric(number));
+		case ENCODE_BYTES:
+		case ENCODE_BPCHAR:
+			return CStringGetTextDatum(digits);
+		case ENCODE_CSTRING:
+		case ENCODE_UUID:
+			return datumCopy(PointerGetDatum(digits), false, sizeof(digits));
+		case ENCODE_OWN_HASH:
+			break;
+	}
+	elog(ERROR, "unexpected key encoding %d", (int) encoding);
+}
+
+/*
+ * The nth of a series of keys, and its hash code.  It is fit only to be passed to
+ * a support function, as a way to name the partition that it belongs in.
+ */
+Datum
+hash_partition_sample(KeyEncoding encoding, int number, int *code)
+{
+	Datum value = value_of_number(encoding, number);
+
+	*code = code_of_value(encoding, value);
+	return value;
+}
+
 /* What a support function returns.  The seed is not used, since a hash code has none. */
 static Datum
 partition_hash(KeyEncoding encoding, Datum value)
 {
-	Hasher hasher;
-
-	hasher_start(&hasher);
-	hash_value(&hasher, &(KeyEncoder){.encoding = encoding}, value);
-
-	uint64 wanted = hash_partition_remainder(hash_code_of(hasher_finish(&hasher)), HASH_CODES);
+	uint64 wanted = hash_partition_remainder(code_of_value(encoding, value), HASH_CODES);
 
 	/* PostgreSQL combines the result with 0, which adds a constant to it. */
 	return UInt64GetDatum(wanted - hash_combine64(0, 0));

@@ -9,6 +9,7 @@
 
 extern int hash_partition_remainder(int code, int modulus);
 extern int hash_partition_start(int remainder, int modulus);
+extern Datum hash_partition_sample(KeyEncoding encoding, int number, int *code);
 extern bool hash_partition_follows_code(const FmgrInfo *support, Oid key_collation, Oid column_type,
 										Oid column_collation);
 

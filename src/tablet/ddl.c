@@ -54,6 +54,15 @@ tablet_execute(const char *statement)
 	SPI_finish();
 }
 
+void
+tablet_execute_all(List *statements)
+{
+	ListCell *cell;
+
+	foreach(cell, statements)
+		tablet_execute(lfirst(cell));
+}
+
 /* The non-null strings that a query on the present catalog returns. */
 List *
 tablet_select(const char *query)

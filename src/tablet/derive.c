@@ -93,6 +93,14 @@ convert_value(Node *value, Oid from, Oid to)
 	return (Node *) makeConst(to, -1, InvalidOid, sizeof(float4), narrow, false, true);
 }
 
+/* Can the pruning code compute this value, once for all rows of the table? */
+bool
+derive_is_known_before_scan(const Pruner *pruner, Node *value)
+{
+	return !bms_overlap(pull_varnos(pruner->root, value), pruner->parent->relids) &&
+		   !contain_volatile_functions(value) && !contain_subplans(value);
+}
+
 /* Given "column OP value", returns what must hash like the column, or NULL. */
 static Node *
 equal_value(const Pruner *pruner, Node *column, Oid opno, Oid collation, Node *value)
@@ -104,8 +112,7 @@ equal_value(const Pruner *pruner, Node *column, Oid opno, Oid collation, Node *v
 
 	if (get_op_opfamily_strategy(opno, entry->btree_opf) != BTEqualStrategyNumber ||
 		(OidIsValid(collation) && !get_collation_isdeterministic(collation)) ||
-		bms_overlap(pull_varnos(pruner->root, value), pruner->parent->relids) ||
-		contain_volatile_functions(value) || contain_subplans(value))
+		!derive_is_known_before_scan(pruner, value))
 		return NULL;
 
 	/* Values of two row types can be equal, but are not each other's relabelling. */
@@ -125,8 +132,8 @@ can_afford_list(Pruner *pruner, int length)
 }
 
 /* Returns NIL if they are not known yet, or are too many. */
-static List *
-array_elements(Pruner *pruner, Node *array)
+List *
+derive_array_elements(Pruner *pruner, Node *array)
 {
 	array = strip_labels(array);
 	if (IsA(array, ArrayExpr))
@@ -141,7 +148,7 @@ array_elements(Pruner *pruner, Node *array)
 	/* A list of varchar parameters, compared as text. */
 	if (IsA(array, ArrayCoerceExpr) &&
 		IsA(strip_labels((Node *) ((ArrayCoerceExpr *) array)->elemexpr), CaseTestExpr))
-		return array_elements(pruner, (Node *) ((ArrayCoerceExpr *) array)->arg);
+		return derive_array_elements(pruner, (Node *) ((ArrayCoerceExpr *) array)->arg);
 	if (!IsA(array, Const) || ((Const *) array)->constisnull)
 		return NIL;
 
@@ -167,7 +174,7 @@ array_elements(Pruner *pruner, Node *array)
 static List *
 values_in_list(Pruner *pruner, Node *column, ScalarArrayOpExpr *in)
 {
-	List *elements = array_elements(pruner, lsecond(in->args));
+	List *elements = derive_array_elements(pruner, lsecond(in->args));
 	List *values = NIL;
 	ListCell *cell;
 

@@ -2,11 +2,13 @@
  * pruning.c
  *	  Keeps a query away from the tablets that cannot hold its keys.
  *
- * PostgreSQL prunes by conditions on the partition key, hash_code(id), and
- * cannot know that "id = $1" implies "hash_code(id) = hash_code($1)".  We derive
- * such conditions, in derive.c, and show them to its pruning code alone.  They
- * never reach a tablet's scan, so they cost nothing per row and change no row
- * estimate.
+ * PostgreSQL prunes by conditions on the partition key.  Where that is
+ * hash_code(id), it cannot know that "id = $1" implies "hash_code(id) =
+ * hash_code($1)", which derive.c works out.  Where it is id, with hash
+ * partitions, it makes nothing of "hash_code(id) < $1", which slices.c does.
+ *
+ * We show the derived conditions to its pruning code alone.  They never reach a
+ * tablet's scan, so they cost nothing per row and change no row estimate.
  */
 #include "postgres.h"
 
@@ -21,6 +23,7 @@
 #include "partitioning/partprune.h"
 #include "tablet/derive.h"
 #include "tablet/pruning.h"
+#include "tablet/slices.h"
 #include "utils/memutils.h"
 
 static bool
@@ -31,7 +34,9 @@ start_pruner(Pruner *pruner, PlannerInfo *root, RelOptInfo *rel)
 
 	FuncExpr *code = linitial(rel->partexprs[0]);
 
-	if (!IsA(code, FuncExpr) || !hash_is_code_function(code->funcid))
+	if (slices_can_prune(rel))
+		code = NULL;
+	else if (!IsA(code, FuncExpr) || !hash_is_code_function(code->funcid))
 		return false;
 	*pruner = (Pruner){
 		.root = root, .parent = rel, .code = code, .budget = budget_open(root), .copies = 1};
@@ -57,17 +62,22 @@ add_restriction(PlannerInfo *root, List *restrictions, Expr *condition)
 	return lappend(restrictions, restriction);
 }
 
-/* The partitions that the parent's restrictions leave, or "all" if they imply nothing. */
+/* The partitions that the parent's restrictions leave. */
 static Bitmapset *
-needed_partitions(Pruner *pruner, Bitmapset *all)
+needed_partitions(Pruner *pruner)
 {
 	RelOptInfo *parent = pruner->parent;
 	List *restrictions = parent->baserestrictinfo;
-	List *derived = derive_conditions(pruner, extract_actual_clauses(restrictions, false), NIL);
+	List *conditions = extract_actual_clauses(restrictions, false);
+
+	if (pruner->code == NULL)
+		return slices_needed_partitions(pruner, conditions);
+
+	List *derived = derive_conditions(pruner, conditions, NIL);
 	ListCell *cell;
 
 	if (derived == NIL)
-		return all;
+		return parent->live_parts;
 
 	parent->baserestrictinfo = list_copy(restrictions);
 	foreach(cell, derived)
@@ -121,6 +131,28 @@ count_partitioned(RelOptInfo *rel)
 	return count;
 }
 
+/* What "conditions" imply that only the executor can use, given those in "context". */
+static List *
+derive_for_executor(Pruner *pruner, List *conditions, List *context)
+{
+	if (pruner->code == NULL)
+	{
+		Expr *by_key = slices_key_condition(pruner, conditions);
+
+		return by_key != NULL ? list_make1(by_key) : NIL;
+	}
+
+	List *derived = derive_conditions(pruner, conditions, context);
+	ListCell *cell;
+
+	foreach(cell, derived)
+	{
+		if (is_constant(pruner, lfirst(cell)))
+			derived = foreach_delete_current(derived, cell);
+	}
+	return derived;
+}
+
 /* "restrictions" with what they imply for the executor's pruning, given those in "context". */
 static List *
 with_derived(Pruner *pruner, List *restrictions, List *context)
@@ -129,17 +161,14 @@ with_derived(Pruner *pruner, List *restrictions, List *context)
 	pruner->copies = count_partitioned(pruner->parent);
 
 	MemoryContext planner = enter_scratch();
-	List *derived = derive_conditions(pruner, extract_actual_clauses(restrictions, false),
-									  extract_actual_clauses(context, false));
+	List *derived = derive_for_executor(pruner, extract_actual_clauses(restrictions, false),
+										extract_actual_clauses(context, false));
 	MemoryContext scratch = MemoryContextSwitchTo(planner);
 	List *all = list_copy(restrictions);
 	ListCell *cell;
 
 	foreach(cell, derived)
-	{
-		if (!is_constant(pruner, lfirst(cell)))
-			all = add_restriction(pruner->root, all, copyObject((Expr *) lfirst(cell)));
-	}
+		all = add_restriction(pruner->root, all, copyObject((Expr *) lfirst(cell)));
 	MemoryContextDelete(scratch);
 	return all;
 }
@@ -164,7 +193,7 @@ pruning_at_plan_time(PlannerInfo *root, RelOptInfo *rel)
 		return;
 
 	MemoryContext planner = enter_scratch();
-	Bitmapset *needed = needed_partitions(&pruner, parent->live_parts);
+	Bitmapset *needed = needed_partitions(&pruner);
 	MemoryContext scratch = MemoryContextSwitchTo(planner);
 	int first = bms_next_member(parent->live_parts, -1);
 

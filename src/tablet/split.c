@@ -12,7 +12,6 @@
 #include "common/compat.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -38,7 +37,7 @@ parent_of(Oid tablet, TabletRange *range)
 	return parent;
 }
 
-/* Locks the parent and then the tablet, the order in which queries do. */
+/* Returns the parent. */
 static Oid
 lock_with_parent(Oid tablet, TabletRange *range)
 {
@@ -46,8 +45,7 @@ lock_with_parent(Oid tablet, TabletRange *range)
 
 	tablet_check_owner(parent);
 	tablet_check_owner(tablet);
-	LockRelationOid(parent, AccessExclusiveLock);
-	LockRelationOid(tablet, AccessExclusiveLock);
+	tablet_lock_with_references(parent, tablet);
 	if (parent_of(tablet, range) != parent)
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("\"%s\" was concurrently attached to another table",
@@ -74,15 +72,6 @@ find_obstacle(Relation tablet, TabletRange range)
 	return found != NIL ? linitial(found) : NULL;
 }
 
-static void
-execute_all(List *statements)
-{
-	ListCell *cell;
-
-	foreach(cell, statements)
-		tablet_execute(lfirst(cell));
-}
-
 /* An empty table with the tablet's columns, storage and indexes. */
 static Oid
 create_half(Oid parent, Oid tablet, TabletRange range)
@@ -90,7 +79,7 @@ create_half(Oid parent, Oid tablet, TabletRange range)
 	Oid schema = get_rel_namespace(tablet);
 	char *name = tablet_choose_name(parent, schema, range);
 
-	execute_all(tablet_select(
+	tablet_execute_all(tablet_select(
 		psprintf("SELECT furrow.tablet_definition(%u, %s)", tablet, quote_literal_cstr(name))));
 	return get_relname_relid(name, schema);
 }
@@ -100,7 +89,8 @@ static void
 finish_half(Oid tablet, Oid half)
 {
 	tablet_execute(psprintf("REINDEX TABLE %s", tablet_sql_name(half)));
-	execute_all(tablet_select(psprintf("SELECT furrow.tablet_properties(%u, %u)", tablet, half)));
+	tablet_execute_all(
+		tablet_select(psprintf("SELECT furrow.tablet_properties(%u, %u)", tablet, half)));
 }
 
 /* Without the checks of ALTER TABLE, since the caller has the rights of both roles. */
@@ -143,19 +133,24 @@ check_predicate_locks(Relation tablet)
 }
 
 static void
-check_can_split(Oid parent_id, Relation tablet, TabletRange range)
+check_not_in_use(Oid table_id)
 {
-	Relation parent = relation_open(parent_id, NoLock);
+	Relation table = relation_open(table_id, NoLock);
+
+	CheckTableNotInUse(table, "split_tablet");
+	relation_close(table, NoLock);
+}
+
+static void
+check_can_split(Relation tablet, TabletRange range)
+{
 	const char *obstacle = find_obstacle(tablet, range);
 
 	if (obstacle != NULL)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("cannot split tablet \"%s\" because %s",
 							   RelationGetRelationName(tablet), obstacle)));
-	CheckTableNotInUse(parent, "split_tablet");
-	CheckTableNotInUse(tablet, "split_tablet");
 	check_predicate_locks(tablet);
-	relation_close(parent, NoLock);
 }
 
 Datum
@@ -170,9 +165,14 @@ furrow_split_tablet(PG_FUNCTION_ARGS)
 	Oid tablet_id = PG_GETARG_OID(0);
 	TabletRange whole;
 	Oid parent = lock_with_parent(tablet_id, &whole);
+
+	check_not_in_use(parent);
+	check_not_in_use(tablet_id);
+
+	List *references = tablet_release_references(tablet_id);
 	Relation tablet = relation_open(tablet_id, NoLock);
 
-	check_can_split(parent, tablet, whole);
+	check_can_split(tablet, whole);
 
 	List *key_columns = tablet_key_columns(parent);
 	int middle = (whole.start + whole.end) / 2;
@@ -196,10 +196,11 @@ furrow_split_tablet(PG_FUNCTION_ARGS)
 
 	for (int i = 0; i < 2; i++)
 		attach_half(parent, halves[i], ranges[i]);
+	tablet_restore_references(references);
 
 	/* Only now, because a change of owner merges the two roles' privileges. */
 	caller = tablet_become_owner(halves[0]);
-	execute_all(grants);
+	tablet_execute_all(grants);
 	tablet_become_caller(caller);
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);

@@ -45,6 +45,7 @@ extern char *tablet_sql_name(Oid relation);
 extern char *tablet_choose_name(Oid parent, Oid schema, TabletRange range);
 extern char *tablet_sql_bound(Oid parent, TabletRange range);
 extern void tablet_execute(const char *statement);
+extern void tablet_execute_all(List *statements);
 extern List *tablet_select(const char *query);
 
 /* rights.c */
@@ -53,6 +54,11 @@ extern void tablet_check_owner(Oid relation);
 extern Oid tablet_owner(Oid relation);
 extern TabletCaller tablet_become_owner(Oid relation);
 extern void tablet_become_caller(TabletCaller caller);
+
+/* references.c */
+extern void tablet_lock_with_references(Oid parent, Oid tablet);
+extern List *tablet_release_references(Oid tablet);
+extern void tablet_restore_references(List *dropped);
 
 /* rewrite.c */
 extern void tablet_deal_rows(Relation tablet, List *key_columns, int middle, const Oid halves[2]);

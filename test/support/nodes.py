@@ -15,6 +15,11 @@ JOBS = f"""
         PARTITION BY RANGE (furrow.hash_code(id));
     SELECT furrow.create_tablets('jobs', 6, unique_key => true);
     INSERT INTO jobs SELECT i, md5(i::text) FROM generate_series(1, {ROWS}) i"""
+ACCOUNTS = f"""
+    CREATE TABLE accounts (id bigint PRIMARY KEY, payload text, n int DEFAULT 0)
+        PARTITION BY HASH (id furrow.int8_tablet_ops);
+    SELECT furrow.create_tablets('accounts', 8);
+    INSERT INTO accounts SELECT i, md5(i::text) FROM generate_series(1, {ROWS}) i"""
 PLAIN = f"""
     CREATE TABLE plain AS
     SELECT i::bigint AS id, md5(i::text) AS payload, 0 AS n FROM generate_series(1, {ROWS}) i"""
