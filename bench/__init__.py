@@ -20,6 +20,7 @@ from bench import (
     savings,
     sharing,
     subscriber,
+    tablets,
 )
 from bench.report import Results
 from devtools.server import Server
@@ -59,6 +60,7 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "queue-features": queue_features.features,
     "queue-send": queue_features.send,
     "queue-wake": queue_features.wake,
+    "tablet-lookups": tablets.lookups,
     "backfill": backfill.by_key,
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,

@@ -10,6 +10,7 @@ extern void export_command(void);
 extern void import_command(void);
 extern void run_command(void);
 extern void place_command(void);
+extern void alter_command(void);
 extern void check_command(void);
 extern void compare_command(void);
 

@@ -49,6 +49,9 @@ execute_command(void)
 		case PLACE:
 			place_command();
 			break;
+		case ALTER:
+			alter_command();
+			break;
 		case CHECK:
 			check_command();
 			break;

@@ -43,6 +43,14 @@ examine(void *argument)
 	db_commit(db);
 }
 
+static void
+examine_nodes(void *argument)
+{
+	Findings *findings = argument;
+
+	findings->nodes = nodes_examine();
+}
+
 /* Planning a query on the table of a suspect index may read all of that index, and write to it. */
 static void
 measure(void *argument)
@@ -61,6 +69,8 @@ count_broken(const Findings *findings)
 		count += findings->library.advice[i].is_broken;
 	for (int i = 0; i < findings->indexes.count; i++)
 		count += findings->indexes.items[i].is_broken;
+	for (int i = 0; i < findings->nodes.count; i++)
+		count += findings->nodes.items[i].is_broken;
 	return count;
 }
 
@@ -72,6 +82,8 @@ check_command(void)
 	/* library_examine() needs a session that has planned no query yet. */
 	db_close_all();
 	db_retry("the examination", RETRY_AT_START, examine, &findings);
+	if (cluster.has_extension && findings.library.load_error == NULL && !options.no_direct)
+		db_retry("the examination of the nodes", RETRY_AT_START, examine_nodes, &findings);
 	findings.broken = count_broken(&findings);
 
 	/* Without the library, no query on a table with a furrow index can be planned. */

@@ -8,6 +8,7 @@
 #include "check/gain.h"
 #include "check/indexes.h"
 #include "check/library.h"
+#include "check/nodes.h"
 #include "check/settings.h"
 
 typedef struct Findings
@@ -18,6 +19,7 @@ typedef struct Findings
 	Library library;
 	Settings settings;
 	SuspectIndexes indexes;
+	NodeFindings nodes;
 	Gain gain;
 	int broken; /* how many of the above are */
 } Findings;

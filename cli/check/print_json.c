@@ -90,6 +90,21 @@ print_indexes(const SuspectIndexes *indexes)
 }
 
 static void
+print_nodes(const NodeFindings *nodes)
+{
+	printf("  \"nodes\": [");
+	for (int i = 0; i < nodes->count; i++)
+	{
+		const NodeFinding *finding = &nodes->items[i];
+
+		printf("%s{\"table\": %s, \"server\": %s, \"code\": \"%s\", \"broken\": %s, \"text\": %s}",
+			   before_element(i), json_string(finding->table), json_string(finding->server),
+			   finding->code, json_bool(finding->is_broken), json_string(finding->text));
+	}
+	end_list(nodes->count);
+}
+
+static void
 print_gain(const Gain *gain)
 {
 	static const char *const outcomes[] = {
@@ -129,6 +144,7 @@ findings_print_json(const Findings *findings)
 	print_library(&findings->library);
 	print_settings(&findings->settings);
 	print_indexes(&findings->indexes);
+	print_nodes(&findings->nodes);
 	print_gain(&findings->gain);
 	printf("}\n");
 }

@@ -98,6 +98,25 @@ print_indexes(const SuspectIndexes *indexes)
 	}
 }
 
+static void
+print_nodes(const NodeFindings *nodes)
+{
+	if (nodes->count == 0 && nodes->ntables > 0)
+		print_line("Nodes", psprintf("none differs from the coordinator, in %d placed table%s",
+									 nodes->ntables, plural(nodes->ntables)));
+	for (int i = 0; i < nodes->count; i++)
+	{
+		const NodeFinding *finding = &nodes->items[i];
+
+		print_line(i == 0 ? "Nodes" : "",
+				   psprintf("%s%s: %s", BROKEN(finding->is_broken),
+							finding->server != NULL
+								? psprintf("%s on server \"%s\"", finding->table, finding->server)
+								: finding->table,
+							finding->text));
+	}
+}
+
 static const char *
 verdict_on(const Gain *gain)
 {
@@ -169,5 +188,6 @@ findings_print_text(const Findings *findings)
 	print_library(&findings->library);
 	print_settings(&findings->settings);
 	print_indexes(&findings->indexes);
+	print_nodes(&findings->nodes);
 	print_gain(&findings->gain);
 }

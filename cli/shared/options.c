@@ -62,6 +62,7 @@ static const struct
 	{IMPORT, "import", "load an export's folder into existing tables, each file exactly once"},
 	{RUN, "run", "execute a statement exactly once for each slice of a table"},
 	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
+	{ALTER, "alter", "apply an ALTER TABLE or a CREATE INDEX to the coordinator and every node"},
 	{CHECK, "check", "examine a server, and measure what prefetch would gain on its disk"},
 	{COMPARE, "compare", "list the keys in which two copies of a table differ"},
 };
@@ -77,8 +78,8 @@ static const Option table[] = {
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
 	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
 	{EXPORT | COMPARE, 0, "key", "NAMES", "take these columns as the key, and split by their hash", .text = &options.key},
-	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :slice, or with :lo and :hi", .text = &options.query},
-	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
+	{EXPORT | RUN | ALTER, 'c', "query", "SQL", "the statement to execute", .text = &options.query},
+	{EXPORT | RUN | ALTER, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
 	{EXPORT | IMPORT | RUN | COMPARE, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
 	{EXPORT | RUN | COMPARE, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
 	{EXPORT, 'o', "output", "PATH", "a file, or a folder ending in / (default: stdout)", .text = &options.output},
@@ -92,17 +93,17 @@ static const Option table[] = {
 	{EXPORT, 0, "snapshot", "ID", "read under this exported snapshot", .text = &options.snapshot},
 	{EXPORT, 0, "no-snapshot", NULL, "let each connection take its own snapshot", .flag = &options.no_snapshot},
 	{EXPORT, 0, "single-point", NULL, "block writes briefly, to read all nodes as of one moment", .flag = &options.single_point},
-	{EXPORT | IMPORT | RUN, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
+	{EXPORT | IMPORT | RUN | CHECK, 0, "no-direct", NULL, "never connect to a tablet's leader", .flag = &options.no_direct},
 	{EXPORT | RUN, 0, "index", "NAME", "take :slice from this unique index (default: the primary key)", .text = &options.index},
 	{RUN, 0, "name", "NAME", "record progress under this name", .text = &options.name},
-	{IMPORT | RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
+	{IMPORT | RUN | ALTER, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
 	{RUN, 0, "sleep", "SECONDS", "each connection pauses after a slice", .seconds = &options.sleep},
 	{RUN, 0, "max-lag", "SECONDS", "pause while a standby lags by more than this", .seconds = &options.max_lag},
 	{IMPORT | RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
-	{IMPORT | RUN, 0, "forget", NULL, "delete the recorded progress instead of doing the work", .flag = &options.forget},
+	{IMPORT | RUN | ALTER, 0, "forget", NULL, "delete the recorded progress instead of doing the work", .flag = &options.forget},
 	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
-	{IMPORT | RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
-	{EXPORT | RUN | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
+	{IMPORT | RUN | PLACE | ALTER, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
+	{EXPORT | RUN | PLACE | ALTER, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
 	{CHECK, 0, "duration", "SECONDS", "time reads for this long at most, 0 for none (default: 4)", .seconds = &options.duration},
 	{CHECK, 0, "connections", "N", "read over this many connections at most (default: 32)", .number = &options.connections, 2, MAX_JOBS},
 	{CHECK, 0, "json", NULL, "print the report as JSON", .flag = &options.json},
@@ -110,7 +111,7 @@ static const Option table[] = {
 	{COMPARE, 0, "with-table", "NAME", "the table there (default: the same name)", .text = &options.with_table},
 	{COMPARE, 0, "recheck", NULL, "look again at what differs, for a copy that is catching up", .flag = &options.recheck},
 	{COMPARE, 0, "wait", "SECONDS", "let --recheck go on for this long (default: 10)", .seconds = &options.wait},
-	{EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
+	{EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE | ALTER, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
 	{TABLETS | EXPORT | RUN, 0, "yugabyte", NULL, "treat the server as YugabyteDB (default: by its version)", .flag = &options.yugabyte},
 	{EVERY, 'd', "dbname", "DBNAME", "database name, connection string or URI", .text = &options.dbname},
 	{EVERY, 'h', "host", "HOSTNAME", "server host or socket directory", .text = &options.host},
@@ -158,7 +159,7 @@ print_help(void)
 		if (option->commands == EVERY)
 			print_option(option);
 	}
-	printf("\nA statement picks its slice with WHERE :slice, or with\n"
+	printf("\nA statement of export or run picks its slice with WHERE :slice, or with\n"
 		   "  furrow.hash_code(key) >= :lo AND furrow.hash_code(key) < :hi\n\n"
 		   "Exit status: 0 done, %d a statement failed, %d refused, %d no connection, %d could not "
 		   "write,\n%d check found something broken, or compare a difference.\n",
@@ -376,6 +377,11 @@ check_combination(void)
 			require(options.table != NULL && options.servers != NULL,
 					"place needs --table and --servers");
 			break;
+		case ALTER:
+			require(statements == 1, "alter needs exactly one of --query and --file");
+			require(!options.forget || !options.dry_run,
+					"--forget and --dry-run exclude each other");
+			break;
 		case CHECK:
 			require(options.table == NULL || options.duration > 0,
 					"--table chooses what to measure, so it needs a --duration above 0");
@@ -416,7 +422,7 @@ options_parse(int argc, char **argv)
 		return false;
 
 	require(options.command != 0,
-			"the first argument must be tablets, export, import, run, place, check or compare");
+			"the first argument must be tablets, export, import, run, place, alter, check or compare");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");

@@ -14,6 +14,7 @@ typedef enum Command
 	IMPORT = 1 << 5,
 	RUN = 1 << 2,
 	PLACE = 1 << 3,
+	ALTER = 1 << 7,
 	CHECK = 1 << 4,
 	COMPARE = 1 << 6
 } Command;

@@ -4,8 +4,18 @@
  */
 #include "postgres_fe.h"
 
+#include "shared/options.h"
 #include "shared/own_table.h"
 #include "shared/report.h"
+
+/* The --progress-schema, quoted, if one was given. */
+const char *
+own_table_schema(Db *db, const char *otherwise)
+{
+	if (options.progress_schema == NULL)
+		return otherwise;
+	return db_identifier(db, split_names(options.progress_schema, "--progress-schema")[0]);
+}
 
 /*
  * Does the table exist?  Refuses one whose owner we don't trust, since that role

@@ -14,6 +14,7 @@ typedef struct OwnTable
 	const char *trusted_owner; /* that of the table whose progress it holds, or "" */
 } OwnTable;
 
+extern const char *own_table_schema(Db *db, const char *otherwise);
 extern bool own_table_exists(Db *db, OwnTable table);
 extern void own_table_create(Db *db, OwnTable table, const char *columns);
 

@@ -333,14 +333,27 @@ read_file(const char *path)
 	return text.data;
 }
 
-Statement *
-statement_from_options(void)
+static const char *
+text_from_options(void)
 {
 	const char *text = options.query != NULL ? options.query : read_file(options.file);
 
 	if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
 		text += strlen(BYTE_ORDER_MARK);
-	return statement_parse(text);
+	return text;
+}
+
+Statement *
+statement_from_options(void)
+{
+	return statement_parse(text_from_options());
+}
+
+/* The same for a statement that is not run by slice, and needs no placeholders. */
+Statement *
+statement_lex_from_options(void)
+{
+	return lex(text_from_options());
 }
 
 /* Comments stay, for they may be planner hints, but none comes last. */

@@ -14,6 +14,7 @@ typedef void (*SliceWriter)(StringInfo sql, const char *qualifier, const void *a
 
 extern Statement *statement_parse(const char *text);
 extern Statement *statement_from_options(void);
+extern Statement *statement_lex_from_options(void);
 extern char *statement_for_slice(const Statement *statement, int start, int end);
 extern char *statement_expand_slice(const Statement *statement, SliceWriter writer,
 									const void *argument);

@@ -93,12 +93,14 @@ CREATE TABLE lines (shop smallint, sku text, n integer) PARTITION BY RANGE (furr
 SELECT furrow.create_tablets('lines', 4);
 CREATE INDEX ON lines USING furrow (shop, sku) WITH (hash_columns = 2);
 
--- Hash partitions, with a foreign key to them, and a null key.
-CREATE TABLE customers (id bigint PRIMARY KEY, name text) PARTITION BY HASH (id furrow.int8_tablet_ops);
+-- Hash partitions, with a foreign key to them, and a null key.  The unique key is an index,
+-- because pg_restore --clean fails on the constraint of any partitioned table.
+CREATE TABLE customers (id bigint, name text) PARTITION BY HASH (id furrow.int8_tablet_ops);
+CREATE UNIQUE INDEX ON customers (id);
 SELECT furrow.create_tablets('customers', 4);
 INSERT INTO customers SELECT i, md5(i::text) FROM generate_series(1, 500) i;
 
-CREATE TABLE visits (code varchar(9), customer bigint REFERENCES customers)
+CREATE TABLE visits (code varchar(9), customer bigint REFERENCES customers (id))
 	PARTITION BY HASH (code furrow.text_tablet_ops);
 SELECT furrow.create_tablets('visits', 2);
 INSERT INTO visits SELECT nullif(i, 1), i FROM generate_series(1, 300) i;

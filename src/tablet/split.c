@@ -88,7 +88,8 @@ create_half(Oid parent, Oid tablet, TabletRange range)
 static void
 finish_half(Oid tablet, Oid half)
 {
-	tablet_execute(psprintf("REINDEX TABLE %s", tablet_sql_name(half)));
+	if (tablet_select(psprintf("SELECT indexrelid FROM pg_index WHERE indrelid = %u", half)) != NIL)
+		tablet_execute(psprintf("REINDEX TABLE %s", tablet_sql_name(half)));
 	tablet_execute_all(
 		tablet_select(psprintf("SELECT furrow.tablet_properties(%u, %u)", tablet, half)));
 }
