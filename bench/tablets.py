@@ -42,7 +42,7 @@ def _make(db: Connection, kind: str, count: int) -> None:
 
 def _lookups_a_second(cluster: Cluster, table: str, protocol: str) -> float:
     script = cluster.home / "lookup.sql"
-    script.write_text(f"\\set id random(1, {ROWS})\nSELECT n FROM {table} WHERE id = :id")
+    script.write_text(f"\\set id random(1, {ROWS})\nSELECT n FROM {table} WHERE id = :id;\n")
     output = cluster.client("pgbench", "-n", f"-M{protocol}", "--time=2", f"--file={script}")
     return float(re.findall(r"^tps = ([\d.]+)", output, re.M)[0])
 
