@@ -9,6 +9,7 @@ extern void tablets_command(void);
 extern void export_command(void);
 extern void import_command(void);
 extern void run_command(void);
+extern void convert_command(void);
 extern void place_command(void);
 extern void check_command(void);
 extern void compare_command(void);

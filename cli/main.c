@@ -46,6 +46,9 @@ execute_command(void)
 		case RUN:
 			run_command();
 			break;
+		case CONVERT:
+			convert_command();
+			break;
 		case PLACE:
 			place_command();
 			break;

@@ -21,7 +21,14 @@
 #define MAX_JOBS 256
 #define MAX_RETRIES 1000000
 #define MAX_SECONDS 86400
+#define MAX_TABLETS 1024
 #define RECHECK_SECONDS 10
+#define DEFAULT_RETRIES 10
+#define LOCK_TIMEOUT 5
+
+/* For the commands whose request for a lock holds up every client of a table. */
+#define EXCLUSIVE_LOCK_TIMEOUT 0.5
+
 #define TRY_HELP HINT "Try \"pg_furrow --help\"."
 
 /* getopt_long() returns this plus the option's place in the table, if it has no letter. */
@@ -46,7 +53,7 @@ typedef struct Option
 } Option;
 
 Options options = {
-	.jobs = 4, .retries = 10, .lock_timeout = 5, .duration = 4, .connections = 32, .wait = -1};
+	.jobs = 4, .retries = -1, .lock_timeout = -1, .duration = 4, .connections = 32, .wait = -1};
 
 static bool wants_help;
 static bool wants_version;
@@ -61,6 +68,7 @@ static const struct
 	{EXPORT, "export", "read tables or a query over several connections"},
 	{IMPORT, "import", "load an export's folder into existing tables, each file exactly once"},
 	{RUN, "run", "execute a statement exactly once for each slice of a table"},
+	{CONVERT, "convert", "give a table tablets, or take them away, while it is in use"},
 	{PLACE, "place", "spread a table's tablets over postgres_fdw servers"},
 	{CHECK, "check", "examine a server, and measure what prefetch would gain on its disk"},
 	{COMPARE, "compare", "list the keys in which two copies of a table differ"},
@@ -68,7 +76,7 @@ static const struct
 
 /* clang-format off */
 static const Option table[] = {
-	{TABLETS | EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table, .values = &options.tables},
+	{TABLETS | EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE | CONVERT, 't', "table", "NAME", "the table, written as in SQL", .text = &options.table, .values = &options.tables},
 	{TABLETS, 'v', "verbose", NULL, "also show each tablet's name and size", .flag = &options.verbose},
 	{EXPORT | IMPORT, 0, "schema", "NAME", "the schema that the tables are in", .text = &options.schema, .values = &options.schemas},
 	{IMPORT, 'i', "input", "PATH", "the folder that export has written", .text = &options.input},
@@ -76,11 +84,11 @@ static const Option table[] = {
 	{EXPORT | IMPORT | COMPARE, 0, "columns", "NAMES", "only these columns of the table", .text = &options.columns},
 	{EXPORT, 0, "where", "CONDITION", "only these rows of the table", .text = &options.where},
 	{EXPORT, 0, "only", NULL, "leave out the tables that inherit from the table", .flag = &options.only},
-	{EXPORT | COMPARE, 0, "key", "NAMES", "take these columns as the key, and split by their hash", .text = &options.key},
+	{EXPORT | COMPARE | CONVERT, 0, "key", "NAMES", "take these columns as the key, and split by their hash", .text = &options.key},
 	{EXPORT | RUN, 'c', "query", "SQL", "a statement with :slice, or with :lo and :hi", .text = &options.query},
 	{EXPORT | RUN, 'f', "file", "FILE", "read that statement from a file, or - for stdin", .text = &options.file},
-	{EXPORT | IMPORT | RUN | COMPARE, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
-	{EXPORT | RUN | COMPARE, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
+	{EXPORT | IMPORT | RUN | COMPARE | CONVERT, 'j', "jobs", "N", "work on this many pieces at once (default: 4)", .number = &options.jobs, 1, MAX_JOBS},
+	{EXPORT | RUN | COMPARE | CONVERT, 0, "slices", "N", "cut the work into this many pieces", .number = &options.slices, 1, HASH_CODES},
 	{EXPORT, 'o', "output", "PATH", "a file, or a folder ending in / (default: stdout)", .text = &options.output},
 	{EXPORT, 'F', "format", "FORMAT", "csv, text, binary or jsonl (default: by the name, or csv)", .text = &options.format_name},
 	{EXPORT, 'Z', "compress", "METHOD[:LEVEL]", "zstd, gzip or none (default: by the file's name)", .text = &options.compress_name},
@@ -96,13 +104,18 @@ static const Option table[] = {
 	{EXPORT | RUN, 0, "index", "NAME", "take :slice from this unique index (default: the primary key)", .text = &options.index},
 	{RUN, 0, "name", "NAME", "record progress under this name", .text = &options.name},
 	{IMPORT | RUN, 0, "progress-schema", "NAME", "keep progress here (default: beside the table)", .text = &options.progress_schema},
-	{RUN, 0, "sleep", "SECONDS", "each connection pauses after a slice", .seconds = &options.sleep},
+	{RUN | CONVERT, 0, "sleep", "SECONDS", "each connection pauses after a slice", .seconds = &options.sleep},
 	{RUN, 0, "max-lag", "SECONDS", "pause while a standby lags by more than this", .seconds = &options.max_lag},
 	{IMPORT | RUN, 0, "at-least-once", NULL, "allow writes to foreign tables, which a retry may repeat", .flag = &options.at_least_once},
 	{IMPORT | RUN, 0, "forget", NULL, "delete the recorded progress instead of doing the work", .flag = &options.forget},
 	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
-	{IMPORT | RUN | PLACE, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
-	{EXPORT | RUN | PLACE, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5)", .seconds = &options.lock_timeout},
+	{PLACE, 0, "coordinator", NULL, "give this server a share too; alone, bring every tablet back", .flag = &options.coordinator},
+	{CONVERT, 0, "tablets", "N", "give the table this many tablets", .number = &options.tablets, 1, MAX_TABLETS},
+	{CONVERT, 0, "plain", NULL, "make it a plain table again", .flag = &options.plain},
+	{CONVERT | PLACE, 0, "drop-primary-key", NULL, "let unique keys pass from the table to each tablet", .flag = &options.drop_primary_key},
+	{CONVERT | PLACE, 0, "undo", NULL, "remove what an interrupted command has left", .flag = &options.undo},
+	{IMPORT | RUN | PLACE | CONVERT, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
+	{EXPORT | RUN | PLACE | CONVERT, 0, "lock-timeout", "SECONDS", "let go and retry after this wait for a lock (default: 5; convert, place: 0.5)", .seconds = &options.lock_timeout},
 	{CHECK, 0, "duration", "SECONDS", "time reads for this long at most, 0 for none (default: 4)", .seconds = &options.duration},
 	{CHECK, 0, "connections", "N", "read over this many connections at most (default: 32)", .number = &options.connections, 2, MAX_JOBS},
 	{CHECK, 0, "json", NULL, "print the report as JSON", .flag = &options.json},
@@ -110,7 +123,7 @@ static const Option table[] = {
 	{COMPARE, 0, "with-table", "NAME", "the table there (default: the same name)", .text = &options.with_table},
 	{COMPARE, 0, "recheck", NULL, "look again at what differs, for a copy that is catching up", .flag = &options.recheck},
 	{COMPARE, 0, "wait", "SECONDS", "let --recheck go on for this long (default: 10)", .seconds = &options.wait},
-	{EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
+	{EXPORT | IMPORT | RUN | PLACE | CHECK | COMPARE | CONVERT, 0, "retries", "N", "give up after this many retries in a row (default: 10)", .number = &options.retries, 0, MAX_RETRIES},
 	{TABLETS | EXPORT | RUN, 0, "yugabyte", NULL, "treat the server as YugabyteDB (default: by its version)", .flag = &options.yugabyte},
 	{EVERY, 'd', "dbname", "DBNAME", "database name, connection string or URI", .text = &options.dbname},
 	{EVERY, 'h', "host", "HOSTNAME", "server host or socket directory", .text = &options.host},
@@ -373,8 +386,15 @@ check_combination(void)
 					"--forget and --dry-run exclude each other");
 			break;
 		case PLACE:
-			require(options.table != NULL && options.servers != NULL,
-					"place needs --table and --servers");
+			require(options.table != NULL &&
+						(options.servers != NULL || options.coordinator) != options.undo,
+					"place needs --table and --servers, --coordinator or both, or else --undo");
+			break;
+		case CONVERT:
+			require(options.table != NULL &&
+						(options.tablets > 0) + options.plain + options.undo == 1,
+					"convert needs --table, and exactly one of --tablets, --plain and --undo");
+			require(options.key == NULL || options.tablets > 0, "--key needs --tablets");
 			break;
 		case CHECK:
 			require(options.table == NULL || options.duration > 0,
@@ -388,6 +408,17 @@ check_combination(void)
 				options.wait = RECHECK_SECONDS;
 			break;
 	}
+}
+
+static void
+choose_patience(void)
+{
+	options.has_retries = options.retries >= 0;
+	if (!options.has_retries)
+		options.retries = DEFAULT_RETRIES;
+	if (options.lock_timeout < 0)
+		options.lock_timeout =
+			options.command & (CONVERT | PLACE) ? EXCLUSIVE_LOCK_TIMEOUT : LOCK_TIMEOUT;
 }
 
 /* Returns false if it has answered --help or --version, and nothing is left to do. */
@@ -416,11 +447,12 @@ options_parse(int argc, char **argv)
 		return false;
 
 	require(options.command != 0,
-			"the first argument must be tablets, export, import, run, place, check or compare");
+			"the first argument must be tablets, export, import, run, convert, place, check or compare");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");
 	check_combination();
+	choose_patience();
 	return true;
 }
 

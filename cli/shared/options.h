@@ -15,6 +15,7 @@ typedef enum Command
 	RUN = 1 << 2,
 	PLACE = 1 << 3,
 	CHECK = 1 << 4,
+	CONVERT = 1 << 8,
 	COMPARE = 1 << 6
 } Command;
 
@@ -65,6 +66,8 @@ typedef struct Options
 
 	const char *servers;
 	double lock_timeout;
+	int tablets;
+	bool plain, coordinator, drop_primary_key, undo;
 
 	double duration;
 	int connections;
@@ -78,6 +81,7 @@ typedef struct Options
 	Format format;
 	Compression compression;
 	int compression_level;
+	bool has_retries; /* --retries was given */
 	bool has_table_list; /* export was given several tables, a pattern or a schema */
 } Options;
 

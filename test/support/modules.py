@@ -28,6 +28,14 @@ def simulator(server, folder, *sources):
     return lambda *numbers: run([program, *map(str, numbers)])
 
 
+def preloading(server, folder, source):
+    """Compiles a library. Returns the environment in which the tool runs with it."""
+    library = folder / "preloaded.so"
+    _compile(server, [ROOT / source], library, "-shared", "-fPIC")
+    options = f"{server.env().get('ASAN_OPTIONS', '')}:verify_asan_link_order=0"
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": options}
+
+
 def install_pgvector(server):
     """Puts conda-forge's build into the server's private copy, or skips the test."""
     if server.major != 18:

@@ -1,0 +1,144 @@
+/*
+ * definition.c
+ *	  Reads what a copy of a table has to repeat, and notices when that changes.
+ */
+#include "postgres_fe.h"
+
+#include "shared/definition.h"
+
+/* The valid indexes of a relation, the primary key first. */
+Indexes
+definition_indexes(Db *db, const char *relation)
+{
+	/* The server prints a unique constraint without its index's options. */
+	PGresult *found = db_rows(
+		db,
+		"SELECT c.oid, quote_ident(relname) AS name, " INDEX_METHOD_AND_COLUMNS " AS columns,"
+		"    CASE WHEN contype = 'x' THEN text ELSE"
+		"        left(text, length(text) - length(deferral))"
+		"        || coalesce(' WITH (' || array_to_string(reloptions, ', ') || ')', '') || deferral"
+		"    END AS constraint,"
+		"    coalesce((SELECT spcname FROM pg_tablespace WHERE oid = reltablespace), '') AS tablespace,"
+		"    obj_description(c.oid, 'pg_class') AS comment,"
+		"    indisunique, indisprimary, relispartition, indisreplident, indisclustered "
+		"FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
+		"    LEFT JOIN pg_constraint k"
+		"        ON conindid = indexrelid AND conrelid = indrelid AND contype IN ('p', 'u', 'x'),"
+		"    pg_get_constraintdef(k.oid) text,"
+		"    coalesce(substring(text FROM ' DEFERRABLE(?: INITIALLY DEFERRED)?$'), '') deferral "
+		"WHERE indrelid = $1::regclass AND indisvalid ORDER BY indisprimary DESC, c.oid",
+		PARAMS(relation));
+	Indexes indexes = {pg_malloc(sizeof(IndexDefinition) * PQntuples(found)), PQntuples(found)};
+
+	for (int i = 0; i < indexes.count; i++)
+		indexes.items[i] = (IndexDefinition){
+			.oid = cell_text(found, i, "oid"),
+			.name = cell_text(found, i, "name"),
+			.columns = cell_text(found, i, "columns"),
+			.constraint = cell_text(found, i, "constraint"),
+			.tablespace = cell_text(found, i, "tablespace"),
+			.comment = cell_text(found, i, "comment"),
+			.is_unique = cell_is_true(found, i, "indisunique"),
+			.is_primary = cell_is_true(found, i, "indisprimary"),
+			.is_inherited = cell_is_true(found, i, "relispartition"),
+			.is_replica_identity = cell_is_true(found, i, "indisreplident"),
+			.is_clustered = cell_is_true(found, i, "indisclustered"),
+		};
+	PQclear(found);
+	return indexes;
+}
+
+/* Returns the index that is defined like one of another table, or NULL. */
+const IndexDefinition *
+definition_find_index(Indexes indexes, const IndexDefinition *like)
+{
+	for (const IndexDefinition *index = indexes.items; index < indexes.items + indexes.count; index++)
+	{
+		if (index->is_unique == like->is_unique && index->is_primary == like->is_primary &&
+			strcmp(index->columns, like->columns) == 0)
+			return index;
+	}
+	return NULL;
+}
+
+/*
+ * Gives a table an index like another, with its constraint.  If "name" is NULL, the
+ * server chooses one.  The tablespace is kept if this server has it.
+ */
+void
+definition_create_index(Db *db, const IndexDefinition *index, const char *table, const char *name)
+{
+	char *statement;
+
+	if (index->constraint == NULL)
+		statement = psprintf("CREATE %sINDEX %s ON %s %s", index->is_unique ? "UNIQUE " : "",
+							 name != NULL ? name : "", table, index->columns);
+	else if (name != NULL)
+		statement = psprintf("ALTER TABLE %s ADD CONSTRAINT %s %s", table, name, index->constraint);
+	else
+		statement = psprintf("ALTER TABLE %s ADD %s", table, index->constraint);
+
+	PQclear(db_rows(db,
+					"SELECT set_config('default_tablespace', coalesce(min(spcname), ''), true) "
+					"FROM pg_tablespace WHERE spcname = $1",
+					PARAMS(index->tablespace)));
+
+	/* The functions of an expression may rely on the user's search_path. */
+	(void) db_users_statement(db, statement);
+	free(statement);
+}
+
+/* Takes away what default privileges have given to others on a new table and its partitions. */
+void
+definition_revoke_all(Db *db, const char *table)
+{
+	db_do_each(db, db_rows(db,
+						   "SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', oid::regclass,"
+						   "    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END) "
+						   "FROM pg_class, aclexplode(relacl) "
+						   "WHERE oid = ANY " FAMILY " AND grantee <> relowner",
+						   PARAMS(table)));
+}
+
+/*
+ * Sums up the definition and the files of a table and its partitions, and the state
+ * of our trigger.  It changes with any DDL that makes a copy or its log unfit, and
+ * with TRUNCATE or a rewrite, which fire no row trigger and move every row.
+ *
+ * The xmin of a catalog's row also shows a change that was taken back, such as a
+ * trigger that was disabled for a while.
+ */
+char *
+definition_fingerprint(Db *db, const char *table)
+{
+	return db_value(
+		db,
+		"WITH family AS (SELECT unnest" FAMILY " AS relation) "
+		"SELECT encode(sha256(convert_to(string_agg(part, ' ' ORDER BY part COLLATE \"C\"), 'UTF8')), 'hex') "
+		"FROM (SELECT (oid, relname, relnamespace, relowner, relfilenode, reltablespace, reloptions,"
+		"        relreplident)::text FROM family JOIN pg_class ON oid = relation"
+		"    UNION ALL SELECT (attrelid, attnum, a.xmin)::text"
+		"    FROM family JOIN pg_attribute a ON attrelid = relation WHERE attnum > 0"
+		"    UNION ALL SELECT oid::text FROM family JOIN pg_attrdef ON adrelid = relation"
+		"    UNION ALL SELECT (oid, k.xmin)::text FROM family JOIN pg_constraint k ON conrelid = relation"
+		"    WHERE contype NOT IN ('f', 't')"
+		"    UNION ALL SELECT (oid, relname, reloptions, reltablespace, indisvalid, indisreplident,"
+		"        indisclustered)::text"
+		"    FROM family JOIN pg_index ON indrelid = relation JOIN pg_class ON oid = indexrelid"
+		"    UNION ALL SELECT (oid, t.xmin)::text FROM family JOIN pg_trigger t ON tgrelid = relation"
+		"    WHERE tgname = '" CAPTURE_TRIGGER "') AS parts (part)",
+		PARAMS(table));
+}
+
+/*
+ * Returns a publication that would take in any table that we make in a schema, or
+ * NULL.  Its subscribers have no such table, and would stop at the first row.
+ */
+char *
+definition_publication_of_new_tables(Db *db, const char *schema)
+{
+	return db_value(db,
+					"SELECT quote_ident(pubname) FROM pg_publication WHERE puballtables OR oid IN ("
+					"    SELECT pnpubid FROM pg_publication_namespace WHERE pnnspid = $1::regnamespace)",
+					PARAMS(schema));
+}

@@ -1,0 +1,56 @@
+/*
+ * definition.h
+ *	  Reads what a copy of a table has to repeat, and notices when that changes.
+ */
+#ifndef FURROW_CLI_DEFINITION_H
+#define FURROW_CLI_DEFINITION_H
+
+#include "shared/db.h"
+
+/* Triggers fire in the order of their names, and ours must see a row before others change it. */
+#define CAPTURE_TRIGGER "!furrow_capture"
+
+/* In SQL about the table $1: an array of the OIDs of it and its partitions. */
+#define FAMILY \
+	"($1::regclass::oid || ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = $1::regclass))"
+
+/* Likewise its first partition, or the table itself if it has none. */
+#define FIRST_HEAP \
+	"coalesce((SELECT min(inhrelid) FROM pg_inherits WHERE inhparent = $1::regclass)," \
+	"    $1::regclass::oid)"
+
+/* In SQL about a row of pg_index: what follows the table's name in its CREATE INDEX. */
+#define INDEX_METHOD_AND_COLUMNS \
+	"(SELECT substr(text, strpos(text, indrelid::regclass || ' USING ')" \
+	"    + length(indrelid::regclass::text) + 1) FROM pg_get_indexdef(indexrelid) text)"
+
+typedef struct IndexDefinition
+{
+	char *oid;
+	char *name;		  /* quoted, without its schema */
+	char *columns;	  /* from USING on, which is the same for equal indexes of two tables */
+	char *constraint; /* such as PRIMARY KEY (id), or NULL */
+	char *tablespace; /* unquoted, or empty */
+	char *comment;
+	bool is_unique;
+	bool is_primary;
+	bool is_inherited; /* part of an index of the partitioned table */
+	bool is_replica_identity;
+	bool is_clustered;
+} IndexDefinition;
+
+typedef struct Indexes
+{
+	IndexDefinition *items;
+	int count;
+} Indexes;
+
+extern Indexes definition_indexes(Db *db, const char *relation);
+extern const IndexDefinition *definition_find_index(Indexes indexes, const IndexDefinition *like);
+extern void definition_create_index(Db *db, const IndexDefinition *index, const char *table,
+									const char *name);
+extern void definition_revoke_all(Db *db, const char *table);
+extern char *definition_fingerprint(Db *db, const char *table);
+extern char *definition_publication_of_new_tables(Db *db, const char *schema);
+
+#endif /* FURROW_CLI_DEFINITION_H */
