@@ -23,6 +23,7 @@
 #include "alter/apply.h"
 #include "commands.h"
 #include "shared/alter_log.h"
+#include "shared/locks.h"
 #include "shared/options.h"
 #include "shared/own_table.h"
 #include "shared/report.h"
@@ -359,7 +360,7 @@ alter_command(void)
 		return;
 	}
 
-	db_retry("the start of the change", RETRY_AT_START, prepare, &job);
+	db_retry("the start of the change", locks_retry_reasons() & ~RETRY_UNREACHED, prepare, &job);
 	if (job.table == NULL)
 		say("the change is already done");
 	else if (options.dry_run)
@@ -375,7 +376,7 @@ alter_command(void)
 		job.tablet = &table->tablets[i];
 		db_retry(psprintf("the index of %s", job.tablet->name), RETRY_ALL, attempt_build, &job);
 	}
-	db_retry("the change", RETRY_ALL, attempt_change, &job);
+	db_retry("the change", locks_retry_reasons(), attempt_change, &job);
 	say("changed %s on the coordinator%s", table->name,
 		nnodes > 0 ? psprintf(" and %d %s", nnodes, nnodes == 1 ? "node" : "nodes") : "");
 }

@@ -232,9 +232,7 @@ def test_gives_way_on_locks(site, placed, where):
     holder = server.connect()
     with holder.transaction():
         holder.execute("SELECT count(*) FROM jobs")
-        tool = site.start(
-            "alter", "-c", "ALTER TABLE jobs ADD x int", "--lock-timeout=0.1", "--retries=100"
-        )
+        tool = site.start("alter", "-c", "ALTER TABLE jobs ADD x int")
         assert b"retrying" in tool.stderr.readline()
 
         # These would wait for ever behind a request that stayed.
