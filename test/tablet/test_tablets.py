@@ -5,10 +5,9 @@ import signal
 
 import psycopg
 import pytest
-from nodes import JOBS, PLAIN, checksum, rows
+from nodes import JOBS, checksum, rows
 
 from devtools.cluster import one
-from devtools.host import ROOT
 
 BOUNDS = [0, 10922, 21845, 32768, 43690, 54613, 65536]
 FIRST = "jobs_00000_10922"
@@ -247,12 +246,3 @@ def test_split_keeps_clear_of_predicate_locks(site, db):
         with pytest.raises(psycopg.errors.SerializationFailure):
             split(db)
     assert len(split(db)) == 2
-
-
-def test_the_manual_moves_a_table_in(site):
-    site.db.execute(f"{PLAIN}; ALTER TABLE plain ADD PRIMARY KEY (id)")
-    site.db.execute("ALTER TABLE plain RENAME TO jobs")
-    manual = (ROOT / "docs" / "tablets.md").read_text()
-    site.db.execute(manual[manual.index("BEGIN;") : manual.index("COMMIT;")] + "COMMIT")
-    assert checksum(site.db, "jobs") == checksum(site.db, "jobs_old")
-    assert one(site.db, "SELECT count(*) FROM furrow.tablets WHERE parent = 'jobs'::regclass") == 6

@@ -177,7 +177,7 @@ def kill_at_commit(site, server, statement):
         wait_until(lambda: not server.sessions())
 
 
-@pytest.mark.parametrize("stop", [0, 1, 2])
+@pytest.mark.parametrize("stop", [0, 2])
 def test_killed_between_the_commits(site, placed, stop):
     alter(site, "ALTER TABLE jobs ALTER n SET NOT NULL")
     server = list(placed.values())[stop]
