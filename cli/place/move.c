@@ -1,48 +1,76 @@
 /*
  * move.c
- *	  Moves one tablet to a node.
+ *	  Moves one tablet to another server, while it is in use.
  *
- *	  coordinator                                  node
- *	  1. declares the copy unused; commits
- *	  2. blocks writes to the table
- *	                                               3. makes the copy; commits
- *	  4. counts its rows, through postgres_fdw
- *	  5. swaps the tablet for a foreign table,
- *	     withdraws the declaration, and declares
- *	     any old remote table instead; commits
+ *	  coordinator                  old server            new server
+ *	  1. declares the copy unused
+ *	                               2. starts to log keys
+ *	                                                     3. makes the copy
+ *	                               4. catches up, and verifies the copy
+ *	  5. locks the table           locks the tablet      applies the last of the log
+ *	  6. swaps the tablet,
+ *	     withdraws the declaration,
+ *	     and declares any old remote table instead
+ *	                               7. drops that table
  *
- * The commit in step 5 is the move.  Before it the old tablet holds the rows,
- * and after it the new one.  Either way the other copy is declared unused,
- * which nothing reads and unused_copy_drop_all() drops.
+ * The commit in step 6 is the move.  Before it the old tablet holds the rows, and
+ * after it the new one.  Either way the other copy is a leftover, which nothing
+ * reads.  The coordinator may itself be the old server or the new.
+ *
+ * A snapshot that is older than step 5 would find the copy out of date.  On a node,
+ * only a transaction that has used another foreign table can have one, so step 5
+ * locks those too.  On the coordinator any transaction can.  A tablet that comes
+ * back is therefore mirrored, by a trigger on its foreign table, until they have ended.
  */
 #include "postgres_fe.h"
 
-#include "shared/copy.h"
-#include "place/unused_copy.h"
+#include "place/leftovers.h"
 #include "place/move.h"
+#include "place/swap.h"
+#include "place/unused_copy.h"
+#include "shared/catch_up.h"
+#include "shared/definition.h"
+#include "shared/horizon.h"
+#include "shared/locks.h"
 #include "shared/options.h"
 #include "shared/report.h"
+#include "shared/status_line.h"
 
-#define RANGE_CHECK "furrow_hash_range"
+/* Each function that returns false or this has found the table altered. */
+typedef enum Outcome
+{
+	OUTCOME_DONE,
+	OUTCOME_AGAIN,
+	OUTCOME_ALTERED
+} Outcome;
 
 typedef struct Move
 {
 	Table *table;
-	const Tablet *tablet;
-	const Node *node;
-	const char *name; /* of the rows' table, on the old server and on the new */
+	NewTablet new;
+	const Node *old_node;
+	const char *source; /* the name of the rows' table there */
 	int64 rows;
 
 	/* For one attempt. */
+	char *declaration;
+	char *prefix;		/* on the old server */
+	char *local_prefix; /* on the coordinator */
+	Capture capture;
+	Capture mirror; /* on the foreign table of a tablet that comes back */
+	char *source_fingerprint;
+	char *table_fingerprint;
+	bool was_written; /* since the copy was made */
+
+	/* While the table is locked.  "from" is "db" for a local tablet. */
 	Db *db;
-	Db *from; /* the same as "db", for a local tablet */
-	Db *to;
+	Db *from;
 } Move;
 
-static const char *
-name_of_rows(const Tablet *tablet)
+static bool
+comes_home(const Move *move)
 {
-	return tablet->server != NULL ? tablet->remote_name : tablet->name;
+	return move->new.node == &coordinator;
 }
 
 static void
@@ -57,21 +85,10 @@ refuse_obstacles(Db *db, const Tablet *tablet, const char *relation)
 		"        WHEN relkind = 'p' THEN 'it is itself partitioned' END FROM pg_class WHERE oid = $1))",
 		PARAMS(relation));
 
-	if (obstacle != NULL)
+	/* The trigger of an interrupted move will be dropped, and the swap looks again. */
+	if (obstacle != NULL && strstr(obstacle, "trigger \"" CAPTURE_TRIGGER) == NULL)
 		fail(EXIT_REFUSED, "cannot move tablet %s because%s %s", tablet->name,
 			 db->node != &coordinator ? psprintf(", on %s,", db->node->label) : "", obstacle);
-}
-
-/* Returns true if the node has our parent table already. */
-static bool
-check_parent_on(Db *db, const Table *table)
-{
-	char *comment = table_comment(db, table->name);
-
-	if (comment != NULL && strcmp(comment, PARENT_COMMENT) != 0)
-		fail(EXIT_REFUSED, "%s already has a table %s, whose comment is not \"" PARENT_COMMENT "\"",
-			 db->node->label, table->name);
-	return comment != NULL;
 }
 
 /* Refuses a move that is bound to fail.  It is called before any tablet has moved. */
@@ -84,262 +101,459 @@ move_check(Db *db, const Table *table, const Tablet *tablet, const Node *node)
 	refuse_obstacles(db, tablet, tablet->name);
 
 	Db *there = db_open(node, READ_ONLY);
+	char *publication = definition_publication_of_new_tables(db, table->schema);
 
-	(void) check_parent_on(there, table);
+	if (node != &coordinator)
+		(void) new_tablet_check_parent(there, table);
+	else if (publication != NULL)
+		fail(EXIT_REFUSED, "cannot move tablet %s because publication %s would publish its copy",
+			 tablet->name, publication);
 	db_commit(there);
 }
 
-/* Defaults and identities stay on the coordinator, whose INSERT sends every value. */
 static char *
-column_definitions(Db *db, const char *relation)
+prefix_beside(Db *db, const char *relation, const char *token)
 {
-	return db_value(
-		db,
-		"SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),"
-		"    'COLLATE ' || nullif(attcollation, 0)::regcollation,"
-		"    CASE WHEN attnotnull THEN 'NOT NULL' END,"
-		"    (SELECT format('GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),"
-		"        CASE attgenerated WHEN 's' THEN 'STORED' END) FROM pg_attrdef"
-		"     WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> '')"
-		"    ), ', ' ORDER BY attnum) "
-		"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped",
-		PARAMS(relation));
+	return db_value(db, "SELECT format('%I." MOVE_PREFIX "%s', (parse_ident($1))[1], $2::text)",
+					PARAMS(relation, token));
 }
 
+static char *
+array_of(const char *relation)
+{
+	StringInfoData array;
+
+	initStringInfo(&array);
+	db_array_add(&array, relation);
+	return db_array_finish(&array);
+}
+
+/* Step 1. */
 static void
-create_schema_of(Db *db, const char *relation)
+declare_copy(Move *move)
 {
-	db_do_each(db, db_rows(db,
-						   "SELECT format('CREATE SCHEMA %I', name[1]) FROM parse_ident($1) name "
-						   "WHERE to_regnamespace(quote_ident(name[1])) IS NULL",
-						   PARAMS(relation)));
+	NewTablet *new = &move->new;
+	Db *db = db_open(&coordinator, READ_WRITE);
+
+	new->token = db_value(db, "SELECT replace(gen_random_uuid()::text, '-', '')", NULL);
+	move->prefix = prefix_beside(db, move->source, new->token);
+	move->local_prefix = prefix_beside(db, new->tablet->name, new->token);
+	move->table_fingerprint = definition_fingerprint(db, move->table->oid);
+	move->was_written = false;
+	new->name = comes_home(move) ? psprintf("%s_copy", move->local_prefix) : move->source;
+	if (!comes_home(move))
+		move->declaration = unused_copy_declare(db, move->table, new->node, new->name, new->token);
+	db_require_durable_commit(db);
+	db_commit(db);
 }
 
-/* The parent lets statements that were written for the coordinator run on the node. */
+/* Step 2.  Our trigger on a local tablet is itself a change to the table's fingerprint. */
 static void
-create_tables(const Move *move, const char *token)
+start_logging(Move *move)
 {
-	const Table *table = move->table;
-	Db *to = move->to;
+	Db *db = db_open(move->old_node, READ_WRITE);
 
-	if (!check_parent_on(to, table))
-	{
-		create_schema_of(to, table->name);
-		db_do(
-			to,
-			"CREATE TABLE %s (%s) PARTITION BY RANGE (%s); COMMENT ON TABLE %s IS '" PARENT_COMMENT
-			"'",
-			table->name, column_definitions(move->db, table->name), table->code, table->name);
-	}
-	create_schema_of(to, move->name);
-	db_do(to, "CREATE TABLE %s (%s, CONSTRAINT " RANGE_CHECK " CHECK (%s >= %d AND %s < %d))%s",
-		  move->name, column_definitions(move->from, move->name), table->code, move->tablet->start,
-		  table->code, move->tablet->end,
-		  db_value(move->from, "SELECT furrow.tablet_options($1)", PARAMS(move->name)));
-	db_do(to, "COMMENT ON TABLE %s IS '" TABLET_COMMENT "%s'", move->name, token);
+	refuse_obstacles(db, move->new.tablet, move->source);
+	db_commit(db);
+
+	db = db_open(move->old_node, READ_WRITE);
+	locks_take(db, array_of(move->source), LOCK_OUT_WRITERS);
+	move->capture = capture_describe(db, move->source, move->prefix, move->table->name);
+	capture_start(db, &move->capture,
+				  db_value(db, "SELECT relowner::regrole FROM pg_class WHERE oid = $1::regclass",
+						   PARAMS(move->source)));
+	move->source_fingerprint = definition_fingerprint(db, move->source);
+	if (move->old_node == &coordinator)
+		move->table_fingerprint = definition_fingerprint(db, move->table->oid);
+	db_require_durable_commit(db);
+	db_commit(db);
 }
 
-/*
- * FREEZE shows the rows to every snapshot.  Without it, a transaction that has
- * had the node open since before the move would find the tablet empty.
- */
+static bool
+source_is_current(const Move *move, Db *from)
+{
+	return strcmp(definition_fingerprint(from, move->source), move->source_fingerprint) == 0;
+}
+
+/* Applies the log, and leaves the commits to the caller.  Returns as catch_up(). */
 static int64
-copy_rows(const Move *move)
+apply_log(Move *move, Db *from, Db *to)
 {
-	char *encoding = db_value(move->db, "SELECT quote_literal(getdatabaseencoding())", NULL);
-	CopyReader reader = {.db = move->from};
-	char *row;
-	int length;
+	if (!source_is_current(move, from))
+		return CATCH_UP_LOST;
 
-	/* Better an error than a policy's choice of rows. */
-	db_do(move->from, "SET LOCAL row_security = off");
-	db_use_portable_formats(move->from);
-	db_use_portable_formats(move->to);
-	db_do(move->to, "COPY %s FROM STDIN (FREEZE, ENCODING %s)", move->name, encoding);
-	db_do(move->from, "COPY %s TO STDOUT (ENCODING %s)", move->name, encoding);
-
-	while ((length = copy_receive(&reader, &row)) >= 0)
-	{
-		int status = PQputCopyData(move->to->conn, row, length);
-
-		PQfreemem(row);
-		if (status != 1)
-			db_fail(move->to, NULL);
-	}
-
-	int64 rows = db_finish_copy(move->from);
-
-	if (PQputCopyEnd(move->to->conn, NULL) != 1)
-		db_fail(move->to, NULL);
-	(void) db_finish_copy(move->to);
-	return rows;
-}
-
-/* The copy has the same name, so the old server's definitions run as they are. */
-static void
-copy_indexes_and_constraints(const Move *move)
-{
-	db_do_each(
-		move->to,
-		db_rows(
-			move->from,
-			"SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $1::regclass, conname,"
-			"    pg_get_constraintdef(oid)) FROM pg_constraint "
-			"WHERE conrelid = $1 AND contype IN ('c', 'p', 'u', 'x') AND conname <> '" RANGE_CHECK
-			"' "
-			"UNION ALL SELECT pg_get_indexdef(indexrelid) FROM pg_index "
-			"WHERE indrelid = $1 AND indisvalid AND NOT EXISTS ("
-			"    SELECT FROM pg_constraint WHERE conindid = indexrelid AND conrelid = indrelid)",
-			PARAMS(move->name)));
-}
-
-static void
-make_copy(Move *move, const char *token, const char *bounds)
-{
-	Db *to = move->to = db_open(move->node, READ_WRITE);
-
+	/* The log's entries go once this has committed. */
 	db_require_durable_commit(to);
-	unused_copy_lock_node(to, move->table);
-	create_tables(move, token);
-	move->rows = copy_rows(move);
-	copy_indexes_and_constraints(move);
-	db_do(to, "ALTER TABLE %s ATTACH PARTITION %s %s; ANALYZE %s", move->table->name, move->name,
-		  bounds, move->name);
-	db_commit(to);
+
+	int64 entries = catch_up(&(Copying){&move->capture, from, to, move->new.name, true});
+
+	move->was_written |= entries > 0;
+	return entries;
 }
 
-/*
- * Counts the copy's rows through postgres_fdw.  The server's address may lead the
- * coordinator to another database than it leads us to.
- */
-static void
-verify_copy(const Move *move, const char *declaration)
+static Db *
+open_source(const Move *move)
 {
-	char *found = db_value(move->db, psprintf("SELECT count(*) FROM %s", declaration), NULL);
+	Db *from = db_open(move->old_node, ONE_SNAPSHOT);
+
+	db_do(from, "LOCK TABLE %s IN ACCESS SHARE MODE", move->source);
+	return from;
+}
+
+static bool
+apply_log_until_close(Move *move)
+{
+	for (int64 before = PG_INT64_MAX;;)
+	{
+		Db *from = open_source(move);
+		Db *to = db_open(move->new.node, READ_WRITE);
+		int64 entries = apply_log(move, from, to);
+
+		db_commit(to);
+		db_commit(from);
+		if (entries == CATCH_UP_LOST || catch_up_is_close(entries, before))
+			return entries != CATCH_UP_LOST;
+		before = entries;
+	}
+}
+
+/* The server's address may lead the coordinator to another database than it leads us to. */
+static void
+count_through_coordinator(const Move *move)
+{
+	Db *db = db_open(&coordinator, READ_ONLY);
+	char *found = db_value(db, psprintf("SELECT count(*) FROM %s", move->declaration), NULL);
 
 	if (strtoll(found, NULL, 10) != move->rows)
 		fail(EXIT_SERVER,
 			 "the coordinator finds %s rows in %s on %s, but " INT64_FORMAT " were sent", found,
-			 move->name, move->node->label, move->rows);
+			 move->new.name, move->new.node->label, move->rows);
+	db_commit(db);
 }
 
-/* The old tablet makes way under another name, until its grants have been copied. */
+/* Likewise the other way: a table that we can see, and that the coordinator does not use. */
 static void
-swap_tablet(const Move *move, const char *token, const char *bounds)
+find_log_through_coordinator(const Move *move)
 {
-	Db *db = move->db;
-	const char *name = move->tablet->name;
-	char *comment = table_comment(db, name);
-	char *old = db_value(db, "SELECT format('%I.furrow_old_%s', (parse_ident($1))[1], $2::text)",
-						 PARAMS(name, token));
+	Db *db = db_open(&coordinator, READ_WRITE);
+	char *probe = unused_copy_declare(db, move->table, move->old_node, move->capture.log, "probe");
 
-	db_do(db, "ALTER TABLE %s DETACH PARTITION %s; ALTER TABLE %s RENAME TO furrow_old_%s",
-		  move->table->name, name, name, token);
-	db_do(db, "CREATE FOREIGN TABLE %s PARTITION OF %s %s SERVER %s OPTIONS (%s)", name,
-		  move->table->name, bounds, db_identifier(db, move->node->server),
-		  db_value(
-			  db,
-			  "SELECT format('schema_name %L, table_name %L', r[1], r[2]) FROM parse_ident($1) r",
-			  PARAMS(move->name)));
-	db_do(db, "COMMENT ON FOREIGN TABLE %s IS %s", name, db_literal(db, comment));
-	db_do_each(db, db_rows(db, "SELECT furrow.tablet_grants($1, $2)", PARAMS(old, name)));
-	db_do(db, "DROP %sTABLE %s", move->tablet->server != NULL ? "FOREIGN " : "", old);
+	db_do(db, "SELECT FROM %s LIMIT 1", probe);
+	db_rollback(db);
+}
+
+/* Step 4. */
+static bool
+verify(Move *move)
+{
+	Db *from = open_source(move);
+	Db *to = db_open(move->new.node, READ_WRITE);
+	bool is_current = apply_log(move, from, to) != CATCH_UP_LOST;
+
+	if (is_current &&
+		!catch_up_verify(&(Copying){&move->capture, from, to, move->new.name, true}, &move->rows))
+		fail(EXIT_SERVER,
+			 "the copy of tablet %s differs from it, so it stays where it is" HINT
+			 "Run the same command again, or clean up with --undo.",
+			 move->new.tablet->name);
+	db_commit(to);
+	db_commit(from);
+	if (is_current && !comes_home(move))
+		count_through_coordinator(move);
+	return is_current;
 }
 
 static void
+unlock(Move *move, void (*end)(Db *))
+{
+	end(move->db);
+	if (move->from != move->db)
+		end(move->from);
+}
+
+/*
+ * Locks the table, and a remote tablet against those who write to it directly.  We must not
+ * wait long for the second with the first, so what holds it up is waited for separately.
+ */
+static void
+lock_both(Move *move, bool with_neighbors, LockOut whom)
+{
+	for (;;)
+	{
+		move->db = db_open(&coordinator, READ_WRITE);
+		move->from = move->old_node == &coordinator ? move->db : db_open(move->old_node, READ_WRITE);
+		locks_take(move->db, swap_relations_to_lock(move->db, &move->new, with_neighbors), whom);
+		if (move->from == move->db || locks_try(move->from, array_of(move->source), whom))
+			return;
+		unlock(move, db_rollback);
+
+		Db *from = db_open(move->old_node, READ_WRITE);
+
+		locks_take(from, array_of(move->source), whom);
+		db_rollback(from);
+	}
+}
+
+static bool
+table_is_current(const Move *move)
+{
+	return strcmp(definition_fingerprint(move->db, move->table->oid), move->table_fingerprint) == 0;
+}
+
+/* The end of step 5.  On a node, the copy has committed when this returns. */
+static bool
+apply_rest_of_log(Move *move)
+{
+	if (!table_is_current(move))
+		return false;
+	if (comes_home(move))
+		return apply_log(move, move->from, move->db) != CATCH_UP_LOST;
+
+	Db *to = db_open(move->new.node, READ_WRITE);
+	char *comment = table_comment(to, move->new.name);
+
+	/* The "place" of release 0.1.0 is not kept out, and drops what is declared. */
+	db_do(move->db, "SELECT FROM %s WHERE false", move->declaration);
+	db_limit_lock_waits(to, options.lock_timeout);
+
+	bool is_current = comment != NULL &&
+					  strcmp(comment, psprintf(TABLET_COMMENT "%s", move->new.token)) == 0 &&
+					  apply_log(move, move->from, to) != CATCH_UP_LOST;
+
+	db_commit(to);
+	return is_current;
+}
+
+/*
+ * Catches up and takes the locks, until the log is short and the right tables are locked.
+ * The limit gives way, since the log is never short if every transaction writes many rows.
+ */
+static bool
+catch_up_and_lock(Move *move, LockOut whom)
+{
+	for (int64 most = CATCH_UP_UNDER_LOCK; apply_log_until_close(move); most *= 2)
+	{
+		bool with_neighbors = move->was_written || comes_home(move);
+
+		lock_both(move, with_neighbors, whom);
+		if (!capture_log_exceeds(move->from, &move->capture, with_neighbors ? most : 0))
+			return true;
+		unlock(move, db_rollback);
+	}
+	return false;
+}
+
+/* Returns whether the old table is ours to drop. */
+static bool
 retire_remote_table(const Move *move)
 {
-	char *comment = table_comment(move->from, move->name);
+	char *comment = table_comment(move->from, move->source);
+	bool is_ours = strncmp(comment, TABLET_COMMENT, strlen(TABLET_COMMENT)) == 0;
 
-	if (strncmp(comment, TABLET_COMMENT, strlen(TABLET_COMMENT)) == 0)
-		(void) unused_copy_declare(move->db, move->table, move->from->node, move->name,
+	if (is_ours)
+		(void) unused_copy_declare(move->db, move->table, move->old_node, move->source,
 								   comment + strlen(TABLET_COMMENT));
 	else
-		warn("%s stays on %s, unused, because pg_furrow did not make it", move->name,
-			 move->from->node->label);
+		warn("%s stays on %s, unused, because pg_furrow did not make it", move->source,
+			 move->old_node->label);
+	return is_ours;
 }
 
-/* Locks out writers, and looks again: the last attempt may have committed after all. */
+/* Steps 6 and 7.  The old remote table stays locked until it is gone, so nobody writes to it in vain. */
+static void
+swap_and_unlock(Move *move)
+{
+	Db *db = move->db;
+	const Tablet *tablet = move->new.tablet;
+
+	capture_drop(move->from, move->prefix);
+	if (comes_home(move))
+		capture_drop(db, move->local_prefix);
+	else
+		db_do(db, "DROP FOREIGN TABLE %s", move->declaration);
+	refuse_obstacles(db, tablet, tablet->name);
+	if (move->from != db)
+		refuse_obstacles(move->from, tablet, move->source);
+	swap_tablet(db, &move->new);
+
+	bool drops_remote_table = move->from != db && retire_remote_table(move);
+
+	db_require_durable_commit(db);
+	db_commit(db);
+	if (drops_remote_table)
+		db_do(move->from, "DROP TABLE %s", move->source);
+	if (move->from != db)
+		db_commit(move->from);
+}
+
+static bool
+finish_on_node(Move *move)
+{
+	if (!catch_up_and_lock(move, LOCK_OUT_EVERYONE))
+		return false;
+	if (!apply_rest_of_log(move))
+	{
+		unlock(move, db_rollback);
+		return false;
+	}
+	swap_and_unlock(move);
+	return true;
+}
+
+/* The node goes on logging all writes.  Those that come through the coordinator are mirrored too. */
+static bool
+start_mirroring(Move *move, int failures)
+{
+	if (!catch_up_and_lock(move, LOCK_OUT_WRITERS))
+		return false;
+
+	bool is_current = apply_rest_of_log(move);
+
+	if (is_current)
+	{
+		move->mirror = capture_describe(move->db, move->new.name, move->local_prefix, move->table->name);
+		move->mirror.source = move->new.tablet->name;
+		capture_start(move->db, &move->mirror, move->table->owner);
+		capture_mirror_to(move->db, &move->mirror, move->new.name, failures);
+		move->table_fingerprint = definition_fingerprint(move->db, move->table->oid);
+	}
+	unlock(move, is_current ? db_commit : db_rollback);
+	return is_current;
+}
+
+/* While writes are mirrored, the node's log can be applied only under the lock, so it is kept short. */
+static bool
+keep_log_short(Move *move)
+{
+	Db *from = db_open(move->old_node, READ_ONLY);
+	bool is_long = capture_log_exceeds(from, &move->capture, CATCH_UP_UNDER_LOCK);
+
+	db_commit(from);
+	if (!is_long)
+		return true;
+	lock_both(move, false, LOCK_OUT_WRITERS);
+
+	bool is_current = apply_rest_of_log(move);
+
+	unlock(move, is_current ? db_commit : db_rollback);
+	return is_current;
+}
+
+/* If a write could not be mirrored, this stops the mirroring instead. */
+static Outcome
+swap_when_snapshots_have_ended(Move *move)
+{
+	Horizon horizon = horizon_mark(move->local_prefix, move->table->owner);
+
+	while (!horizon_has_passed(&horizon))
+	{
+		if (!keep_log_short(move))
+			return OUTCOME_ALTERED;
+	}
+	lock_both(move, false, LOCK_OUT_EVERYONE);
+	if (!apply_rest_of_log(move))
+	{
+		unlock(move, db_rollback);
+		return OUTCOME_ALTERED;
+	}
+	if (capture_log_exceeds(move->db, &move->mirror, 0))
+	{
+		capture_drop(move->db, move->local_prefix);
+		move->table_fingerprint = definition_fingerprint(move->db, move->table->oid);
+		unlock(move, db_commit);
+		return OUTCOME_AGAIN;
+	}
+	swap_and_unlock(move);
+	return OUTCOME_DONE;
+}
+
+static bool
+finish_on_coordinator(Move *move)
+{
+	for (int failures = 0; start_mirroring(move, failures); failures++)
+	{
+		Outcome outcome = swap_when_snapshots_have_ended(move);
+
+		if (outcome != OUTCOME_AGAIN)
+			return outcome == OUTCOME_DONE;
+		if (failures >= options.retries)
+			fail(EXIT_SERVER,
+				 "some writes to %s cannot be repeated in the copy as they are made" HINT
+				 "The server's log says why. Run the same command again, or clean up with --undo.",
+				 move->new.tablet->name);
+		warn("retrying the swap: a write could not be repeated in the copy");
+	}
+	return false;
+}
+
+/* Looks again: the last attempt may have committed after all. */
 static bool
 still_has_to_move(Move *move)
 {
-	const Tablet *planned = move->tablet;
+	const Tablet *planned = move->new.tablet;
 	Table *table = move->table;
+	Db *db = db_open(&coordinator, READ_ONLY);
 
-	db_limit_lock_waits(move->db, options.lock_timeout);
-	db_do(move->db, "LOCK TABLE %s IN EXCLUSIVE MODE", table->name);
-	table_load_tablets(move->db, table);
+	/* A killed process's swap may be committing at this moment. */
+	db_do(db, "LOCK TABLE ONLY %s IN ACCESS SHARE MODE", table->name);
+	table_load_tablets(db, table);
+	db_commit(db);
 	for (const Tablet *tablet = table->tablets; tablet < table->tablets + table->ntablets; tablet++)
 	{
 		if (strcmp(tablet->name, planned->name) != 0 || tablet->start != planned->start ||
 			tablet->end != planned->end)
 			continue;
-		if (tablet->node == move->node || tablet->node == planned->node)
-			return tablet->node != move->node;
+		if (tablet->node == move->new.node || tablet->node == planned->node)
+			return tablet->node != move->new.node;
 	}
 	fail(EXIT_SERVER,
 		 "tablet %s was split or moved meanwhile" HINT "Run the same command again to go on.",
 		 planned->name);
 }
 
-static void
-open_source(Move *move)
+static bool
+move_once(Move *move)
 {
-	move->from = move->db;
-	refuse_obstacles(move->db, move->tablet, move->tablet->name);
-	if (move->tablet->server == NULL)
-		return;
-
-	move->from = db_open(move->tablet->node, READ_WRITE);
-	db_limit_lock_waits(move->from, options.lock_timeout);
-	db_do(move->from, "LOCK TABLE %s IN EXCLUSIVE MODE", move->name);
-	refuse_obstacles(move->from, move->tablet, move->name);
+	declare_copy(move);
+	start_logging(move);
+	if (move->old_node != &coordinator)
+		find_log_through_coordinator(move);
+	status_line_start(1, 0);
+	(void) new_tablet_make(&move->new, &move->capture);
+	return verify(move) && (comes_home(move) ? finish_on_coordinator : finish_on_node)(move);
 }
 
 static void
 attempt_move(void *argument)
 {
 	Move *move = argument;
+	Db *guard = leftovers_keep_others_out(move->table);
 
-	move->from = NULL;
-	unused_copy_drop_all(move->table);
-
-	Db *db = db_open(&coordinator, READ_WRITE);
-	char *token = db_value(db, "SELECT replace(gen_random_uuid()::text, '-', '')", NULL);
-	char *declaration = unused_copy_declare(db, move->table, move->node, move->name, token);
-
-	db_require_durable_commit(db);
-	db_commit(db);
-
-	db = move->db = db_open(&coordinator, READ_WRITE);
-	db_require_durable_commit(db);
-	if (still_has_to_move(move))
+	for (int restarts = 0; still_has_to_move(move); restarts++)
 	{
-		char *bounds = db_value(
-			db, "SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = $1::regclass",
-			PARAMS(move->tablet->name));
-
-		/* Another "place" may have dropped the declaration before we had the lock. */
-		db_do(db, "SELECT FROM %s WHERE false", declaration);
-		open_source(move);
-		make_copy(move, token, bounds);
-		verify_copy(move, declaration);
-		swap_tablet(move, token, bounds);
-		if (move->from != db)
-			retire_remote_table(move);
+		leftovers_drop(move->table, move->old_node);
+		if (restarts > options.retries)
+			fail(EXIT_SERVER, "%s was altered while tablet %s was being copied", move->table->name,
+				 move->new.tablet->name);
+		if (move_once(move))
+			break;
+		warn("%s was altered, so the move of %s starts afresh", move->table->name,
+			 move->new.tablet->name);
 	}
-	db_do(db, "DROP FOREIGN TABLE %s", declaration);
-	db_commit(db);
-	if (move->from != NULL && move->from != db)
-		db_commit(move->from);
+	db_commit(guard);
 }
 
-/* Returns how many rows it copied.  The old remote table, if any, stays as an unused copy. */
+/* Returns how many rows it verified.  The declaration of an old remote table is left over. */
 int64
 move_tablet(Table *table, const Tablet *tablet, const Node *node)
 {
-	Move move = {.table = table, .tablet = tablet, .node = node, .name = name_of_rows(tablet)};
+	Move move = {
+		.table = table,
+		.new = {.table = table, .tablet = tablet, .node = node},
+		.old_node = tablet->node,
+		.source = tablet->server != NULL ? tablet->remote_name : tablet->name,
+	};
 
-	db_retry(psprintf("the move of %s", tablet->name), RETRY_ALL, attempt_move, &move);
+	db_retry(psprintf("the move of %s", tablet->name), locks_retry_reasons(), attempt_move, &move);
 	return move.rows;
 }

@@ -1,6 +1,6 @@
 /*
  * move.h
- *	  Moves one tablet to a node.
+ *	  Moves one tablet to another server.
  */
 #ifndef FURROW_CLI_MOVE_H
 #define FURROW_CLI_MOVE_H

@@ -5,8 +5,11 @@
 #include "postgres_fe.h"
 
 #include "commands.h"
-#include "place/unused_copy.h"
+#include "place/leftovers.h"
 #include "place/move.h"
+#include "place/unique_keys.h"
+#include "shared/definition.h"
+#include "shared/locks.h"
 #include "shared/options.h"
 #include "shared/report.h"
 
@@ -20,7 +23,10 @@ typedef struct Server
 typedef struct Placement
 {
 	Table *table;
-	const Node **destinations; /* for each tablet */
+	const Tablet *tablets;	   /* at the start, since each move loads the table's afresh */
+	const Node **destinations; /* for each of those */
+	int ntablets;
+	bool drops_keys;
 } Placement;
 
 static PGresult *
@@ -68,13 +74,14 @@ compare_databases(const Node *node, const PGresult *theirs, const PGresult *ours
 static Server *
 find_servers(Db *db)
 {
-	char **names = split_names(options.servers, "--servers");
-	size_t most = strlen(options.servers) + 1;
+	char **names = options.servers != NULL ? split_names(options.servers, "--servers") : (char *[]){NULL};
+	size_t most = (options.servers != NULL ? strlen(options.servers) : 0) + 2;
+	int count = 0;
 	Server *servers = pg_malloc0(sizeof(Server) * most);
 	PGresult **databases = pg_malloc(sizeof(PGresult *) * most);
 
 	databases[0] = describe_database(db);
-	for (int i = 0; names[i] != NULL; i++)
+	for (int i = 0; names[i] != NULL; i++, count++)
 	{
 		const Node *node = servers[i].node = table_node_of_server(db, names[i]);
 
@@ -96,6 +103,8 @@ find_servers(Db *db)
 					 other > 0 ? servers[other - 1].node->label : "this one");
 		}
 	}
+	if (options.coordinator)
+		servers[count].node = &coordinator;
 	free(databases);
 	return servers;
 }
@@ -160,21 +169,46 @@ allow_pushdown(Db *db, const Node *node)
 	db_do_each(db, change);
 }
 
-/* Statistics come after the moves, which then block writes for less long. */
-static void
-finish_placement(void *argument)
+static const char *
+label_of(const Node *node)
 {
-	const Table *table = argument;
+	return node == &coordinator ? "the coordinator" : node->label;
+}
 
-	unused_copy_drop_all(table);
+static Table *
+find_table(Db *db)
+{
+	Table *table = table_find(db, options.table);
 
-	Db *db = db_open(&coordinator, READ_WRITE);
+	if (!db_has_row(db, "SELECT WHERE pg_has_role($1::regrole, 'USAGE')", PARAMS(table->owner)))
+		fail(EXIT_REFUSED, "only the owner of %s can place it", table->name);
+	table_load_tablets(db, table);
+	table_require_tablets(table);
+	if (db_has_row(db, "SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = '" CAPTURE_TRIGGER "'",
+				   PARAMS(table->oid)))
+		fail(EXIT_REFUSED, "%s is being converted" HINT "Let pg_furrow convert finish, or undo it.",
+			 table->name);
+	return table;
+}
 
-	db_do_each(db, db_rows(db,
-						   "SELECT format('ANALYZE %s', tablet) FROM furrow.tablets "
-						   "WHERE parent = $1::oid AND server IS NOT NULL AND size IS NULL",
-						   PARAMS(table->oid)));
-	db_commit(db);
+/* Before the first tablet leaves.  Returns whether the parent's unique keys have to go. */
+static bool
+say_what_is_lost(Db *db, const Table *table)
+{
+	char *keys = unique_keys_list(db, table);
+
+	say("once it is placed, %s will lose:\n"
+		"  - atomic commits and one snapshot across its servers\n"
+		"  - updates that wait for each other under READ COMMITTED: the second gets a serialization error\n"
+		"  - SKIP LOCKED, foreign keys, ON CONFLICT DO UPDATE, and updates of the key\n"
+		"  - its rows in a pg_dump of this database%s%s",
+		table->name, keys != NULL ? "\n  - its unique keys, which each tablet keeps for itself: " : "",
+		keys != NULL ? keys : "");
+	if (keys != NULL && !options.drop_primary_key)
+		fail(EXIT_REFUSED,
+			 "%s cannot keep %s while it is placed" HINT "Allow that with --drop-primary-key.",
+			 table->name, keys);
+	return keys != NULL;
 }
 
 /* Fills in a Placement, and makes every check that can be made before a tablet moves. */
@@ -183,13 +217,7 @@ prepare(void *argument)
 {
 	Placement *placement = argument;
 	Db *db = db_open(&coordinator, READ_WRITE);
-	Table *table = table_find(db, options.table);
-
-	if (!db_has_row(db, "SELECT WHERE pg_has_role($1::regrole, 'USAGE')", PARAMS(table->owner)))
-		fail(EXIT_REFUSED, "only the owner of %s can place it", table->name);
-	table_load_tablets(db, table);
-	table_require_tablets(table);
-
+	Table *table = find_table(db);
 	Server *servers = find_servers(db);
 	const Node **destinations = assign_tablets(table, servers);
 
@@ -198,10 +226,88 @@ prepare(void *argument)
 		if (table->tablets[i].node != destinations[i])
 			move_check(db, table, &table->tablets[i], destinations[i]);
 	}
+	*placement = (Placement){table, table->tablets, destinations, table->ntablets, false};
+	if (!table->is_placed && options.servers != NULL)
+		placement->drops_keys = say_what_is_lost(db, table);
 	for (const Server *server = servers; server->node != NULL; server++)
-		allow_pushdown(db, server->node);
+	{
+		if (server->node != &coordinator)
+			allow_pushdown(db, server->node);
+	}
 	(options.dry_run ? db_rollback : db_commit)(db);
-	*placement = (Placement){table, destinations};
+}
+
+static void
+drop_unique_keys(void *table)
+{
+	Db *guard = leftovers_keep_others_out(table);
+
+	unique_keys_hand_down(table);
+	db_commit(guard);
+}
+
+/* Autovacuum analyzes neither a foreign table nor a parent, and joins are planned by the parent's. */
+static void
+analyze(void *name)
+{
+	Db *db = db_open(&coordinator, READ_WRITE);
+
+	(void) db_users_statement(db, psprintf("ANALYZE %s", (const char *) name));
+	db_commit(db);
+}
+
+static void
+tidy_up(void *argument)
+{
+	Table *table = argument;
+	Db *guard = leftovers_keep_others_out(table);
+	Db *db = db_open(&coordinator, READ_ONLY);
+
+	table_load_tablets(db, table);
+	db_commit(db);
+	leftovers_drop_everywhere(table);
+	unique_keys_restore(table);
+	db_commit(guard);
+}
+
+static void
+undo(void *unused)
+{
+	Db *db = db_open(&coordinator, READ_ONLY);
+	Table *table = find_table(db);
+
+	db_commit(db);
+	if (options.dry_run)
+		printf("would remove what an interrupted move of %s has left\n", table->name);
+	else
+		tidy_up(table);
+}
+
+static void
+move_tablets(const Placement *placement)
+{
+	int moves = 0;
+
+	for (int i = 0; i < placement->ntablets; i++)
+	{
+		const Tablet *tablet = &placement->tablets[i];
+		const Node *node = placement->destinations[i];
+
+		if (tablet->node == node)
+			continue;
+		moves++;
+		if (options.dry_run)
+		{
+			printf("would move %s to %s\n", tablet->name, label_of(node));
+			continue;
+		}
+		say("moved %s to %s: " INT64_FORMAT " rows", tablet->name, label_of(node),
+			move_tablet(placement->table, tablet, node));
+		if (node != &coordinator)
+			db_retry("ANALYZE", RETRY_ALL, analyze, tablet->name);
+	}
+	if (moves == 0)
+		say("every tablet is in its place");
 }
 
 void
@@ -209,34 +315,23 @@ place_command(void)
 {
 	Placement placement;
 
+	if (options.undo)
+	{
+		db_retry("tidying up", locks_retry_reasons(), undo, NULL);
+		return;
+	}
 	db_retry("the start of the placement", RETRY_AT_START, prepare, &placement);
 
 	Table *table = placement.table;
-	const Node **destinations = placement.destinations;
-	int moves = 0;
 
-	/* Each move loads the tablets afresh. */
-	const Table before = *table;
-
-	for (int i = 0; i < before.ntablets; i++)
-	{
-		const Tablet *tablet = &before.tablets[i];
-
-		if (tablet->node == destinations[i])
-			continue;
-		moves++;
-		if (options.dry_run)
-			printf("would move %s to %s\n", tablet->name, destinations[i]->label);
-		else
-			say("moved %s to %s: " INT64_FORMAT " rows", tablet->name, destinations[i]->label,
-				move_tablet(table, tablet, destinations[i]));
-	}
-
-	if (moves == 0)
-		say("every tablet is in its place");
+	if (placement.drops_keys && !options.dry_run)
+		db_retry("dropping the unique keys", locks_retry_reasons(), drop_unique_keys, table);
+	move_tablets(&placement);
 	if (options.dry_run)
 		return;
-	db_retry("tidying up", RETRY_ALL, finish_placement, table);
-	say("the rows of %s are on the nodes, and pg_dump of this database holds none of them: back up each node",
-		table->name);
+	db_retry("tidying up", locks_retry_reasons(), tidy_up, table);
+	db_retry("ANALYZE", RETRY_ALL, analyze, table->name);
+	if (table->is_placed)
+		say("rows of %s are on the nodes, and pg_dump of this database holds none of those: back up each node",
+			table->name);
 }

@@ -4,8 +4,8 @@
  *
  * A move cannot commit on two servers at once, so for a while a node holds a
  * copy that is not the tablet.  Each such copy is declared on the coordinator,
- * as a foreign table furrow_leftover_<token> beside the parent.  That is all
- * the state there is, and recovery is to drop whatever is declared.
+ * as a foreign table furrow_leftover_<token> beside the parent.  Recovery is to
+ * drop whatever is declared.
  *
  * A node's table is dropped only if its comment has the same token.  So no
  * table of anyone else's is harmed, whatever its name.
@@ -13,6 +13,7 @@
 #include "postgres_fe.h"
 
 #include "place/unused_copy.h"
+#include "shared/capture.h"
 #include "shared/options.h"
 #include "shared/report.h"
 
@@ -62,6 +63,21 @@ has_comment(Db *db, const char *relation, const char *expected)
 	return comment != NULL && strcmp(comment, expected) == 0;
 }
 
+/* A table that was a tablet may still have the capture of the move that retired it. */
+static void
+drop_table(Db *db, const char *name)
+{
+	PGresult *captured = capture_list(db, MOVE_PREFIX);
+
+	db_do(db, "DROP TABLE %s", name);
+	for (int i = 0; i < PQntuples(captured); i++)
+	{
+		if (cell_equals(captured, i, "relation", name))
+			capture_drop(db, cell_text(captured, i, "prefix"));
+	}
+	PQclear(captured);
+}
+
 static void
 drop_on_node(const Node *node, const Table *table, const char *remote_name, const char *token)
 {
@@ -70,7 +86,7 @@ drop_on_node(const Node *node, const Table *table, const char *remote_name, cons
 	db_require_durable_commit(db);
 	unused_copy_lock_node(db, table);
 	if (has_comment(db, remote_name, psprintf(TABLET_COMMENT "%s", token)))
-		db_do(db, "DROP TABLE %s", remote_name);
+		drop_table(db, remote_name);
 	if (has_comment(db, table->name, PARENT_COMMENT) &&
 		!db_has_row(db, "SELECT FROM pg_inherits WHERE inhparent = $1::regclass",
 					PARAMS(table->name)))
@@ -98,7 +114,7 @@ list_declarations(Db *db, const Table *table)
 				   PARAMS(table->name, table->owner));
 }
 
-/* Drops the table's unused copies.  The lock waits for a move under way, but stops no query. */
+/* Drops the table's unused copies.  The lock waits for a swap under way, but stops no query. */
 void
 unused_copy_drop_all(const Table *table)
 {

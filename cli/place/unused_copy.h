@@ -11,6 +11,10 @@
 #define PLACEMENT_FORMAT "1"
 #define PARENT_COMMENT "pg_furrow parent, format " PLACEMENT_FORMAT
 #define TABLET_COMMENT "pg_furrow tablet, format " PLACEMENT_FORMAT ", "
+#define LOCAL_COPY_COMMENT "pg_furrow copy, format " PLACEMENT_FORMAT ", for "
+
+/* With the token, this begins the name of all that a move makes for its own use. */
+#define MOVE_PREFIX "furrow_move_"
 
 extern char *unused_copy_declare(Db *db, const Table *table, const Node *node,
 								 const char *remote_name, const char *token);

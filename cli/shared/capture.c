@@ -317,6 +317,18 @@ capture_log_exceeds(Db *db, const Capture *capture, int64 entries)
 	return exceeds;
 }
 
+/* Lists the "relation" and the "prefix" of each capture whose name begins so. */
+PGresult *
+capture_list(Db *db, const char *beginning)
+{
+	return db_rows(db,
+				   "SELECT tgrelid::regclass AS relation, format('%s.%I', pronamespace::regnamespace,"
+				   "    left(proname, -length('" FUNCTION_SUFFIX "'))) AS prefix "
+				   "FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid "
+				   "WHERE tgname = '" CAPTURE_TRIGGER "' AND starts_with(proname, $1)",
+				   PARAMS(beginning));
+}
+
 /* What to lock before capture_drop(): the table with the trigger, if any, and the log. */
 char *
 capture_tables(Db *db, const char *prefix)

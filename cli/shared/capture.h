@@ -35,6 +35,7 @@ extern void capture_mirror_to(Db *db, const Capture *capture, const char *copy, 
 extern void capture_stop_mirroring(Db *db, const Capture *capture);
 extern void capture_index_copy(Db *db, const Capture *capture, const char *copy, const char *name);
 extern bool capture_log_exceeds(Db *db, const Capture *capture, int64 entries);
+extern PGresult *capture_list(Db *db, const char *beginning);
 extern char *capture_tables(Db *db, const char *prefix);
 extern void capture_drop(Db *db, const char *prefix);
 

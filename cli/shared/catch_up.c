@@ -40,7 +40,11 @@ send_to_other_server(const Copying *copying, const char *query, bool freeze)
 		PQfreemem(row);
 		if (status != 1)
 			db_fail(to, NULL);
-		status_line_add_rows(1);
+		if (freeze)
+		{
+			status_line_add_rows(1);
+			status_line_show();
+		}
 	}
 
 	int64 rows = db_finish_copy(copying->from);

@@ -278,6 +278,13 @@ wait_for_holders(const LockSet *set, int round)
 	free(what);
 }
 
+static void
+limit_time_under_locks(Db *db)
+{
+	db_limit_lock_waits(db, LATER_WAIT_SECONDS);
+	db_do(db, "SET LOCAL idle_in_transaction_session_timeout = '" IDLE_LIMIT "'");
+}
+
 /*
  * Locks the relations, given as the text of an array of regclass with the busiest
  * first, and their partitions.  It leaves out those that we have no right to lock.
@@ -312,10 +319,28 @@ locks_take(Db *db, const char *relations, LockOut whom)
 		wait_for_holders(&set, round);
 	}
 	db_do(db, "RELEASE furrow_round");
-	db_limit_lock_waits(db, LATER_WAIT_SECONDS);
-	db_do(db, "SET LOCAL idle_in_transaction_session_timeout = '" IDLE_LIMIT "'");
+	limit_time_under_locks(db);
 	PQclear(detector);
 	free(set.locks);
+}
+
+/*
+ * Likewise, for a caller who holds up clients already: it makes one round.  If that
+ * fails, the caller must roll back.
+ */
+bool
+locks_try(Db *db, const char *relations, LockOut whom)
+{
+	LockSet set = {.db = db, .whom = whom};
+
+	list_locks(&set, relations);
+
+	bool has_all = set.count == 0 || try_for_a_round(&set, false);
+
+	if (has_all)
+		limit_time_under_locks(db);
+	free(set.locks);
+	return has_all;
 }
 
 /* For db_retry(), around work that calls locks_take().  Only --retries limits its lock timeouts. */

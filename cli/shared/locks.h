@@ -14,6 +14,7 @@ typedef enum LockOut
 } LockOut;
 
 extern void locks_take(Db *db, const char *relations, LockOut whom);
+extern bool locks_try(Db *db, const char *relations, LockOut whom);
 extern int locks_retry_reasons(void);
 
 #endif /* FURROW_CLI_LOCKS_H */

@@ -59,9 +59,9 @@ def test_serializable_clients_get_no_other_errors(site, db):
 
 
 def test_one_busy_row_under_repeatable_read(site, db):
-    """Each time, a writer has queued behind the lock, and finds the copy out of date."""
+    """Each time, the writer has a snapshot under which the copy is out of date."""
     bump = "UPDATE accounts SET balance = balance + 1 WHERE id = 1"
-    stop_at(site, WHILE_LOGGING)
+    stop_at(site, "CREATE OR REPLACE FUNCTION%BEGIN\n  BEGIN%")  # back to logging
     writer, outcomes = old_snapshot(site), []
     process = site.start(*TO_FOUR)
     for _ in range(4):
@@ -209,15 +209,15 @@ CHANGES = [
 @either_phase
 def test_ddl_while_the_tool_is_dead(site, db, phase):
     db.execute("DROP TABLE entries; DELETE FROM accounts WHERE id > 20")
-    for turn, change in enumerate(CHANGES):
-        command = [*CONVERT, "--tablets", 2 << turn % 2]
-        kill_at(site, phase, *command)
+    for change in CHANGES:
+        kill_at(site, phase, *TO_FOUR)
         db.execute(change)
         db.execute("""UPDATE accounts SET balance = balance + 1;
             WITH gone AS (DELETE FROM accounts RETURNING *) INSERT INTO accounts TABLE gone""")
         before = checksum(db, "accounts")
-        assert "starts afresh" in site.tool(*command).stderr, change
+        assert "starts afresh" in site.tool(*TO_FOUR).stderr, change
         assert (checksum(db, "accounts"), leftovers(site)) == (before, []), change
+        site.tool(*CONVERT, "--plain")
 
 
 def test_ddl_while_the_tool_waits(site, db):

@@ -1,0 +1,103 @@
+"""Kills the tool or a server at the commits of convert and place, under load.
+
+Clients hold each row that they read to a model of their committed writes, and at the end the whole
+table is. The soak stops at every step for each victim, and the quick form at a few.
+"""
+
+import contextlib
+import itertools
+import os
+import random
+import signal
+
+import pytest
+from conversions import CONVERT, application, leftovers, let_work, tablets
+from effort import SEED, SOAKING, wait_until
+from logs import CheckedCluster
+from modules import preloading
+from nodes import ROWS, Site, finish
+
+from bench.live import schema
+from devtools.cluster import one
+
+PLACE = ["place", "--table", "accounts", "--drop-primary-key"]
+
+# Each command leaves the table as the next needs it, and the last as the first does.
+CONVERSIONS = [[*CONVERT, "--slices", 3, *how] for how in (["--tablets", 4], ["--tablets", 2], ["--plain"])]
+MOVES = [[*PLACE, *where] for where in (["--servers", "a"], ["--servers", "b"], ["--coordinator"])]
+
+# About how many steps a command has.
+STEPS = 50
+
+
+@pytest.fixture(scope="module")
+def stopping(server, tmp_path_factory):
+    return preloading(server, tmp_path_factory.mktemp("stop"), "test/tool/stop_at_commit.c")
+
+
+def has_stopped(process):
+    """Waits until the process stops or ends."""
+    flags = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
+    return wait_until(lambda: os.waitid(os.P_PID, process.pid, flags)).si_code == os.CLD_STOPPED
+
+
+def interrupt(site, app, command, victim, environment):
+    """Runs a command to its end, with a kill on the way. Returns False if it had too few steps."""
+    process = site.start(*command, env=environment)
+    if not has_stopped(process):
+        finish(process)
+        return False
+    if victim is None:
+        process.kill()
+        process.wait()
+        let_work(app, 8)
+        site.tool(*command)
+    else:
+        victim.stop(signal.SIGQUIT)
+        victim.start()
+        process.send_signal(signal.SIGCONT)
+        finish(process)
+    return True
+
+
+def run_with_kills(site, app, commands, victims, stopping):
+    chance, kills = random.Random(SEED), 0
+    for victim in victims:
+        for step in itertools.count(1) if SOAKING else [chance.randrange(7, STEPS)]:
+            environment = stopping | {"STOP_AT_STEP": str(step)}
+            done = sum(interrupt(site, app, each, victim, environment) for each in commands)
+            kills += done
+            if not done:
+                break
+    let_work(app)
+    site.db = site.connect()
+    assert kills >= (STEPS if SOAKING else 1) * len(victims)
+
+
+def test_convert(server, stopping):
+    with CheckedCluster(server) as cluster, Site(cluster.create()) as site:
+        site.db.execute(schema(ROWS))
+        with application(site) as app:
+            run_with_kills(site, app, CONVERSIONS, [None], stopping)
+            assert app.errors == {}
+            run_with_kills(site, app, CONVERSIONS, [cluster], stopping)
+        assert (app.faults(), tablets(site), leftovers(site)) == ([], 0, [])
+        assert one(site.db, "SELECT bool_and(convalidated) FROM pg_constraint WHERE contype = 'f'")
+
+
+def test_place(server, stopping):
+    with contextlib.ExitStack() as stack:
+        clusters = [stack.enter_context(CheckedCluster(server)).create_node() for _ in range(3)]
+        site = stack.enter_context(Site(clusters[0]))
+        nodes = [site.add_node(name, on) for name, on in zip("ab", clusters[1:], strict=True)]
+        site.db.execute(schema(ROWS, foreign_key=False))
+        site.tool(*CONVERT, "--tablets", 2)
+        with application(site, changes_keys=False, is_atomic=False) as app:
+            run_with_kills(site, app, MOVES, [None], stopping)
+            assert app.errors == {}
+            run_with_kills(site, app, MOVES, clusters, stopping)
+        assert app.faults() == []
+        for each in (site, *nodes):
+            each.db = each.connect()
+            assert leftovers(each) == []
+        assert one(site.db, "SELECT count(*) FROM pg_constraint WHERE conname = 'accounts_pkey'")
