@@ -91,6 +91,14 @@ lock_table(Db *db, Table *table)
 		fail(EXIT_REFUSED, "only the owner of %s can alter it", table->name);
 	if (table->is_partitioned)
 		reserve(db, table);
+
+	/* "place" holds this for the whole of a move, which would make its copy by the old definition.
+	 */
+	if (!db_has_row(
+			db, "SELECT WHERE pg_try_advisory_xact_lock(hashtext('pg_furrow place'), $1::oid::int)",
+			PARAMS(table->oid)))
+		fail(EXIT_REFUSED, "%s is being placed" HINT "Let pg_furrow place finish first.",
+			 table->name);
 	table_load_tablets(db, table);
 	table_require_tablets(table);
 }
@@ -314,7 +322,7 @@ print_dry_run(const Job *job)
 
 	if (job->change->is_concurrent)
 		printf("-- on each tablet:\nCREATE %sINDEX CONCURRENTLY ON tablet %s;\n",
-			   job->index->is_unique ? "UNIQUE " : "", job->index->shape);
+			   job->index->is_unique ? "UNIQUE " : "", job->index->columns);
 	for (int turn = 0; turn < 2; turn++)
 	{
 		if ((turn == 0) == coordinator_first)

@@ -35,7 +35,7 @@ read_index(Db *db, const Table *table, const char *name, const char *others)
 
 	PGresult *found = db_rows(
 		db,
-		"SELECT quote_ident(relname) AS name, indisunique, " INDEX_SHAPE " AS shape "
+		"SELECT quote_ident(relname) AS name, indisunique, " INDEX_METHOD_AND_COLUMNS " AS columns "
 		"FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1 AND CASE WHEN $2 <> ''"
 		"    THEN relname = (SELECT n[cardinality(n)]::name FROM parse_ident(nullif($2, '')) n)"
 		"    ELSE oid <> ALL ($3::oid[]) END",
@@ -45,8 +45,9 @@ read_index(Db *db, const Table *table, const char *name, const char *others)
 	if (PQntuples(found) > 0)
 	{
 		index = pg_malloc(sizeof(IndexDefinition));
-		*index = (IndexDefinition){cell_text(found, 0, "name"), cell_text(found, 0, "shape"),
-								   cell_is_true(found, 0, "indisunique")};
+		*index = (IndexDefinition){.name = cell_text(found, 0, "name"),
+								   .columns = cell_text(found, 0, "columns"),
+								   .is_unique = cell_is_true(found, 0, "indisunique")};
 	}
 	PQclear(found);
 	return index;
@@ -81,7 +82,7 @@ char *
 index_statement(const IndexDefinition *index, const Table *table)
 {
 	return psprintf("CREATE %sINDEX IF NOT EXISTS %s ON %s %s", index->is_unique ? "UNIQUE " : "",
-					index->name, table->name, index->shape);
+					index->name, table->name, index->columns);
 }
 
 /* CONCURRENTLY cannot run in a transaction. */
@@ -97,7 +98,7 @@ execute_alone(const Node *node, const char *sql)
 	db_release(db);
 }
 
-/* A tablet's indexes of this shape that are not part of another index, the valid ones first. */
+/* A tablet's indexes like this one that are not part of another index, the valid ones first. */
 static PGresult *
 list_candidates(const IndexDefinition *index, const Node *node, const char *tablet)
 {
@@ -105,14 +106,14 @@ list_candidates(const IndexDefinition *index, const Node *node, const char *tabl
 
 	db_use_portable_formats(db);
 
-	PGresult *found =
-		db_rows(db,
-				"SELECT indexrelid::regclass AS name, indisvalid FROM pg_index "
-				"WHERE indrelid = $1::regclass AND indisunique = $2 AND " INDEX_SHAPE " = $3"
-				"    AND NOT EXISTS (SELECT FROM pg_inherits JOIN pg_class ON oid = inhparent"
-				"        WHERE inhrelid = indexrelid AND quote_ident(relname) <> $4) "
-				"ORDER BY indisvalid DESC",
-				PARAMS(tablet, index->is_unique ? "true" : "false", index->shape, index->name));
+	PGresult *found = db_rows(
+		db,
+		"SELECT indexrelid::regclass AS name, indisvalid FROM pg_index "
+		"WHERE indrelid = $1::regclass AND indisunique = $2 AND " INDEX_METHOD_AND_COLUMNS " = $3"
+		"    AND NOT EXISTS (SELECT FROM pg_inherits JOIN pg_class ON oid = inhparent"
+		"        WHERE inhrelid = indexrelid AND quote_ident(relname) <> $4) "
+		"ORDER BY indisvalid DESC",
+		PARAMS(tablet, index->is_unique ? "true" : "false", index->columns, index->name));
 
 	db_commit(db);
 	return found;
@@ -138,6 +139,6 @@ index_build_on_tablet(const IndexDefinition *index, const Tablet *tablet)
 		return;
 
 	execute_alone(tablet->node, psprintf("CREATE %sINDEX CONCURRENTLY ON %s %s",
-										 index->is_unique ? "UNIQUE " : "", name, index->shape));
+										 index->is_unique ? "UNIQUE " : "", name, index->columns));
 	say("indexed %s", tablet->name);
 }

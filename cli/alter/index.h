@@ -6,14 +6,8 @@
 #define FURROW_CLI_ALTER_INDEX_H
 
 #include "alter/change.h"
+#include "shared/definition.h"
 #include "shared/table.h"
-
-typedef struct IndexDefinition
-{
-	const char *name;  /* quoted, without the schema */
-	const char *shape; /* "USING btree (n) WHERE ..." */
-	bool is_unique;
-} IndexDefinition;
 
 extern Table *index_find_table(Db *db, const char *name);
 extern IndexDefinition *index_describe(Db *db, const Change *change, const Table *table);

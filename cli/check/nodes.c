@@ -12,8 +12,10 @@
 #include "check/nodes.h"
 #include "check/timing.h"
 #include "shared/alter_log.h"
+#include "shared/definition.h"
 
-/* The kind, name and definition of each part of the table "relation".  An index goes by its shape.
+/* The kind, name and definition of each part of the table "relation".  An index goes by its
+ * columns.
  */
 #define PARTS                                                                                      \
 	"SELECT 'column' AS kind, quote_ident(attname) AS name,"                                       \
@@ -27,7 +29,8 @@
 	"UNION ALL SELECT 'constraint', quote_ident(conname), pg_get_constraintdef(oid) "              \
 	"FROM pg_constraint "                                                                          \
 	"WHERE conrelid = relation AND contype = 'c' AND conname <> 'furrow_hash_range' "              \
-	"UNION SELECT 'index', regexp_replace(" INDEX_SHAPE ", ' WITH [(][^()]*[)]', ''), '' "         \
+	"UNION SELECT 'index', regexp_replace(" INDEX_METHOD_AND_COLUMNS                               \
+	", ' WITH [(][^()]*[)]', ''), '' "                                                             \
 	"FROM pg_index WHERE indrelid = relation AND indisvalid AND NOT indisunique"
 
 /* Takes the model as JSON, the parent's name and the tablets'.  Each difference comes once. */

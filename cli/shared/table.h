@@ -42,13 +42,6 @@ typedef struct Table
 	bool is_placed;		   /* some tablet is a foreign table */
 } Table;
 
-/* For a row of pg_index: its definition without the names, as in "USING btree (n) WHERE ...". */
-#define INDEX_SHAPE                                                                                    \
-	"substr(pg_get_indexdef(indexrelid), 1 + ("                                                        \
-	"    SELECT length(format('CREATE %sINDEX %I ON %s%s ', CASE WHEN indisunique THEN 'UNIQUE ' END," \
-	"        i.relname, CASE i.relkind WHEN 'I' THEN 'ONLY ' END, indrelid::regclass))"                \
-	"    FROM pg_class i WHERE i.oid = indexrelid))"
-
 extern Table *table_find(Db *db, const char *name);
 extern void table_load_tablets(Db *db, Table *table);
 extern void table_require_tablets(const Table *table);

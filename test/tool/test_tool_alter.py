@@ -217,6 +217,21 @@ def test_a_change_can_be_given_up_and_mended(site, placed):
     assert findings(site) == []
 
 
+def test_alter_and_place_exclude_each_other(site, placed):
+    add = "ALTER TABLE jobs ADD x int"
+    writer = placed["c"].connect()
+    with writer.transaction():
+        writer.execute("LOCK TABLE jobs IN ROW EXCLUSIVE MODE")
+        mover = site.start("place", "-t", "jobs", "--servers=a,b")
+        placed["c"].blocked()
+        assert "is being placed" in alter(site, add, status=2).stderr
+    finish(mover)
+
+    alter(site, "ALTER TABLE jobs ALTER n SET NOT NULL")
+    kill_at_commit(site, placed["b"], add)
+    assert add in site.tool("place", "-t", "jobs", "--servers=a", status=2).stderr
+
+
 def test_a_lost_connection_between_the_commits_is_retried(site, placed):
     alter(site, "ALTER TABLE jobs ALTER n SET NOT NULL")
     with commit_held(placed["b"]):

@@ -10,9 +10,13 @@ from devtools.cluster import one
 SPLIT = "SELECT furrow.split_tablet('accounts_08192_16384')"
 
 
-@pytest.fixture
-def accounts(site):
+@pytest.fixture(params=["local", "placed"])
+def accounts(site, node_clusters, request):
+    """Once placed, some tablets are on a node, and some still on the coordinator."""
     site.db.execute(f"{ACCOUNTS}; {SPLIT}")
+    if request.param == "placed":
+        site.add_node("a", node_clusters[0])
+        site.tool("place", "-t", "accounts", "--servers=a", "--coordinator", "--drop-primary-key")
     return site
 
 
@@ -56,6 +60,19 @@ def test_export_import_and_compare_across_the_kinds(accounts, tmp_path):
             accounts.tool(*compare)
             copy.db.execute("UPDATE accounts SET n = 1 WHERE id = 77")
             assert b"77" in accounts.tool(*compare, status=5).stdout
+
+
+def test_alter_and_check(accounts):
+    for statement in (
+        "ALTER TABLE accounts ADD note text DEFAULT '5' CHECK (note <> '')",
+        "ALTER TABLE accounts DROP CONSTRAINT accounts_note_check",
+        "ALTER TABLE accounts ALTER note DROP DEFAULT, ALTER note TYPE int USING note::int",
+        "ALTER TABLE accounts RENAME id TO key",
+        "CREATE INDEX CONCURRENTLY ON accounts (note)",
+    ):
+        accounts.tool("alter", "-c", statement)
+    assert rows(accounts.db, "SELECT sum(note), max(key) FROM accounts") == [(5 * ROWS, ROWS)]
+    assert json.loads(accounts.tool("check", "--duration=0", "--json").stdout)["nodes"] == []
 
 
 def test_rows_with_a_null_key_are_in_a_slice(site):
