@@ -62,7 +62,10 @@ def db(tables):
         ("accounts", "furrow.hash_code(id) >= (SELECT 20480) AND furrow.hash_code(id) < 32768"),
         ("days", "furrow.hash_code(id) = furrow.hash_code(NULL)"),
         ("day", "furrow.hash_code(id) < (SELECT 4096)"),
-        ("words", "furrow.hash_code(id) < 64 * (current_setting('max_identifier_length')::int + 1)"),
+        (
+            "words",
+            "furrow.hash_code(id) < 64 * (current_setting('max_identifier_length')::int + 1)",
+        ),
     ],
 )
 def test_reads_only_the_tablets_with_its_rows(db, table, condition):

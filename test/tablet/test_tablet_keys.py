@@ -119,7 +119,17 @@ def test_create_refuses(site, definition, count, message):
 
 
 def test_other_types_have_no_class(site):
-    types = ["inet", "int[]", "regclass", "point", "cstring", "unknown", "pg_class", "0", "42424242"]
+    types = [
+        "inet",
+        "int[]",
+        "regclass",
+        "point",
+        "cstring",
+        "unknown",
+        "pg_class",
+        "0",
+        "42424242",
+    ]
     query = "SELECT count(furrow.tablet_opclass(t)) FROM unnest(%s::regtype[]) t"
     assert one(site.db, query, types) == 0
 

@@ -145,7 +145,9 @@ def test_refusals(site, placed):
         ("DROP INDEX CONCURRENTLY by_payload", 2, "Leave the word out"),
     ]:
         assert message in alter(site, statement, status=status).stderr, statement
-    assert "only the owner" in alter(site, "DROP INDEX by_payload", "-U", site.role(), status=2).stderr
+    assert (
+        "only the owner" in alter(site, "DROP INDEX by_payload", "-U", site.role(), status=2).stderr
+    )
 
     shown = alter(site, "ALTER TABLE jobs ADD x int, ALTER n SET DEFAULT 1", "-n").stdout.decode()
     assert shown.startswith('-- on server "a":\nALTER TABLE public.jobs ADD x int;\n')

@@ -48,7 +48,10 @@ def test_export_import_and_compare_across_the_kinds(accounts, tmp_path):
     manifest = json.loads((tmp_path / "out" / "manifest.json").read_text())
     assert [file["end_hash_code"] for file in manifest["files"]][:3] == [8192, 12288, 16384]
 
-    for key, count in [("RANGE (furrow.hash_code(id))", 3), ("HASH (id furrow.int8_tablet_ops)", 2)]:
+    for key, count in [
+        ("RANGE (furrow.hash_code(id))", 3),
+        ("HASH (id furrow.int8_tablet_ops)", 2),
+    ]:
         with Site(accounts.cluster) as copy:
             copy.db.execute(f"""
                 CREATE TABLE accounts (id bigint, payload text, n int) PARTITION BY {key};
