@@ -165,8 +165,7 @@ class Application:
     def commits(self) -> int:
         return sum(client.commits for client in self.clients)
 
-    @property
-    def longest(self) -> float:
+    def take_longest(self) -> float:
         """The longest transaction since the last time that this was asked, in seconds."""
         longest = max(client.longest for client in self.clients)
         for client in self.clients:

@@ -59,9 +59,9 @@ list_states(Db *db, const Table *table)
 static bool
 read_state(Db *db, Conversion *conversion)
 {
-	PGresult *state = db_rows(db,
-							  psprintf("SELECT * FROM %s WHERE relation = $1::oid", conversion->state),
-							  PARAMS(conversion->table->oid));
+	PGresult *state =
+		db_rows(db, psprintf("SELECT * FROM %s WHERE relation = $1::oid", conversion->state),
+				PARAMS(conversion->table->oid));
 	bool found = PQntuples(state) > 0;
 
 	if (found)
@@ -175,8 +175,8 @@ conversion_open_to_read(const Conversion *conversion, const char *mode)
 
 	/* Both locks come before the snapshot.  The second fails if the table has a new name. */
 	db_do(db, "LOCK TABLE %s IN ROW SHARE MODE", conversion->state);
-	if (db_users_error(db, psprintf("LOCK TABLE %s IN ACCESS SHARE MODE",
-									conversion->table->name)) == NULL &&
+	if (db_users_error(
+			db, psprintf("LOCK TABLE %s IN ACCESS SHARE MODE", conversion->table->name)) == NULL &&
 		conversion_is_current(db, conversion))
 		return db;
 	db_rollback(db);
@@ -192,11 +192,11 @@ conversion_advance(Db *db, Conversion *conversion, Phase phase)
 {
 	const Table *table = conversion->table;
 
-	PQclear(db_rows(db,
-					psprintf("UPDATE %s SET phase = %d, relation = $1, fingerprint = $2",
-							 conversion->state, phase),
-					PARAMS(table->name,
-						   phase == PHASE_SWAPPED ? "" : definition_fingerprint(db, table->oid))));
+	PQclear(db_rows(
+		db,
+		psprintf("UPDATE %s SET phase = %d, relation = $1, fingerprint = $2", conversion->state,
+				 phase),
+		PARAMS(table->name, phase == PHASE_SWAPPED ? "" : definition_fingerprint(db, table->oid))));
 	conversion->phase = phase;
 }
 

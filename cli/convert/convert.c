@@ -46,7 +46,8 @@ finish(Conversion *conversion)
 	Db *db = db_open(&coordinator, READ_WRITE);
 
 	/* The copy has been analyzed, but had no extended statistics then. */
-	if (db_has_row(db, "SELECT FROM pg_statistic_ext WHERE stxrelid = $1::regclass", PARAMS(table->name)))
+	if (db_has_row(db, "SELECT FROM pg_statistic_ext WHERE stxrelid = $1::regclass",
+				   PARAMS(table->name)))
 		(void) db_users_statement(db, psprintf("ANALYZE %s", table->name));
 	db_commit(db);
 	conversion_remove(conversion);
@@ -89,7 +90,8 @@ choose_layout(Db *db, Conversion *conversion)
 	if (conversion->phase != PHASE_NONE &&
 		(asked.tablets != begun->tablets || strcmp(asked.partition_by, begun->partition_by) != 0))
 		fail(EXIT_REFUSED,
-			 "%s is being converted to %s" HINT "Ask for the same to go on, or give up with --undo.",
+			 "%s is being converted to %s" HINT
+			 "Ask for the same to go on, or give up with --undo.",
 			 conversion->table->name, describe(conversion));
 	conversion->layout = asked;
 	return true;
@@ -98,8 +100,8 @@ choose_layout(Db *db, Conversion *conversion)
 static void
 print_dry_run(const Conversion *conversion, bool is_begun)
 {
-	printf("would %s %s to %s\n", is_begun ? "go on converting" : "convert", conversion->table->name,
-		   describe(conversion));
+	printf("would %s %s to %s\n", is_begun ? "go on converting" : "convert",
+		   conversion->table->name, describe(conversion));
 }
 
 static void
@@ -147,8 +149,8 @@ convert_once(void)
 		return true;
 	}
 	db_commit(db);
-	say("%s %s to %s", is_begun ? "going on with converting" : "converting", conversion->table->name,
-		describe(conversion));
+	say("%s %s to %s", is_begun ? "going on with converting" : "converting",
+		conversion->table->name, describe(conversion));
 	if (!steps_reach_swap(conversion))
 	{
 		start_afresh(conversion);

@@ -28,7 +28,8 @@ list_old_indexes(Db *db, const Table *table)
 	OldIndexes old = {.of_table = definition_indexes(db, table->oid)};
 
 	if (table->ntablets > 0)
-		old.of_tablet = definition_indexes(db, db_value(db, "SELECT " FIRST_HEAP, PARAMS(table->oid)));
+		old.of_tablet =
+			definition_indexes(db, db_value(db, "SELECT " FIRST_HEAP, PARAMS(table->oid)));
 	return old;
 }
 
@@ -48,7 +49,8 @@ create_index(Db *db, const Conversion *conversion, const IndexDefinition *index,
 	{
 		definition_create_index(
 			db, index, conversion->copy,
-			keeps_name ? psprintf("%s" INDEX_INFIX "%s", conversion->bare_prefix, index->oid) : NULL);
+			keeps_name ? psprintf("%s" INDEX_INFIX "%s", conversion->bare_prefix, index->oid)
+					   : NULL);
 		return;
 	}
 
@@ -62,7 +64,8 @@ create_index(Db *db, const Conversion *conversion, const IndexDefinition *index,
 	PQclear(tables);
 }
 
-/* Builds them all on the empty copy and takes that back, so that any error comes before the start. */
+/* Builds them all on the empty copy and takes that back, so that any error comes before the start.
+ */
 void
 copy_indexes_rehearse(Db *db, const Conversion *conversion)
 {
@@ -120,7 +123,8 @@ copy_marks(Db *db, const Conversion *conversion, const IndexDefinition *old)
 	PQclear(tables);
 }
 
-/* Builds those that are missing, and analyzes the copy.  Returns false if the table has been altered. */
+/* Builds those that are missing, and analyzes the copy.  Returns false if the table has been
+ * altered. */
 bool
 copy_indexes_build(const Conversion *conversion, const Capture *capture)
 {
@@ -160,9 +164,11 @@ copy_indexes_build(const Conversion *conversion, const Capture *capture)
 PGresult *
 copy_indexes_renames(Db *db, const Conversion *conversion)
 {
-	return db_rows(db,
-				   "SELECT format('ALTER INDEX IF EXISTS %s" INDEX_INFIX "%s RENAME TO %I', $2::text, oid, relname) "
-				   "FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1 AND indisvalid "
-				   "UNION ALL SELECT format('DROP INDEX IF EXISTS %s" KEY_INDEX_SUFFIX "', $2)",
-				   PARAMS(conversion->table->oid, conversion->prefix));
+	return db_rows(
+		db,
+		"SELECT format('ALTER INDEX IF EXISTS %s" INDEX_INFIX
+		"%s RENAME TO %I', $2::text, oid, relname) "
+		"FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1 AND indisvalid "
+		"UNION ALL SELECT format('DROP INDEX IF EXISTS %s" KEY_INDEX_SUFFIX "', $2)",
+		PARAMS(conversion->table->oid, conversion->prefix));
 }

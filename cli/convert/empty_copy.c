@@ -25,11 +25,8 @@ static void
 create_tables(Db *db, const Conversion *conversion)
 {
 	const Layout *layout = &conversion->layout;
-	char *tablespace =
-		db_value(db,
-				 "SELECT coalesce(min(' TABLESPACE ' || quote_ident(spcname)), '') "
-				 "FROM pg_class c JOIN pg_tablespace s ON s.oid = reltablespace WHERE c.oid = " FIRST_HEAP,
-				 PARAMS(conversion->table->oid));
+	char *tablespace = definition_tablespace(
+		db, db_value(db, "SELECT " FIRST_HEAP, PARAMS(conversion->table->oid)));
 
 	db_do(db, "SET LOCAL default_tablespace = ''; SET LOCAL default_table_access_method = heap");
 	do_or_refuse(db, conversion,
@@ -41,19 +38,20 @@ create_tables(Db *db, const Conversion *conversion)
 	db_do(db, "ALTER TABLE %s OWNER TO %s", conversion->copy, conversion->table->owner);
 	if (layout->tablets > 0)
 		do_or_refuse(db, conversion,
-					 psprintf("SELECT furrow.create_tablets(%s, %d)", db_literal(db, conversion->copy),
-							  layout->tablets));
+					 psprintf("SELECT furrow.create_tablets(%s, %d)",
+							  db_literal(db, conversion->copy), layout->tablets));
 }
 
 /* LIKE would validate a constraint that is NOT VALID.  Those wait for the swap. */
 static void
 add_checks(Db *db, const Conversion *conversion)
 {
-	db_do_each(db, db_rows(db,
-						   "SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
-						   "    pg_get_constraintdef(oid)) "
-						   "FROM pg_constraint WHERE conrelid = $1 AND contype = 'c' AND convalidated",
-						   PARAMS(conversion->table->oid, conversion->copy)));
+	db_do_each(db,
+			   db_rows(db,
+					   "SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
+					   "    pg_get_constraintdef(oid)) "
+					   "FROM pg_constraint WHERE conrelid = $1 AND contype = 'c' AND convalidated",
+					   PARAMS(conversion->table->oid, conversion->copy)));
 }
 
 /* Where the table has tablets, the first stands for all. */
@@ -62,23 +60,24 @@ copy_settings(Db *db, const Conversion *conversion)
 {
 	db_do_each(
 		db,
-		db_rows(db,
-				"SELECT format('ALTER TABLE ONLY %s %s', copy.oid::regclass, string_agg(change, ', ')) "
-				"FROM pg_class copy, LATERAL ("
-				"    SELECT unnest(ARRAY["
-				"        CASE copy.relkind WHEN 'r' THEN 'SET ' || substr(furrow.tablet_options(oid), 7) END,"
-				"        CASE relreplident WHEN 'f' THEN 'REPLICA IDENTITY FULL'"
-				"            WHEN 'n' THEN 'REPLICA IDENTITY NOTHING' END])"
-				"    FROM pg_class WHERE oid = " FIRST_HEAP
-				"    UNION ALL SELECT format('ALTER %I ', attname) || unnest(ARRAY["
-				"        'SET STATISTICS ' || nullif(attstattarget, -1)::text,"
-				"        'SET (' || array_to_string(attoptions, ', ') || ')'])"
-				"    FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
-				") AS changes (change) "
-				"WHERE change <> 'SET ' AND copy.oid = ANY ($2::regclass::oid"
-				"    || ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = $2::regclass)) "
-				"GROUP BY copy.oid",
-				PARAMS(conversion->table->oid, conversion->copy)));
+		db_rows(
+			db,
+			"SELECT format('ALTER TABLE ONLY %s %s', copy.oid::regclass, string_agg(change, ', ')) "
+			"FROM pg_class copy, LATERAL ("
+			"    SELECT unnest(ARRAY["
+			"        CASE copy.relkind WHEN 'r' THEN 'SET ' || substr(furrow.tablet_options(oid), 7) END,"
+			"        CASE relreplident WHEN 'f' THEN 'REPLICA IDENTITY FULL'"
+			"            WHEN 'n' THEN 'REPLICA IDENTITY NOTHING' END])"
+			"    FROM pg_class WHERE oid = " FIRST_HEAP
+			"    UNION ALL SELECT format('ALTER %I ', attname) || unnest(ARRAY["
+			"        'SET STATISTICS ' || nullif(attstattarget, -1)::text,"
+			"        'SET (' || array_to_string(attoptions, ', ') || ')'])"
+			"    FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
+			") AS changes (change) "
+			"WHERE change <> 'SET ' AND copy.oid = ANY ($2::regclass::oid"
+			"    || ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = $2::regclass)) "
+			"GROUP BY copy.oid",
+			PARAMS(conversion->table->oid, conversion->copy)));
 }
 
 /*
@@ -90,16 +89,18 @@ empty_copy_name_parts(Db *db, const Conversion *conversion, const char *parent)
 {
 	db_do_each(
 		db,
-		db_rows(db,
-				"SELECT DISTINCT ON (name) format('ALTER TABLE %s RENAME TO %I', c.oid::regclass, name) "
-				"FROM pg_class c, substr(relname, length($2) + 1) suffix, LATERAL ("
-				"    SELECT name FROM generate_series(63, 1, -1) n, concat(left((parse_ident($3))[1], n), suffix) name"
-				"    WHERE octet_length(name) <= 63 LIMIT 1) longest "
-				"WHERE c.oid = ANY (" FAMILY " || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY " FAMILY "))"
-				"    AND starts_with(relname, $2 || '_')"
-				"    AND to_regclass(format('%s.%I', relnamespace::regnamespace, name)) IS NULL",
-				PARAMS(parent, psprintf("%s_copy", conversion->bare_prefix),
-					   conversion->table->bare_name)));
+		db_rows(
+			db,
+			"SELECT DISTINCT ON (name) format('ALTER TABLE %s RENAME TO %I', c.oid::regclass, name) "
+			"FROM pg_class c, substr(relname, length($2) + 1) suffix, LATERAL ("
+			"    SELECT name FROM generate_series(63, 1, -1) n, concat(left((parse_ident($3))[1], n), suffix) name"
+			"    WHERE octet_length(name) <= 63 LIMIT 1) longest "
+			"WHERE c.oid = ANY (" FAMILY
+			" || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY " FAMILY "))"
+			"    AND starts_with(relname, $2 || '_')"
+			"    AND to_regclass(format('%s.%I', relnamespace::regnamespace, name)) IS NULL",
+			PARAMS(parent, psprintf("%s_copy", conversion->bare_prefix),
+				   conversion->table->bare_name)));
 }
 
 void

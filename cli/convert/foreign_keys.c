@@ -21,14 +21,15 @@
 PGresult *
 foreign_keys_drop(Db *db, const Conversion *conversion)
 {
-	PGresult *keys = db_rows(db,
-							 "SELECT conrelid::regclass AS relation, quote_ident(conname) AS name,"
-							 "    pg_get_constraintdef(oid) AS definition, convalidated,"
-							 "    obj_description(oid, 'pg_constraint') AS comment "
-							 "FROM pg_constraint "
-							 "WHERE contype = 'f' AND conparentid = 0 AND $1 IN (conrelid, confrelid) "
-							 "ORDER BY oid",
-							 PARAMS(conversion->table->oid));
+	PGresult *keys =
+		db_rows(db,
+				"SELECT conrelid::regclass AS relation, quote_ident(conname) AS name,"
+				"    pg_get_constraintdef(oid) AS definition, convalidated,"
+				"    obj_description(oid, 'pg_constraint') AS comment "
+				"FROM pg_constraint "
+				"WHERE contype = 'f' AND conparentid = 0 AND $1 IN (conrelid, confrelid) "
+				"ORDER BY oid",
+				PARAMS(conversion->table->oid));
 
 	for (int i = 0; i < PQntuples(keys); i++)
 		db_do(db, "ALTER TABLE %s DROP CONSTRAINT %s", cell_text(keys, i, "relation"),
@@ -39,14 +40,14 @@ foreign_keys_drop(Db *db, const Conversion *conversion)
 static void
 add_unvalidated(Db *db, const char *relation, const char *name, const char *definition)
 {
-	db_do_each(db,
-			   db_rows(db,
-					   "SELECT format('ALTER TABLE %s ADD CONSTRAINT %s %s NOT VALID', oid::regclass,"
-					   "    $2::text, $3::text) "
-					   "FROM pg_class WHERE oid IN " TREE " AND CASE"
-					   "    WHEN current_setting('server_version_num')::int >= 180000 THEN oid = $1"
-					   "    ELSE relkind = 'r' END",
-					   PARAMS(relation, name, definition)));
+	db_do_each(
+		db, db_rows(db,
+					"SELECT format('ALTER TABLE %s ADD CONSTRAINT %s %s NOT VALID', oid::regclass,"
+					"    $2::text, $3::text) "
+					"FROM pg_class WHERE oid IN " TREE " AND CASE"
+					"    WHEN current_setting('server_version_num')::int >= 180000 THEN oid = $1"
+					"    ELSE relkind = 'r' END",
+					PARAMS(relation, name, definition)));
 }
 
 static void
@@ -70,9 +71,10 @@ foreign_keys_add(Db *db, const Conversion *conversion, const PGresult *keys)
 		if (cell_is_true(keys, i, "convalidated"))
 		{
 			add_unvalidated(db, relation, name, definition);
-			PQclear(db_rows(
-				db, psprintf("INSERT INTO %s VALUES ($1, $2, nullif($3, ''))", conversion->foreign_keys),
-				PARAMS(relation, name, comment != NULL ? comment : "")));
+			PQclear(db_rows(db,
+							psprintf("INSERT INTO %s VALUES ($1, $2, nullif($3, ''))",
+									 conversion->foreign_keys),
+							PARAMS(relation, name, comment != NULL ? comment : "")));
 		}
 		else
 		{
@@ -86,13 +88,14 @@ foreign_keys_add(Db *db, const Conversion *conversion, const PGresult *keys)
 static PGresult *
 find_key(Db *db, const char *relation, const char *name)
 {
-	return db_rows(db,
-				   "SELECT conrelid::regclass AS relation, conrelid = $1::regclass AS is_whole, convalidated,"
-				   "    pg_get_constraintdef(oid) AS definition,"
-				   "    ARRAY[$1::regclass::oid, confrelid] AS both_tables "
-				   "FROM pg_constraint WHERE conrelid IN " TREE " AND quote_ident(conname) = $2"
-				   "    AND contype = 'f' AND conparentid = 0",
-				   PARAMS(relation, name));
+	return db_rows(
+		db,
+		"SELECT conrelid::regclass AS relation, conrelid = $1::regclass AS is_whole, convalidated,"
+		"    pg_get_constraintdef(oid) AS definition,"
+		"    ARRAY[$1::regclass::oid, confrelid] AS both_tables "
+		"FROM pg_constraint WHERE conrelid IN " TREE " AND quote_ident(conname) = $2"
+		"    AND contype = 'f' AND conparentid = 0",
+		PARAMS(relation, name));
 }
 
 static void
@@ -114,7 +117,8 @@ validate(const Conversion *conversion, const char *relation, const char *name)
 }
 
 static void
-finish_key(const Conversion *conversion, const char *relation, const char *name, const char *comment)
+finish_key(const Conversion *conversion, const char *relation, const char *name,
+		   const char *comment)
 {
 	Db *db = db_open(&coordinator, READ_ONLY);
 	PGresult *parts = find_key(db, relation, name);
@@ -146,10 +150,10 @@ void
 foreign_keys_validate(const Conversion *conversion)
 {
 	Db *db = db_open(&coordinator, READ_ONLY);
-	PGresult *keys = db_rows(db,
-							 psprintf("SELECT k.* FROM %s k JOIN pg_class ON oid = relation",
-									  conversion->foreign_keys),
-							 NULL);
+	PGresult *keys = db_rows(
+		db,
+		psprintf("SELECT k.* FROM %s k JOIN pg_class ON oid = relation", conversion->foreign_keys),
+		NULL);
 
 	db_commit(db);
 	for (int i = 0; i < PQntuples(keys); i++)

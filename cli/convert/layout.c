@@ -5,6 +5,7 @@
 #include "postgres_fe.h"
 
 #include "convert/layout.h"
+#include "shared/definition.h"
 #include "shared/options.h"
 #include "shared/report.h"
 #include "shared/workers.h"
@@ -27,13 +28,8 @@ choose_key(Db *db, const Table *table)
 					   PARAMS(db_array_finish(&array), columns));
 	}
 	if (table->ntablets > 0)
-		return db_rows(
-			db,
-			"SELECT array_agg(attname) AS key, $2::text AS code "
-			"FROM pg_depend JOIN pg_attribute ON attrelid = objid AND attnum = objsubid "
-			"WHERE classid = 'pg_class'::regclass AND objid = $1"
-			"    AND refclassid = classid AND refobjid = objid AND deptype = 'i'",
-			PARAMS(table->oid, table->code));
+		return db_rows(db, "SELECT $1::text AS key, $2::text AS code",
+					   PARAMS(definition_partition_key(db, table->oid), table->code));
 	return db_rows(db,
 				   "SELECT ARRAY[attname] AS key, format('furrow.hash_code(%I)', attname) AS code "
 				   "FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0] "
@@ -44,8 +40,8 @@ choose_key(Db *db, const Table *table)
 static char *
 partition_by_hash(Db *db, const Table *table, const char *key)
 {
-	if (!db_has_row(db, "SELECT WHERE to_regprocedure('furrow.tablet_opclass(regtype)') IS NOT NULL",
-					NULL))
+	if (!db_has_row(
+			db, "SELECT WHERE to_regprocedure('furrow.tablet_opclass(regtype)') IS NOT NULL", NULL))
 		fail(EXIT_REFUSED, "the extension in this database is too old for such tablets" HINT
 						   "Run ALTER EXTENSION pg_furrow UPDATE.");
 

@@ -13,9 +13,9 @@
 #include "shared/report.h"
 
 /* Every query gets these.  "key" is empty for a plain table. */
-#define GIVEN \
-	"WITH given AS (SELECT $1::regclass::oid AS source, " FAMILY " AS family, $2::name[] AS key," \
-	"    $2 <> '{}' AS is_partitioned, $3::bool AS has_unique_keys, $4::bool AS may_drop_keys," \
+#define GIVEN                                                                                      \
+	"WITH given AS (SELECT $1::regclass::oid AS source, " FAMILY " AS family, $2::name[] AS key,"  \
+	"    $2 <> '{}' AS is_partitioned, $3::bool AS has_unique_keys, $4::bool AS may_drop_keys,"    \
 	"    $5::int AS tablets) "
 
 /* Each returns a sentence for each obstacle of its kind. */
@@ -188,8 +188,8 @@ obstacles_refuse(Db *db, const Conversion *conversion)
 		appendStringInfo(&list, "\n  - publication %s would also publish the copy", publication);
 	if (list.len > 0)
 		fail(EXIT_REFUSED, "cannot convert %s:%s%s", table->name, list.data,
-			 conversion->phase == PHASE_NONE
-				 ? ""
-				 : HINT "Run the same command again when that is mended, or give up with --undo.");
+			 conversion->phase == PHASE_NONE ? ""
+											 : HINT
+				 "Run the same command again when that is mended, or give up with --undo.");
 	free(list.data);
 }

@@ -14,17 +14,17 @@
 #include "shared/definition.h"
 
 /* Every query is about the old table $1, and gets these. */
-#define GIVEN \
-	"WITH given AS (SELECT $1::regclass AS source, $2::bool AS is_partitioned, $3::bool AS has_unique_keys)," \
-	"dependents AS (SELECT DISTINCT classid, objid FROM pg_depend" \
-	"    WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::regclass)," \
+#define GIVEN                                                                                                   \
+	"WITH given AS (SELECT $1::regclass AS source, $2::bool AS is_partitioned, $3::bool AS has_unique_keys),"   \
+	"dependents AS (SELECT DISTINCT classid, objid FROM pg_depend"                                              \
+	"    WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::regclass),"                                 \
 	"sequences AS (SELECT objid::regclass AS sequence, attname, attidentity, deptype = 'i' AS is_identity, s.*" \
-	"    FROM pg_depend JOIN pg_sequence s ON seqrelid = objid" \
-	"        JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid" \
+	"    FROM pg_depend JOIN pg_sequence s ON seqrelid = objid"                                                 \
+	"        JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid"                                 \
 	"    WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = $1::regclass) "
 
-#define POLICY_CONDITIONS \
-	"'USING (' || pg_get_expr(polqual, polrelid) || ')'," \
+#define POLICY_CONDITIONS                                                                          \
+	"'USING (' || pg_get_expr(polqual, polrelid) || ')',"                                          \
 	"'WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')'"
 
 #define GRANTEE "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
@@ -37,7 +37,8 @@ static const char *const before_drop[] = {
 
 	"SELECT pg_get_functiondef(objid) FROM dependents WHERE classid = 'pg_proc'::regclass",
 
-	"SELECT format('ALTER POLICY %I ON %s %s %s', polname, polrelid::regclass, " POLICY_CONDITIONS ") "
+	"SELECT format('ALTER POLICY %I ON %s %s %s', polname, polrelid::regclass, " POLICY_CONDITIONS
+	") "
 	"FROM given, pg_policy p WHERE (p.tableoid, p.oid) IN (TABLE dependents) AND polrelid <> source",
 
 	"SELECT format('ALTER SEQUENCE %s OWNED BY %s.%I', sequence, source, attname) "
@@ -73,7 +74,8 @@ static const char *const after_drop[] = {
 	"    CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,"
 	"    CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE'"
 	"        WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,"
-	"    (SELECT string_agg(" GRANTEE ", ', ') FROM unnest(polroles) grantee), " POLICY_CONDITIONS ") "
+	"    (SELECT string_agg(" GRANTEE ", ', ') FROM unnest(polroles) grantee), " POLICY_CONDITIONS
+	") "
 	"FROM given, pg_policy WHERE polrelid = source",
 
 	"SELECT format('ALTER TABLE %s ', source) || unnest(ARRAY[CASE WHEN relrowsecurity THEN 'ENABLE' END,"
@@ -114,9 +116,10 @@ ask(Db *db, const Conversion *conversion, const char *query)
 {
 	const Layout *layout = &conversion->layout;
 	char *sql = psprintf("%s%s", GIVEN, query);
-	PGresult *result = db_rows(db, sql,
-							   PARAMS(conversion->table->oid, layout->tablets > 0 ? "true" : "false",
-									  layout->has_unique_keys ? "true" : "false"));
+	PGresult *result =
+		db_rows(db, sql,
+				PARAMS(conversion->table->oid, layout->tablets > 0 ? "true" : "false",
+					   layout->has_unique_keys ? "true" : "false"));
 
 	free(sql);
 	return result;
@@ -155,13 +158,13 @@ add_sequence_values(StringInfo script, Db *db, const Conversion *conversion)
 char *
 replace_relations_to_lock(Db *db, const Conversion *conversion)
 {
-	PGresult *others =
-		ask(db, conversion,
-			"SELECT unnest(ARRAY[conrelid, confrelid]) FROM given, pg_constraint "
-			"WHERE contype = 'f' AND conparentid = 0 AND source IN (conrelid, confrelid) "
-			"UNION SELECT ev_class FROM pg_rewrite w WHERE (w.tableoid, w.oid) IN (TABLE dependents) "
-			"UNION SELECT polrelid FROM pg_policy p WHERE (p.tableoid, p.oid) IN (TABLE dependents) "
-			"UNION SELECT sequence FROM sequences");
+	PGresult *others = ask(
+		db, conversion,
+		"SELECT unnest(ARRAY[conrelid, confrelid]) FROM given, pg_constraint "
+		"WHERE contype = 'f' AND conparentid = 0 AND source IN (conrelid, confrelid) "
+		"UNION SELECT ev_class FROM pg_rewrite w WHERE (w.tableoid, w.oid) IN (TABLE dependents) "
+		"UNION SELECT polrelid FROM pg_policy p WHERE (p.tableoid, p.oid) IN (TABLE dependents) "
+		"UNION SELECT sequence FROM sequences");
 	StringInfoData array;
 
 	initStringInfo(&array);

@@ -31,14 +31,15 @@ slices_plan(Db *db, const Conversion *conversion)
 {
 	PQclear(db_rows(
 		db,
-		psprintf("WITH heaps AS ("
-				 "    SELECT oid, pg_relation_size(oid) / current_setting('block_size')::int AS blocks"
-				 "    FROM pg_class WHERE oid = ANY " FAMILY " AND relkind = 'r'),"
-				 "sizes AS (SELECT coalesce(ceil(sum(blocks) / nullif($2::int, 0)), " SLICE_BLOCKS
-				 ")::int8 AS size FROM heaps) "
-				 "INSERT INTO %s SELECT row_number() OVER (ORDER BY oid, first), oid, NULL, first, first + size "
-				 "FROM heaps, sizes, generate_series(0, blocks - 1, greatest(size, 1)) first",
-				 conversion->slices),
+		psprintf(
+			"WITH heaps AS ("
+			"    SELECT oid, pg_relation_size(oid) / current_setting('block_size')::int AS blocks"
+			"    FROM pg_class WHERE oid = ANY " FAMILY " AND relkind = 'r'),"
+			"sizes AS (SELECT coalesce(ceil(sum(blocks) / nullif($2::int, 0)), " SLICE_BLOCKS
+			")::int8 AS size FROM heaps) "
+			"INSERT INTO %s SELECT row_number() OVER (ORDER BY oid, first), oid, NULL, first, first + size "
+			"FROM heaps, sizes, generate_series(0, blocks - 1, greatest(size, 1)) first",
+			conversion->slices),
 		PARAMS(conversion->table->oid, psprintf("%d", options.slices))));
 }
 
@@ -69,8 +70,8 @@ attempt_slice(void *argument)
 		}
 		piece->rows = catch_up_send(
 			&copying,
-			psprintf("SELECT %s FROM ONLY %s WHERE ctid" OURS(">=") "'(" INT64_FORMAT
-					 ",0)' AND ctid" OURS("<") "'(" INT64_FORMAT ",0)'",
+			psprintf("SELECT %s FROM ONLY %s WHERE ctid" OURS(
+						 ">=") "'(" INT64_FORMAT ",0)' AND ctid" OURS("<") "'(" INT64_FORMAT ",0)'",
 					 current_capture->columns, heap, cell_number(slice, 0, "first_block"),
 					 cell_number(slice, 0, "end_block")),
 			false);
@@ -94,8 +95,10 @@ copy_slice(Piece *piece)
 static void
 note_fingerprints(Db *db, const Conversion *conversion)
 {
-	PGresult *heaps = db_rows(db, psprintf("SELECT DISTINCT heap FROM %s", conversion->slices), NULL);
-	char *update = psprintf("UPDATE %s SET fingerprint = $2 WHERE heap = $1::regclass", conversion->slices);
+	PGresult *heaps =
+		db_rows(db, psprintf("SELECT DISTINCT heap FROM %s", conversion->slices), NULL);
+	char *update =
+		psprintf("UPDATE %s SET fingerprint = $2 WHERE heap = $1::regclass", conversion->slices);
 
 	for (int i = 0; i < PQntuples(heaps); i++)
 	{
@@ -117,11 +120,13 @@ slices_copy(const Conversion *conversion, const Capture *capture)
 		return false;
 	note_fingerprints(db, conversion);
 
-	PGresult *left = db_rows(db, psprintf("SELECT slice FROM %s ORDER BY 1", conversion->slices), NULL);
+	PGresult *left =
+		db_rows(db, psprintf("SELECT slice FROM %s ORDER BY 1", conversion->slices), NULL);
 
 	db_commit(db);
 	for (int i = 0; i < PQntuples(left); i++)
-		pieces_add(&pieces, (Piece){.node = &coordinator, .start = (int) cell_number(left, i, "slice")});
+		pieces_add(&pieces,
+				   (Piece){.node = &coordinator, .start = (int) cell_number(left, i, "slice")});
 	PQclear(left);
 	if (pieces.count == 0)
 		return true;

@@ -36,13 +36,6 @@
 
 #define SERIALIZABLE_PAUSE_MICROSECONDS 200000
 
-typedef enum Outcome
-{
-	OUTCOME_DONE,
-	OUTCOME_AGAIN, /* the log is in the way */
-	OUTCOME_ALTERED
-} Outcome;
-
 /* The OID of the last copy that this process has verified. */
 static char *verified_copy;
 
@@ -212,11 +205,12 @@ start_mirroring(Conversion *conversion, const Capture *capture, int failures)
 static bool
 has_predicate_locks(Db *db, const Table *table)
 {
-	return db_has_row(db,
-					  "SELECT FROM pg_locks LEFT JOIN pg_index ON indexrelid = relation "
-					  "WHERE mode = 'SIReadLock' AND coalesce(indrelid, relation) = ANY " FAMILY
-					  "    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-					  PARAMS(table->oid));
+	return db_has_row(
+		db,
+		"SELECT FROM pg_locks LEFT JOIN pg_index ON indexrelid = relation "
+		"WHERE mode = 'SIReadLock' AND coalesce(indrelid, relation) = ANY " FAMILY
+		"    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+		PARAMS(table->oid));
 }
 
 static Db *
@@ -284,8 +278,10 @@ steps_reach_swap(Conversion *conversion)
 	if (db == NULL)
 		return false;
 
-	Capture capture = capture_describe(db, table->name, conversion->prefix,
-									   conversion->layout.tablets > 0 ? conversion->copy : table->name);
+	Capture capture =
+		capture_describe(db, table->name, conversion->prefix,
+						 conversion->layout.tablets > 0 ? conversion->layout.key
+														: definition_partition_key(db, table->oid));
 
 	db_commit(db);
 	if (!capture.is_indexed)
@@ -301,10 +297,11 @@ steps_reach_swap(Conversion *conversion)
 		if (!start_logging(conversion, &capture))
 			break;
 		if (failures >= options.retries)
-			fail(EXIT_SERVER,
-				 "some writes to %s cannot be repeated in the copy as they are made" HINT
-				 "The server's log says why. Run the same command again to go on, or give up with --undo.",
-				 table->name);
+			fail(
+				EXIT_SERVER,
+				"some writes to %s cannot be repeated in the copy as they are made" HINT
+				"The server's log says why. Run the same command again to go on, or give up with --undo.",
+				table->name);
 		warn("retrying the swap: a write could not be repeated in the copy");
 	}
 	return false;

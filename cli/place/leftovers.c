@@ -26,8 +26,10 @@ leftovers_keep_others_out(const Table *table)
 {
 	Db *db = db_open(&coordinator, READ_ONLY);
 
-	for (int polls = 0; !db_has_row(db, "SELECT WHERE pg_try_advisory_xact_lock(hashtext('pg_furrow place'), $1::oid::int)",
-									PARAMS(table->oid));
+	for (int polls = 0; !db_has_row(
+			 db,
+			 "SELECT WHERE pg_try_advisory_xact_lock(hashtext('pg_furrow place'), $1::oid::int)",
+			 PARAMS(table->oid));
 		 polls++)
 	{
 		if (polls == 0)
@@ -55,17 +57,21 @@ drop_local_copies(const Table *table)
 {
 	Db *db = db_open(&coordinator, READ_WRITE);
 
-	db_do_each(db, db_rows(db,
-						   "SELECT format('DROP TABLE IF EXISTS %1$s.%2$I, %1$s.%3$I', relnamespace::regnamespace,"
-						   "    relname, replace(relname, '_copy', '" HORIZON_SUFFIX "')) "
-						   "FROM pg_class WHERE starts_with(relname, '" MOVE_PREFIX "') AND relkind = 'r'"
-						   "    AND relowner = $2::regrole AND NOT relispartition"
-						   "    AND obj_description(oid, 'pg_class') = '" LOCAL_COPY_COMMENT "' || $1",
-						   PARAMS(table->name, table->owner)));
+	db_do_each(
+		db,
+		db_rows(
+			db,
+			"SELECT format('DROP TABLE IF EXISTS %1$s.%2$I, %1$s.%3$I', relnamespace::regnamespace,"
+			"    relname, replace(relname, '_copy', '" HORIZON_SUFFIX "')) "
+			"FROM pg_class WHERE starts_with(relname, '" MOVE_PREFIX "') AND relkind = 'r'"
+			"    AND relowner = $2::regrole AND NOT relispartition"
+			"    AND obj_description(oid, 'pg_class') = '" LOCAL_COPY_COMMENT "' || $1",
+			PARAMS(table->name, table->owner)));
 	db_commit(db);
 }
 
-/* Looks for a capture on one of the tablets that a server has, or that it has foreign tables for. */
+/* Looks for a capture on one of the tablets that a server has, or that it has foreign tables for.
+ */
 static void
 drop_captures(const Table *table, const Node *node)
 {
@@ -75,10 +81,12 @@ drop_captures(const Table *table, const Node *node)
 	db_commit(db);
 	for (int i = 0; i < PQntuples(captured); i++)
 	{
-		for (const Tablet *tablet = table->tablets; tablet < table->tablets + table->ntablets; tablet++)
+		for (const Tablet *tablet = table->tablets; tablet < table->tablets + table->ntablets;
+			 tablet++)
 		{
-			const char *name = node == &coordinator ? tablet->name
-							   : node == tablet->node ? tablet->remote_name : NULL;
+			const char *name = node == &coordinator	  ? tablet->name
+							   : node == tablet->node ? tablet->remote_name
+													  : NULL;
 
 			if (name != NULL && cell_equals(captured, i, "relation", name))
 				drop_capture(node, cell_text(captured, i, "prefix"));

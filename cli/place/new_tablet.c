@@ -12,6 +12,7 @@
 #include "shared/catch_up.h"
 #include "shared/definition.h"
 #include "shared/report.h"
+#include "shared/status_line.h"
 
 #define RANGE_CHECK "furrow_hash_range"
 
@@ -41,7 +42,8 @@ new_tablet_check_parent(Db *db, const Table *table)
 char *
 new_tablet_bounds(Db *db, const Tablet *tablet)
 {
-	return db_value(db, "SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = $1::regclass",
+	return db_value(db,
+					"SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = $1::regclass",
 					PARAMS(tablet->name));
 }
 
@@ -49,11 +51,12 @@ new_tablet_bounds(Db *db, const Tablet *tablet)
 char *
 new_tablet_bound_check(Db *db, const Table *table, const Tablet *tablet)
 {
-	return db_value(db,
-					"SELECT format('CONSTRAINT " BOUND_CHECK " CHECK (%s)',"
-					"    replace(pg_get_partition_constraintdef($1::regclass),"
-					"        format('(%L::oid', $2::oid), format('(%L::regclass::oid', $2::regclass)))",
-					PARAMS(tablet->name, table->oid));
+	return db_value(
+		db,
+		"SELECT format('CONSTRAINT " BOUND_CHECK " CHECK (%s)',"
+		"    replace(pg_get_partition_constraintdef($1::regclass),"
+		"        format('(%L::oid', $2::oid), format('(%L::regclass::oid', $2::regclass)))",
+		PARAMS(tablet->name, table->oid));
 }
 
 /* Defaults and identities stay on the coordinator, whose INSERT sends every value. */
@@ -86,8 +89,9 @@ create_schema_of(Db *db, const char *relation)
 static void
 add_checks(Db *from, const char *model, Db *to, const char *table)
 {
-	char *present = db_value(to, "SELECT ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass)",
-							 PARAMS(table));
+	char *present = db_value(
+		to, "SELECT ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass)",
+		PARAMS(table));
 
 	db_do_each(to, db_rows(from,
 						   "SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
@@ -166,11 +170,7 @@ create_on_coordinator(const Making *making)
 		  "CREATE TABLE %s (LIKE %s INCLUDING DEFAULTS INCLUDING GENERATED INCLUDING STORAGE "
 		  "INCLUDING COMPRESSION, %s)%s%s",
 		  new->name, table->name, new_tablet_bound_check(to, table, new->tablet),
-		  storage_options(making),
-		  db_value(to,
-				   "SELECT coalesce(min(' TABLESPACE ' || quote_ident(spcname)), '') "
-				   "FROM pg_class c JOIN pg_tablespace s ON s.oid = reltablespace WHERE c.oid = $1",
-				   PARAMS(table->oid)));
+		  storage_options(making), definition_tablespace(to, table->oid));
 	db_do(to, "ALTER TABLE %s OWNER TO %s; COMMENT ON TABLE %s IS %s", new->name, table->owner,
 		  new->name, db_literal(to, psprintf(LOCAL_COPY_COMMENT "%s", table->name)));
 	definition_revoke_all(to, new->name);
@@ -190,12 +190,12 @@ add_indexes_of_parent(Db *db, const NewTablet *new, Indexes present)
 }
 
 /*
- * Makes it and copies the rows as of one snapshot, in one transaction.  Returns their number.
+ * Makes it and copies the rows as of one snapshot, in one transaction.
  *
  * FREEZE shows the rows to every snapshot.  Without it, a transaction that has had the
  * node open since before the move would find the tablet empty.
  */
-int64
+void
 new_tablet_make(const NewTablet *new, const Capture *capture)
 {
 	bool comes_home = new->node == &coordinator;
@@ -212,8 +212,10 @@ new_tablet_make(const NewTablet *new, const Capture *capture)
 
 	char *bounds = new_tablet_bounds(home, new->tablet);
 	Indexes indexes = definition_indexes(from, capture->source);
-	int64 rows = catch_up_send(&(Copying){capture, from, to, new->name, false},
-							   psprintf("SELECT %s FROM %s", capture->columns, capture->source), true);
+
+	status_line_start(1, 0);
+	(void) catch_up_send(&(Copying){capture, from, to, new->name, false},
+						 psprintf("SELECT %s FROM %s", capture->columns, capture->source), true);
 
 	add_checks(home, new->table->name, to, new->name);
 	add_checks(from, capture->source, to, new->name);
@@ -229,5 +231,4 @@ new_tablet_make(const NewTablet *new, const Capture *capture)
 		db_do(to, "ALTER TABLE %s ATTACH PARTITION %s %s", new->table->name, new->name, bounds);
 	db_do(to, "ANALYZE %s", new->name);
 	db_commit(to);
-	return rows;
 }

@@ -23,6 +23,6 @@ typedef struct NewTablet
 extern bool new_tablet_check_parent(Db *db, const Table *table);
 extern char *new_tablet_bounds(Db *db, const Tablet *tablet);
 extern char *new_tablet_bound_check(Db *db, const Table *table, const Tablet *tablet);
-extern int64 new_tablet_make(const NewTablet *new, const Capture *capture);
+extern void new_tablet_make(const NewTablet *new, const Capture *capture);
 
 #endif /* FURROW_CLI_NEW_TABLET_H */

@@ -74,7 +74,8 @@ compare_databases(const Node *node, const PGresult *theirs, const PGresult *ours
 static Server *
 find_servers(Db *db)
 {
-	char **names = options.servers != NULL ? split_names(options.servers, "--servers") : (char *[]){NULL};
+	char **names =
+		options.servers != NULL ? split_names(options.servers, "--servers") : (char *[]){NULL};
 	size_t most = (options.servers != NULL ? strlen(options.servers) : 0) + 2;
 	int count = 0;
 	Server *servers = pg_malloc0(sizeof(Server) * most);
@@ -184,7 +185,8 @@ find_table(Db *db)
 		fail(EXIT_REFUSED, "only the owner of %s can place it", table->name);
 	table_load_tablets(db, table);
 	table_require_tablets(table);
-	if (db_has_row(db, "SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = '" CAPTURE_TRIGGER "'",
+	if (db_has_row(db,
+				   "SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = '" CAPTURE_TRIGGER "'",
 				   PARAMS(table->oid)))
 		fail(EXIT_REFUSED, "%s is being converted" HINT "Let pg_furrow convert finish, or undo it.",
 			 table->name);
@@ -202,7 +204,8 @@ say_what_is_lost(Db *db, const Table *table)
 		"  - updates that wait for each other under READ COMMITTED: the second gets a serialization error\n"
 		"  - SKIP LOCKED, foreign keys, ON CONFLICT DO UPDATE, and updates of the key\n"
 		"  - its rows in a pg_dump of this database%s%s",
-		table->name, keys != NULL ? "\n  - its unique keys, which each tablet keeps for itself: " : "",
+		table->name,
+		keys != NULL ? "\n  - its unique keys, which each tablet keeps for itself: " : "",
 		keys != NULL ? keys : "");
 	if (keys != NULL && !options.drop_primary_key)
 		fail(EXIT_REFUSED,
@@ -246,7 +249,8 @@ drop_unique_keys(void *table)
 	db_commit(guard);
 }
 
-/* Autovacuum analyzes neither a foreign table nor a parent, and joins are planned by the parent's. */
+/* Autovacuum analyzes neither a foreign table nor a parent, and joins are planned by the parent's.
+ */
 static void
 analyze(void *name)
 {

@@ -15,21 +15,24 @@ swap_relations_to_lock(Db *db, const NewTablet *new, bool with_neighbors)
 {
 	bool comes_home = new->node == &coordinator;
 
-	return db_value(db,
-					"SELECT $1::oid || ARRAY(SELECT DISTINCT coalesce(pg_partition_root(ftrelid)::oid, ftrelid)"
-					"    FROM pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver WHERE srvname = $2)"
-					"    || array_remove(ARRAY[to_regclass(nullif($3, ''))::oid], NULL)",
-					PARAMS(new->table->oid, with_neighbors && !comes_home ? new->node->server : "",
-						   comes_home ? new->name : ""));
+	return db_value(
+		db,
+		"SELECT $1::oid || ARRAY(SELECT DISTINCT coalesce(pg_partition_root(ftrelid)::oid, ftrelid)"
+		"    FROM pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver WHERE srvname = $2)"
+		"    || array_remove(ARRAY[to_regclass(nullif($3, ''))::oid], NULL)",
+		PARAMS(new->table->oid, with_neighbors && !comes_home ? new->node->server : "",
+			   comes_home ? new->name : ""));
 }
 
 static void
 create_foreign_table(Db *db, const NewTablet *new, const char *bounds)
 {
-	db_do(db, "CREATE FOREIGN TABLE %s PARTITION OF %s %s SERVER %s OPTIONS (%s)", new->tablet->name,
-		  new->table->name, bounds, db_identifier(db, new->node->server),
-		  db_value(db, "SELECT format('schema_name %L, table_name %L', r[1], r[2]) FROM parse_ident($1) r",
-				   PARAMS(new->name)));
+	db_do(db, "CREATE FOREIGN TABLE %s PARTITION OF %s %s SERVER %s OPTIONS (%s)",
+		  new->tablet->name, new->table->name, bounds, db_identifier(db, new->node->server),
+		  db_value(
+			  db,
+			  "SELECT format('schema_name %L, table_name %L', r[1], r[2]) FROM parse_ident($1) r",
+			  PARAMS(new->name)));
 }
 
 static void

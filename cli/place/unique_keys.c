@@ -24,10 +24,11 @@
 char *
 unique_keys_list(Db *db, const Table *table)
 {
-	return db_value(db,
-					"SELECT string_agg(indexrelid::regclass::text, ', ' ORDER BY indexrelid) FROM pg_index "
-					"WHERE indrelid = $1 AND (indisunique OR indisexclusion)",
-					PARAMS(table->oid));
+	return db_value(
+		db,
+		"SELECT string_agg(indexrelid::regclass::text, ', ' ORDER BY indexrelid) FROM pg_index "
+		"WHERE indrelid = $1 AND (indisunique OR indisexclusion)",
+		PARAMS(table->oid));
 }
 
 static Db *
@@ -60,10 +61,13 @@ prove_bounds(Table *table)
 static void
 drop_bound_checks(Db *db, const Table *table)
 {
-	db_do_each(db, db_rows(db,
-						   "SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) "
-						   "FROM pg_constraint WHERE conrelid = ANY " FAMILY " AND conname = '" BOUND_CHECK "'",
-						   PARAMS(table->oid)));
+	db_do_each(
+		db,
+		db_rows(db,
+				"SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) "
+				"FROM pg_constraint WHERE conrelid = ANY " FAMILY " AND conname = '" BOUND_CHECK
+				"'",
+				PARAMS(table->oid)));
 }
 
 /* Leaves the parent without unique keys, and each tablet with all of them. */
@@ -84,7 +88,8 @@ unique_keys_hand_down(Table *table)
 			"tablets AS (SELECT oid::regclass AS name, pg_get_expr(relpartbound, oid) AS bounds"
 			"    FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = $1) "
 			"SELECT statement FROM ("
-			"    SELECT 1, format('COMMENT ON INDEX %s IS %L', inhrelid::regclass, '" PART_COMMENT "' || relname)"
+			"    SELECT 1, format('COMMENT ON INDEX %s IS %L', inhrelid::regclass, '" PART_COMMENT
+			"' || relname)"
 			"    FROM keys JOIN pg_inherits ON inhparent = oid"
 			"    UNION ALL SELECT 2, format('ALTER TABLE %s DETACH PARTITION %s', $1, name) FROM tablets"
 			"    UNION ALL SELECT 3, CASE WHEN conname IS NULL THEN format('DROP INDEX %s', oid::regclass)"
@@ -100,13 +105,14 @@ unique_keys_hand_down(Table *table)
 static PGresult *
 list_parts(Db *db, const Table *table)
 {
-	return db_rows(db,
-				   "SELECT description AS comment, min(indrelid) AS tablet, array_agg(indexrelid) AS indexes "
-				   "FROM pg_index JOIN pg_description ON classoid = 'pg_class'::regclass AND objoid = indexrelid "
-				   "WHERE indrelid = ANY " FAMILY " AND starts_with(description, '" PART_COMMENT "') "
-				   "GROUP BY 1 HAVING count(DISTINCT indrelid) = cardinality" FAMILY " - 1 "
-				   "ORDER BY bool_or(indisprimary) DESC",
-				   PARAMS(table->oid));
+	return db_rows(
+		db,
+		"SELECT description AS comment, min(indrelid) AS tablet, array_agg(indexrelid) AS indexes "
+		"FROM pg_index JOIN pg_description ON classoid = 'pg_class'::regclass AND objoid = indexrelid "
+		"WHERE indrelid = ANY " FAMILY " AND starts_with(description, '" PART_COMMENT "') "
+		"GROUP BY 1 HAVING count(DISTINCT indrelid) = cardinality" FAMILY " - 1 "
+		"ORDER BY bool_or(indisprimary) DESC",
+		PARAMS(table->oid));
 }
 
 static void
@@ -121,8 +127,9 @@ restore_key(Db *db, const Table *table, const PGresult *parts, int row)
 		if (indexes.items[i].comment != NULL && strcmp(indexes.items[i].comment, comment) == 0)
 			definition_create_index(db, &indexes.items[i], table->name, name);
 	}
-	db_do_each(db, db_rows(db, "SELECT format('COMMENT ON INDEX %s IS NULL', unnest($1::regclass[]))",
-						   PARAMS(cell_text(parts, row, "indexes"))));
+	db_do_each(db,
+			   db_rows(db, "SELECT format('COMMENT ON INDEX %s IS NULL', unnest($1::regclass[]))",
+					   PARAMS(cell_text(parts, row, "indexes"))));
 	say("%s has its key %s again", table->name, name);
 }
 
@@ -135,8 +142,10 @@ unique_keys_restore(const Table *table)
 {
 	Db *db = db_open(&coordinator, READ_ONLY);
 	bool has_work = PQntuples(list_parts(db, table)) > 0 ||
-					db_has_row(db, "SELECT FROM pg_constraint WHERE conrelid = ANY " FAMILY
-							   " AND conname = '" BOUND_CHECK "'", PARAMS(table->oid));
+					db_has_row(db,
+							   "SELECT FROM pg_constraint WHERE conrelid = ANY " FAMILY
+							   " AND conname = '" BOUND_CHECK "'",
+							   PARAMS(table->oid));
 
 	db_commit(db);
 	if (!has_work)

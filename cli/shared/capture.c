@@ -57,19 +57,6 @@ find_unique_key(Db *db, const char *source)
 		PARAMS(source));
 }
 
-/* The key of tablets is always of built-in types. */
-static PGresult *
-find_partition_key(Db *db, const char *partitioned)
-{
-	return db_rows(db,
-				   "SELECT attname, 'OPERATOR(pg_catalog.=)' AS equals "
-				   "FROM pg_depend JOIN pg_attribute ON attrelid = objid AND attnum = objsubid "
-				   "WHERE classid = 'pg_class'::regclass AND objid = $1::regclass"
-				   "    AND refclassid = classid AND refobjid = objid AND deptype = 'i' "
-				   "ORDER BY attname",
-				   PARAMS(partitioned));
-}
-
 static KeyColumn
 describe_column(Db *db, const char *source, const PGresult *key, int row)
 {
@@ -105,11 +92,11 @@ list_columns(Db *db, const char *source, const char *qualifier)
 
 /*
  * Chooses the key and the names of a capture, and changes nothing.  "prefix" begins
- * a qualified name.  If the source has no unique key, the partition key of the table
- * "partitioned" serves.
+ * a qualified name.  If the source has no unique key, "tablet_key" serves, which is
+ * as from definition_partition_key().
  */
 Capture
-capture_describe(Db *db, const char *source, const char *prefix, const char *partitioned)
+capture_describe(Db *db, const char *source, const char *prefix, const char *tablet_key)
 {
 	PGresult *key = find_unique_key(db, source);
 	Capture capture = {
@@ -123,7 +110,10 @@ capture_describe(Db *db, const char *source, const char *prefix, const char *par
 	if (!capture.is_indexed)
 	{
 		PQclear(key);
-		key = find_partition_key(db, partitioned);
+
+		/* The key of tablets is always of built-in types. */
+		key = db_rows(db, "SELECT unnest($1::name[]), 'OPERATOR(pg_catalog.=)' AS equals",
+					  PARAMS(tablet_key));
 	}
 	capture.nkeys = PQntuples(key);
 	Assert(capture.nkeys > 0);
@@ -182,24 +172,24 @@ mirroring(Db *db, const Capture *capture, const char *copy, bool insist)
 {
 	char *matches = has_old_key(capture);
 
-	return psprintf(
-		"  IF NOT EXISTS (SELECT FROM %s) THEN BEGIN\n"
-		"    IF TG_OP <> 'INSERT' THEN\n"
-		"      DELETE FROM %s r WHERE %s AND (r.tableoid, r.ctid) = (\n"
-		"        SELECT r.tableoid, r.ctid FROM %s r\n"
-		"        WHERE %s AND pg_catalog.record_image_eq(ROW(%s), ROW(%s)) LIMIT 1);\n"
-		"      IF NOT FOUND THEN RAISE no_data_found; END IF;\n"
-		"    END IF;\n"
-		"    IF TG_OP <> 'DELETE' THEN\n"
-		"      INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s);\n"
-		"    END IF;\n"
-		"    RETURN NULL;\n"
-		"  EXCEPTION WHEN OTHERS THEN\n"
-		"    %s\n"
-		"  END; END IF;\n",
-		capture->log, copy, matches, copy, matches, list_columns(db, capture->source, "r."),
-		list_columns(db, capture->source, "OLD."), copy, capture->columns,
-		list_columns(db, capture->source, "NEW."), on_failure(db, insist));
+	return psprintf("  IF NOT EXISTS (SELECT FROM %s) THEN BEGIN\n"
+					"    IF TG_OP <> 'INSERT' THEN\n"
+					"      DELETE FROM %s r WHERE %s AND (r.tableoid, r.ctid) = (\n"
+					"        SELECT r.tableoid, r.ctid FROM %s r\n"
+					"        WHERE %s AND pg_catalog.record_image_eq(ROW(%s), ROW(%s)) LIMIT 1);\n"
+					"      IF NOT FOUND THEN RAISE no_data_found; END IF;\n"
+					"    END IF;\n"
+					"    IF TG_OP <> 'DELETE' THEN\n"
+					"      INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s);\n"
+					"    END IF;\n"
+					"    RETURN NULL;\n"
+					"  EXCEPTION WHEN OTHERS THEN\n"
+					"    %s\n"
+					"  END; END IF;\n",
+					capture->log, copy, matches, copy, matches,
+					list_columns(db, capture->source, "r."),
+					list_columns(db, capture->source, "OLD."), copy, capture->columns,
+					list_columns(db, capture->source, "NEW."), on_failure(db, insist));
 }
 
 static void
@@ -209,17 +199,18 @@ add_logging(StringInfo body, const Capture *capture)
 	for (int i = 0; i < capture->nkeys; i++)
 		appendStringInfo(body, "    was.key%d := OLD.%s; is_now.key%d := NEW.%s;\n", i,
 						 capture->key[i].name, i, capture->key[i].name);
-	appendStringInfo(body,
-					 "  EXCEPTION WHEN OTHERS THEN\n"
-					 "    INSERT INTO %s (is_lost) VALUES (true);\n"
-					 "    RETURN NULL;\n"
-					 "  END;\n"
-					 "  IF TG_OP <> 'INSERT' THEN INSERT INTO %s VALUES (was.*); END IF;\n"
-					 "  IF TG_OP = 'INSERT' OR TG_OP = 'UPDATE' AND NOT pg_catalog.record_image_eq(was, is_now) THEN\n"
-					 "    INSERT INTO %s VALUES (is_now.*);\n"
-					 "  END IF;\n"
-					 "  RETURN NULL;\n",
-					 capture->log, capture->log, capture->log);
+	appendStringInfo(
+		body,
+		"  EXCEPTION WHEN OTHERS THEN\n"
+		"    INSERT INTO %s (is_lost) VALUES (true);\n"
+		"    RETURN NULL;\n"
+		"  END;\n"
+		"  IF TG_OP <> 'INSERT' THEN INSERT INTO %s VALUES (was.*); END IF;\n"
+		"  IF TG_OP = 'INSERT' OR TG_OP = 'UPDATE' AND NOT pg_catalog.record_image_eq(was, is_now) THEN\n"
+		"    INSERT INTO %s VALUES (is_now.*);\n"
+		"  END IF;\n"
+		"  RETURN NULL;\n",
+		capture->log, capture->log, capture->log);
 }
 
 /* The function runs as the table's owner, so writers need no rights on our tables. */
@@ -321,23 +312,25 @@ capture_log_exceeds(Db *db, const Capture *capture, int64 entries)
 PGresult *
 capture_list(Db *db, const char *beginning)
 {
-	return db_rows(db,
-				   "SELECT tgrelid::regclass AS relation, format('%s.%I', pronamespace::regnamespace,"
-				   "    left(proname, -length('" FUNCTION_SUFFIX "'))) AS prefix "
-				   "FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid "
-				   "WHERE tgname = '" CAPTURE_TRIGGER "' AND starts_with(proname, $1)",
-				   PARAMS(beginning));
+	return db_rows(
+		db,
+		"SELECT tgrelid::regclass AS relation, format('%s.%I', pronamespace::regnamespace,"
+		"    left(proname, -length('" FUNCTION_SUFFIX "'))) AS prefix "
+		"FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid "
+		"WHERE tgname = '" CAPTURE_TRIGGER "' AND starts_with(proname, $1)",
+		PARAMS(beginning));
 }
 
 /* What to lock before capture_drop(): the table with the trigger, if any, and the log. */
 char *
 capture_tables(Db *db, const char *prefix)
 {
-	return db_value(db,
-					"SELECT ARRAY(SELECT coalesce(pg_partition_root(tgrelid), tgrelid) FROM pg_trigger"
-					"    WHERE tgfoid = to_regproc($1 || '" FUNCTION_SUFFIX "'))"
-					"    || array_remove(ARRAY[to_regclass($1 || '" LOG_SUFFIX "')], NULL)",
-					PARAMS(prefix));
+	return db_value(
+		db,
+		"SELECT ARRAY(SELECT coalesce(pg_partition_root(tgrelid), tgrelid) FROM pg_trigger"
+		"    WHERE tgfoid = to_regproc($1 || '" FUNCTION_SUFFIX "'))"
+		"    || array_remove(ARRAY[to_regclass($1 || '" LOG_SUFFIX "')], NULL)",
+		PARAMS(prefix));
 }
 
 /* Drops the trigger and the log, as far as they exist. */
@@ -345,6 +338,7 @@ void
 capture_drop(Db *db, const char *prefix)
 {
 	db_do(db,
-		  "DROP FUNCTION IF EXISTS %s" FUNCTION_SUFFIX " CASCADE; DROP TABLE IF EXISTS %s" LOG_SUFFIX,
+		  "DROP FUNCTION IF EXISTS %s" FUNCTION_SUFFIX
+		  " CASCADE; DROP TABLE IF EXISTS %s" LOG_SUFFIX,
 		  prefix, prefix);
 }

@@ -29,7 +29,7 @@ typedef struct Capture
 } Capture;
 
 extern Capture capture_describe(Db *db, const char *source, const char *prefix,
-								const char *partitioned);
+								const char *tablet_key);
 extern void capture_start(Db *db, const Capture *capture, const char *owner);
 extern void capture_mirror_to(Db *db, const Capture *capture, const char *copy, int failures);
 extern void capture_stop_mirroring(Db *db, const Capture *capture);

@@ -40,6 +40,8 @@ send_to_other_server(const Copying *copying, const char *query, bool freeze)
 		PQfreemem(row);
 		if (status != 1)
 			db_fail(to, NULL);
+
+		/* Only the first copy takes long. */
 		if (freeze)
 		{
 			status_line_add_rows(1);
@@ -151,7 +153,8 @@ insist_on_lookups(Db *db, bool insist)
 {
 	const char *value = insist ? "off" : "DEFAULT";
 
-	db_do(db, "SET LOCAL enable_hashjoin TO %s; SET LOCAL enable_mergejoin TO %s; SET LOCAL jit = off",
+	db_do(db,
+		  "SET LOCAL enable_hashjoin TO %s; SET LOCAL enable_mergejoin TO %s; SET LOCAL jit = off",
 		  value, value);
 }
 
@@ -160,7 +163,8 @@ static void
 replace_logged_rows(const Copying *copying, bool with_nulls)
 {
 	const Capture *capture = copying->capture;
-	char *keys = copying->from == copying->to ? pg_strdup(capture->log) : logged_keys_as_text(copying);
+	char *keys =
+		copying->from == copying->to ? pg_strdup(capture->log) : logged_keys_as_text(copying);
 	char *in_copy = has_key_in(capture, keys);
 	char *in_source = has_key_in(capture, capture->log);
 	char *nulls = with_nulls ? has_null_key(capture, false) : pg_strdup("false");
@@ -193,8 +197,9 @@ catch_up(const Copying *copying)
 {
 	const Capture *capture = copying->capture;
 	char *nulls = has_null_key(capture, true);
-	char *query = psprintf("SELECT count(*), bool_or(is_lost) AS is_lost, bool_or(%s) AS has_nulls FROM %s",
-						   nulls, capture->log);
+	char *query =
+		psprintf("SELECT count(*), bool_or(is_lost) AS is_lost, bool_or(%s) AS has_nulls FROM %s",
+				 nulls, capture->log);
 	PGresult *log = db_rows(copying->from, query, NULL);
 	int64 entries = cell_is_true(log, 0, "is_lost") ? CATCH_UP_LOST : cell_number(log, 0, "count");
 
@@ -219,8 +224,9 @@ catch_up_is_close(int64 entries, int64 entries_before)
 static PGresult *
 sum_up(Db *db, const Capture *capture, const char *table)
 {
-	char *query = psprintf("SELECT count(*), sum(hashtextextended(ROW(%s)::text COLLATE \"C\", 0)) FROM %s",
-						   capture->columns, table);
+	char *query =
+		psprintf("SELECT count(*), sum(hashtextextended(ROW(%s)::text COLLATE \"C\", 0)) FROM %s",
+				 capture->columns, table);
 
 	db_use_portable_formats(db);
 	db_do(db, "SET LOCAL row_security = off; SET LOCAL lc_monetary = 'C'");

@@ -16,6 +16,14 @@
 /* Instead of a number of entries: the trigger has missed a change, and the copy is useless. */
 #define CATCH_UP_LOST (-1)
 
+/* Of a step that has locked the table. */
+typedef enum Outcome
+{
+	OUTCOME_DONE,
+	OUTCOME_AGAIN,	/* what is in the log has to be applied first */
+	OUTCOME_ALTERED /* DDL has made the copy useless */
+} Outcome;
+
 /* "from" and "to" are one connection if the source and the copy are in one database. */
 typedef struct Copying
 {

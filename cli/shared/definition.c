@@ -52,7 +52,8 @@ definition_indexes(Db *db, const char *relation)
 const IndexDefinition *
 definition_find_index(Indexes indexes, const IndexDefinition *like)
 {
-	for (const IndexDefinition *index = indexes.items; index < indexes.items + indexes.count; index++)
+	for (const IndexDefinition *index = indexes.items; index < indexes.items + indexes.count;
+		 index++)
 	{
 		if (index->is_unique == like->is_unique && index->is_primary == like->is_primary &&
 			strcmp(index->columns, like->columns) == 0)
@@ -86,6 +87,29 @@ definition_create_index(Db *db, const IndexDefinition *index, const char *table,
 	/* The functions of an expression may rely on the user's search_path. */
 	(void) db_users_statement(db, statement);
 	free(statement);
+}
+
+/* The columns of a table's partition key, in no order, as the text of an array of names. */
+char *
+definition_partition_key(Db *db, const char *table)
+{
+	return db_value(db,
+					"SELECT array_agg(attname ORDER BY attname) "
+					"FROM pg_depend JOIN pg_attribute ON attrelid = objid AND attnum = objsubid "
+					"WHERE classid = 'pg_class'::regclass AND objid = $1::regclass"
+					"    AND refclassid = classid AND refobjid = objid AND deptype = 'i'",
+					PARAMS(table));
+}
+
+/* The TABLESPACE clause of a table, or nothing. */
+char *
+definition_tablespace(Db *db, const char *table)
+{
+	return db_value(
+		db,
+		"SELECT coalesce(min(' TABLESPACE ' || quote_ident(spcname)), '') FROM pg_class c"
+		"    JOIN pg_tablespace s ON s.oid = reltablespace WHERE c.oid = $1::regclass",
+		PARAMS(table));
 }
 
 /* Takes away what default privileges have given to others on a new table and its partitions. */
@@ -137,8 +161,9 @@ definition_fingerprint(Db *db, const char *table)
 char *
 definition_publication_of_new_tables(Db *db, const char *schema)
 {
-	return db_value(db,
-					"SELECT quote_ident(pubname) FROM pg_publication WHERE puballtables OR oid IN ("
-					"    SELECT pnpubid FROM pg_publication_namespace WHERE pnnspid = $1::regnamespace)",
-					PARAMS(schema));
+	return db_value(
+		db,
+		"SELECT quote_ident(pubname) FROM pg_publication WHERE puballtables OR oid IN ("
+		"    SELECT pnpubid FROM pg_publication_namespace WHERE pnnspid = $1::regnamespace)",
+		PARAMS(schema));
 }

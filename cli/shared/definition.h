@@ -11,17 +11,17 @@
 #define CAPTURE_TRIGGER "!furrow_capture"
 
 /* In SQL about the table $1: an array of the OIDs of it and its partitions. */
-#define FAMILY \
+#define FAMILY                                                                                     \
 	"($1::regclass::oid || ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = $1::regclass))"
 
 /* Likewise its first partition, or the table itself if it has none. */
-#define FIRST_HEAP \
-	"coalesce((SELECT min(inhrelid) FROM pg_inherits WHERE inhparent = $1::regclass)," \
+#define FIRST_HEAP                                                                                 \
+	"coalesce((SELECT min(inhrelid) FROM pg_inherits WHERE inhparent = $1::regclass),"             \
 	"    $1::regclass::oid)"
 
 /* In SQL about a row of pg_index: what follows the table's name in its CREATE INDEX. */
-#define INDEX_METHOD_AND_COLUMNS \
-	"(SELECT substr(text, strpos(text, indrelid::regclass || ' USING ')" \
+#define INDEX_METHOD_AND_COLUMNS                                                                   \
+	"(SELECT substr(text, strpos(text, indrelid::regclass || ' USING ')"                           \
 	"    + length(indrelid::regclass::text) + 1) FROM pg_get_indexdef(indexrelid) text)"
 
 typedef struct IndexDefinition
@@ -49,6 +49,8 @@ extern Indexes definition_indexes(Db *db, const char *relation);
 extern const IndexDefinition *definition_find_index(Indexes indexes, const IndexDefinition *like);
 extern void definition_create_index(Db *db, const IndexDefinition *index, const char *table,
 									const char *name);
+extern char *definition_partition_key(Db *db, const char *table);
+extern char *definition_tablespace(Db *db, const char *table);
 extern void definition_revoke_all(Db *db, const char *table);
 extern char *definition_fingerprint(Db *db, const char *table);
 extern char *definition_publication_of_new_tables(Db *db, const char *schema);

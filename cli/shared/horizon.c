@@ -9,6 +9,11 @@
  * That also takes care of a standby without feedback.  It replays the removal
  * before anything that we do afterwards, and must first end every query whose
  * snapshot could see the row.
+ *
+ * But VACUUM also waits for a transaction that has only written something, in any
+ * database, and has no old snapshot.  So where there is no sign of a standby, it is
+ * enough that the transactions which had a snapshot at the moment have ended.  We
+ * list them twice, since one may have handed its snapshot on.
  */
 #include "postgres_fe.h"
 
@@ -18,6 +23,11 @@
 /* The pause between two looks doubles from the first to the last, in microseconds. */
 #define FIRST_PAUSE 10000
 #define LAST_PAUSE 1000000
+
+/* When it has grown to this, we say whom we wait for. */
+#define NOTABLE_PAUSE 100000
+
+#define LISTINGS 2
 
 /* Makes this the moment, on the coordinator.  "prefix" begins a qualified name. */
 Horizon
@@ -56,6 +66,41 @@ vacuum(const Horizon *horizon)
 	db_release(db);
 }
 
+/* The transactions here whose snapshot may be too old, among those of a list if there is one. */
+static char *
+list_suspects(Db *db, const Horizon *horizon)
+{
+	return db_value(db,
+					"SELECT array_agg(virtualxid) FROM pg_stat_activity JOIN pg_locks USING (pid) "
+					"WHERE locktype = 'virtualxid' AND granted AND pid <> pg_backend_pid()"
+					"    AND datname = current_database() AND age(backend_xmin) >= age($1::xid)"
+					"    AND coalesce(virtualxid = ANY (nullif($2, '')::text[]), true)",
+					PARAMS(horizon->xid, horizon->suspects != NULL ? horizon->suspects : ""));
+}
+
+static bool
+suspects_have_ended(Db *db, Horizon *horizon)
+{
+	if (horizon->lists_ended < LISTINGS)
+	{
+		horizon->suspects = list_suspects(db, horizon);
+		horizon->lists_ended += horizon->suspects == NULL;
+	}
+	return horizon->lists_ended == LISTINGS;
+}
+
+static bool
+may_have_standby(Db *db)
+{
+	return db_has_row(
+		db,
+		"SELECT WHERE current_setting('archive_mode') <> 'off'"
+		"    OR EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')"
+		"    OR EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid)"
+		"        WHERE datname IS NULL)",
+		NULL);
+}
+
 static void
 say_who_is_awaited(Db *db, const Horizon *horizon)
 {
@@ -72,7 +117,7 @@ say_who_is_awaited(Db *db, const Horizon *horizon)
 		"WHERE greatest(age(snapshot), age(own)) >= age($1::xid)",
 		PARAMS(horizon->xid));
 
-	warn("waiting for older transactions to end%s%s", who != NULL ? ": " : "",
+	say("waiting for older transactions to end%s%s", who != NULL ? ": " : "",
 		 who != NULL ? who : "");
 }
 
@@ -90,12 +135,13 @@ horizon_has_passed(Horizon *horizon)
 		db, "SELECT FROM pg_class WHERE oid = $1::regclass AND age(relfrozenxid) < age($2::xid)",
 		PARAMS(horizon->table, horizon->xid));
 
+	has_passed = has_passed || (suspects_have_ended(db, horizon) && !may_have_standby(db));
 	if (has_passed)
 		db_do(db, "DROP TABLE %s", horizon->table);
-	else if (horizon->pause == LAST_PAUSE && !horizon->has_warned)
+	else if (horizon->pause >= NOTABLE_PAUSE && !horizon->has_said_so)
 	{
 		say_who_is_awaited(db, horizon);
-		horizon->has_warned = true;
+		horizon->has_said_so = true;
 	}
 	db_commit(db);
 	if (!has_passed)

@@ -13,9 +13,11 @@
 typedef struct Horizon
 {
 	char *table;
-	char *xid; /* the first transaction after the moment */
+	char *xid;		/* the first transaction after the moment */
+	char *suspects; /* the text of an array of virtual transaction IDs, or NULL */
+	int lists_ended;
 	long pause;
-	bool has_warned;
+	bool has_said_so;
 } Horizon;
 
 extern Horizon horizon_mark(const char *prefix, const char *owner);

@@ -113,7 +113,8 @@ try_statement(const LockSet *set, const char *statement, int milliseconds)
 	bool succeeded = PQresultStatus(result) == PGRES_COMMAND_OK;
 
 	/* A timeout that strikes just as one of several locks is granted is reported as a cancel. */
-	if (!succeeded && (state == NULL || (strcmp(state, "55P03") != 0 && strcmp(state, "57014") != 0)))
+	if (!succeeded &&
+		(state == NULL || (strcmp(state, "55P03") != 0 && strcmp(state, "57014") != 0)))
 		db_fail(set->db, result);
 	PQclear(result);
 	free(sql);
@@ -152,8 +153,8 @@ open_gate(LockSet *set, const Lock *lock, int milliseconds)
 {
 	const Node *node = set->db->node;
 	PGconn *gate = PQconnectdbParams(node->keywords, node->values, false);
-	char *request = psprintf("BEGIN; SET LOCAL lock_timeout = %d; %s; ROLLBACK", milliseconds,
-							 lock->statement);
+	char *request =
+		psprintf("BEGIN; SET LOCAL lock_timeout = %d; %s; ROLLBACK", milliseconds, lock->statement);
 
 	/* If it fails, the round is only less likely to succeed. */
 	(void) PQsendQuery(gate, request);
@@ -219,7 +220,8 @@ milliseconds_since(instr_time start)
 static bool
 try_for_a_round(LockSet *set, bool with_gates)
 {
-	int limit = options.lock_timeout > 0 ? Max((int) (options.lock_timeout * 1000), 1) : PG_INT32_MAX;
+	int limit =
+		options.lock_timeout > 0 ? Max((int) (options.lock_timeout * 1000), 1) : PG_INT32_MAX;
 	instr_time start;
 
 	INSTR_TIME_SET_CURRENT(start);
@@ -240,9 +242,9 @@ try_for_a_round(LockSet *set, bool with_gates)
 }
 
 /* The transactions that hold a conflicting lock, but for vacuum, which has to be driven out. */
-#define HOLDERS \
-	"FROM pg_locks WHERE relation = $1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()" \
-	"    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())" \
+#define HOLDERS                                                                                    \
+	"FROM pg_locks WHERE relation = $1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()"      \
+	"    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"          \
 	"    AND mode NOT IN ('SIReadLock', 'ShareUpdateExclusiveLock', $2)"
 
 /* After a round has failed, waits without a request for those who hold the awaited relation. */
@@ -251,10 +253,11 @@ wait_for_holders(const LockSet *set, int round)
 {
 	const Lock *lock = set->awaited;
 	const char *harmless = set->whom == LOCK_OUT_WRITERS ? "AccessShareLock" : "";
-	PGresult *holders = db_rows(set->db,
-								"SELECT array_agg(virtualtransaction) AS transactions,"
-								"    ' by process ' || string_agg(DISTINCT pid::text, ', ') AS who " HOLDERS,
-								PARAMS(lock->oid, harmless));
+	PGresult *holders =
+		db_rows(set->db,
+				"SELECT array_agg(virtualtransaction) AS transactions,"
+				"    ' by process ' || string_agg(DISTINCT pid::text, ', ') AS who " HOLDERS,
+				PARAMS(lock->oid, harmless));
 	char *transactions = cell_text(holders, 0, "transactions");
 	char *what = psprintf("%s on %s is in use%s", lock->name, set->db->node->label,
 						  PQgetvalue(holders, 0, 1));
@@ -309,8 +312,7 @@ locks_take(Db *db, const char *relations, LockOut whom)
 	for (int round = 0; set.count > 0; round++)
 	{
 		bool with_gates = round > 0 && set.count > 1 && cell_is_true(detector, 0, "can_be_set");
-		bool has_all =
-			drive_out_autovacuum(&set, deadlock_ms) && try_for_a_round(&set, with_gates);
+		bool has_all = drive_out_autovacuum(&set, deadlock_ms) && try_for_a_round(&set, with_gates);
 
 		close_gates(&set);
 		if (has_all)

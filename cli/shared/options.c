@@ -446,8 +446,9 @@ options_parse(int argc, char **argv)
 	if (wants_help || wants_version)
 		return false;
 
-	require(options.command != 0,
-			"the first argument must be tablets, export, import, run, convert, place, check or compare");
+	require(
+		options.command != 0,
+		"the first argument must be tablets, export, import, run, convert, place, check or compare");
 	if (optind < argc && options.dbname == NULL)
 		options.dbname = argv[optind++];
 	require(optind == argc, "too many arguments");

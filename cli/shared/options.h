@@ -81,7 +81,7 @@ typedef struct Options
 	Format format;
 	Compression compression;
 	int compression_level;
-	bool has_retries; /* --retries was given */
+	bool has_retries;	 /* --retries was given */
 	bool has_table_list; /* export was given several tables, a pattern or a schema */
 } Options;
 

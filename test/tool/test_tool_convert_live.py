@@ -124,6 +124,26 @@ def test_a_writer_whose_snapshot_is_older_than_the_copy(site, db):
     assert rows(db, "SELECT id, balance FROM accounts WHERE balance <> 0") == [(1, 7)]
 
 
+def test_a_transaction_without_a_snapshot_is_not_waited_for(site, db):
+    site.connect().execute("BEGIN; CREATE TABLE unrelated ()")
+    with application(site) as app:
+        site.tool(*TO_FOUR)
+    assert (tablets(site), app.faults()) == (4, [])
+
+
+def test_autovacuum_is_driven_out(fresh):
+    fresh.start({"autovacuum": "on", "autovacuum_naptime": 1})
+    with Site(fresh) as site:
+        site.db.execute(f"""{ACCOUNTS}; UPDATE entries SET note = repeat('x', 1500);
+            INSERT INTO entries SELECT e.* FROM entries e, generate_series(1, 20);
+            ALTER TABLE entries SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1)""")
+        site.db.execute("SELECT pg_stat_force_next_flush()")
+        running = "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^autovacuum.*entries'"
+        wait_until(lambda: one(site.db, running))
+        site.tool(*TO_FOUR)
+        assert "canceling autovacuum task" in fresh.log.read_text()
+
+
 def test_an_old_snapshot_on_a_standby_is_cancelled(server):
     with CheckedCluster(server) as primary, CheckedCluster(server) as standby:
         site = Site(primary.create())

@@ -47,7 +47,7 @@ def test_there_and_back(site, nodes, db):
         ALTER TABLE accounts ADD CHECK (balance >= 0), ADD twice int GENERATED ALWAYS AS (balance * 2) STORED;
         ALTER TABLE accounts ADD CONSTRAINT small CHECK (id < 9) NOT VALID;
         GRANT SELECT ON accounts_00000_16384 TO {role}""")
-    described = ("psql", "-Xd", site.name, "-c", r"\d accounts*", "-c", r"\dp")
+    described = ("psql", "-Xd", site.name, "-c", r"\d accounts*")
     before, content = site.cluster.client(*described), checksum(db, "accounts")
 
     refused = site.tool("place", "-t", "accounts", "--servers", "a", status=2).stderr
@@ -66,6 +66,7 @@ def test_there_and_back(site, nodes, db):
     assert "back up" not in site.tool(*HOME).stderr
 
     assert site.cluster.client(*described) == before
+    assert one(db, f"SELECT has_table_privilege('{role}', 'accounts_00000_16384', 'SELECT')")
     assert checksum(db, "accounts") == content
     db.execute("""INSERT INTO accounts VALUES (1) ON CONFLICT ON CONSTRAINT "The key" DO NOTHING""")
     assert_no_leftovers(site, nodes)
