@@ -52,7 +52,9 @@ def _time(cluster: Cluster, app: Application, arguments: Sequence[str]) -> Run:
     return Run(elapsed, app.take_longest(), commits / elapsed, app.errors.total() - errors)
 
 
-def _rows(cluster: Cluster, load: Load, commands: dict[str, list[str]], rounds: int) -> list[list[str]]:
+def _rows(
+    cluster: Cluster, load: Load, commands: dict[str, list[str]], rounds: int
+) -> list[list[str]]:
     runs: dict[str, list[Run]] = {name: [] for name in commands}
     with Application(load, cluster.connect) as app:
         time.sleep(SETTLE_SECONDS)

@@ -135,6 +135,12 @@ static const char *const queries[] = {
 	") AS needs (what) WHERE NOT has_unique_keys",
 
 	/* What a partitioned table cannot have. */
+	"SELECT DISTINCT format('view %s reads it with ONLY, and would be empty', ev_class::regclass) "
+	"FROM given, pg_depend JOIN pg_rewrite w ON classid = w.tableoid AND objid = w.oid "
+	"WHERE is_partitioned AND refclassid = 'pg_class'::regclass AND refobjid = source"
+	"    AND CASE WHEN refobjid = source THEN pg_get_ruledef(w.oid) END"
+	"        ~ ('ONLY ' || regexp_replace(source::regclass::text, '\\W', '.', 'g') || '(?!\\w)')",
+
 	"SELECT format('constraint %I ', conname) || unnest(ARRAY["
 	"    CASE WHEN is_partitioned AND contype IN ('c', 'n') AND connoinherit THEN 'is NO INHERIT' END,"
 	"    CASE WHEN NOT convalidated AND (contype = 'n' OR contype = 'f' AND is_partitioned"

@@ -118,7 +118,7 @@ say_who_is_awaited(Db *db, const Horizon *horizon)
 		PARAMS(horizon->xid));
 
 	say("waiting for older transactions to end%s%s", who != NULL ? ": " : "",
-		 who != NULL ? who : "");
+		who != NULL ? who : "");
 }
 
 /*

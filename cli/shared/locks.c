@@ -5,8 +5,8 @@
  * No deadlock.  Clients lock tables in any order, so we never wait for one
  * relation while we hold another: we wait for one, and only try the rest.  If one
  * of those is taken, we let go of everything and wait for that one instead.  Nor
- * is a lock ever upgraded.  A client that has read a table and goes on to write
- * it is let past our request by the server.
+ * do we lock out writers first and readers later.  A client that has read a table and goes on to
+ *write it is let past our request by the server.
  *
  * No long queue.  Whoever comes after our request waits behind it, so a round of
  * tries ends after --lock-timeout.  The next round begins only when the
@@ -35,6 +35,7 @@
 #define GATED_CHECK_MS 5
 
 #define MAX_GATES 8
+#define ROUNDS_BEFORE_HINT 5
 
 /* The limit for any lock that the caller's statements turn out to need besides. */
 #define LATER_WAIT_SECONDS 0.1
@@ -306,18 +307,23 @@ locks_take(Db *db, const char *relations, LockOut whom)
 				"FROM pg_settings WHERE name = 'deadlock_timeout'",
 				NULL);
 	int deadlock_ms = (int) cell_number(detector, 0, "setting");
+	bool may_use_gates = cell_is_true(detector, 0, "can_be_set");
 
 	list_locks(&set, relations);
 	db_do(db, "SAVEPOINT furrow_round");
 	for (int round = 0; set.count > 0; round++)
 	{
-		bool with_gates = round > 0 && set.count > 1 && cell_is_true(detector, 0, "can_be_set");
+		bool with_gates = round > 0 && set.count > 1 && may_use_gates;
 		bool has_all = drive_out_autovacuum(&set, deadlock_ms) && try_for_a_round(&set, with_gates);
 
 		close_gates(&set);
 		if (has_all)
 			break;
 		let_go(&set, "furrow_round");
+		if (round == ROUNDS_BEFORE_HINT && set.count > 1 && !may_use_gates)
+			warn("%s and the tables that go with it are never free at once" HINT
+				 "A role that may SET deadlock_timeout can hold new transactions back.",
+				 set.locks[0].name);
 		wait_for_holders(&set, round);
 	}
 	db_do(db, "RELEASE furrow_round");

@@ -52,8 +52,13 @@ typedef struct Option
 	Values *values; /* if export may repeat it, its texts go here too */
 } Option;
 
-Options options = {
-	.jobs = 4, .retries = -1, .lock_timeout = -1, .duration = 4, .connections = 32, .wait = -1};
+Options options = {.jobs = 4,
+				   .retries = -1,
+				   .tablets = -1,
+				   .lock_timeout = -1,
+				   .duration = 4,
+				   .connections = 32,
+				   .wait = -1};
 
 static bool wants_help;
 static bool wants_version;
@@ -110,8 +115,8 @@ static const Option table[] = {
 	{IMPORT | RUN, 0, "forget", NULL, "delete the recorded progress instead of doing the work", .flag = &options.forget},
 	{PLACE, 0, "servers", "NAMES", "the foreign servers to spread the tablets over", .text = &options.servers},
 	{PLACE, 0, "coordinator", NULL, "give this server a share too; alone, bring every tablet back", .flag = &options.coordinator},
-	{CONVERT, 0, "tablets", "N", "give the table this many tablets", .number = &options.tablets, 1, MAX_TABLETS},
-	{CONVERT, 0, "plain", NULL, "make it a plain table again", .flag = &options.plain},
+	{CONVERT, 0, "tablets", "N", "give the table this many tablets", .number = &options.tablets, 0, MAX_TABLETS},
+	{CONVERT, 0, "plain", NULL, "make it a plain table again, as does --tablets 0", .flag = &options.plain},
 	{CONVERT | PLACE, 0, "drop-primary-key", NULL, "let unique keys pass from the table to each tablet", .flag = &options.drop_primary_key},
 	{CONVERT | PLACE, 0, "undo", NULL, "remove what an interrupted command has left", .flag = &options.undo},
 	{IMPORT | RUN | PLACE | CONVERT, 'n', "dry-run", NULL, "say what would be done, and change nothing", .flag = &options.dry_run},
@@ -392,9 +397,10 @@ check_combination(void)
 			break;
 		case CONVERT:
 			require(options.table != NULL &&
-						(options.tablets > 0) + options.plain + options.undo == 1,
+						(options.tablets >= 0) + options.plain + options.undo == 1,
 					"convert needs --table, and exactly one of --tablets, --plain and --undo");
 			require(options.key == NULL || options.tablets > 0, "--key needs --tablets");
+			options.tablets = Max(options.tablets, 0);
 			break;
 		case CHECK:
 			require(options.table == NULL || options.duration > 0,

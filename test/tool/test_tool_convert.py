@@ -5,6 +5,7 @@ import pytest
 from conversions import ACCOUNTS, CONVERT, leftovers, tablets, while_mirroring
 from logs import CheckedCluster
 from nodes import JOBS, ROWS, Site, checksum, rows
+from pooler import pgbouncer
 from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
 
 from devtools.cluster import one
@@ -96,7 +97,9 @@ def test_everything_survives_there_and_back(site):
     before, content = dump(site), checksum(db, "accounts")
 
     said = site.tool(*CONVERT, "--tablets", 4, "--dry-run").stdout.decode()
-    assert said == "would convert public.accounts to 4 tablets by HASH (id furrow.int8_tablet_ops)\n"
+    assert (
+        said == "would convert public.accounts to 4 tablets by HASH (id furrow.int8_tablet_ops)\n"
+    )
     assert dump(site) == before
 
     for count in (4, 2):
@@ -163,6 +166,7 @@ def test_every_obstacle_is_listed_and_nothing_changed(site):
         CREATE MATERIALIZED VIEW summary AS SELECT count(*) FROM accounts;
         CREATE FUNCTION richest() RETURNS SETOF accounts LANGUAGE sql AS 'TABLE accounts';
         CREATE TABLE history (was accounts[]);
+        CREATE VIEW alone AS TABLE ONLY accounts;
         CREATE RULE never AS ON DELETE TO accounts DO INSTEAD NOTHING;
         CREATE FUNCTION number() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN NEW.id := 1; RETURN NEW; END';
@@ -180,6 +184,7 @@ def test_every_obstacle_is_listed_and_nothing_changed(site):
             "function public.richest() depends on type",
             "column was of table public.history",
             "rule never",
+            "view public.alone reads it with ONLY",
             "trigger number sets the key",
             "publication everything",
         ):
@@ -194,7 +199,7 @@ def test_refusals(site):
     for arguments, message in {
         "accounts": "exactly one of",
         "accounts --tablets 2 --plain": "exactly one of",
-        "accounts --tablets 0": "from 1 to 1024",
+        "accounts --tablets 1025": "from 0 to 1024",
         "accounts --tablets 6": "allow it with --drop-primary-key",
         "accounts --tablets 6 --drop-primary-key": "entries_account_fkey on table public.entries",
         "accounts --tablets 2 --key nothing": 'no column "nothing"',
@@ -227,7 +232,7 @@ def test_between_the_two_kinds_of_tablets(site):
     with pytest.raises(psycopg.errors.UniqueViolation):
         db.execute("INSERT INTO jobs VALUES (1)")
 
-    site.tool(*jobs, "--plain")
+    site.tool(*jobs, "--tablets", 0)
     assert (rows(db, keys), checksum(db, "jobs")) == ([("jobs_pkey",)], before)
     assert one(db, "SELECT count(*) FROM pg_indexes WHERE tablename = 'jobs'") == 2
     db.execute("DROP EXTENSION pg_furrow")
@@ -278,6 +283,13 @@ def test_an_extension_that_has_not_been_updated(site):
     assert "UPDATE" in site.tool("convert", "-t", "jobs", "--tablets", 8, status=2).stderr
     site.tool("convert", "-t", "jobs", "--plain")
     assert (tablets(site, "jobs"), checksum(site.db, "jobs")[0]) == (0, ROWS)
+
+
+def test_through_a_pooler(site):
+    site.db.execute(ACCOUNTS)
+    with pgbouncer(site.cluster) as port:
+        site.tool(*CONVERT, "--tablets", 2, "-h", "127.0.0.1", "-p", port, "--slices", 8)
+    assert (tablets(site), checksum(site.db, "accounts")[0]) == (2, ROWS)
 
 
 def test_a_subscriber_notices_nothing(server):

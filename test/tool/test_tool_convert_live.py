@@ -26,7 +26,9 @@ from nodes import ROWS, Site, checksum, finish, rows
 from devtools.cluster import one
 
 TO_FOUR = [*CONVERT, "--tablets", 4]
-either_phase = pytest.mark.parametrize("phase", [WHILE_LOGGING, WHILE_MIRRORING], ids=["log", "mirror"])
+either_phase = pytest.mark.parametrize(
+    "phase", [WHILE_LOGGING, WHILE_MIRRORING], ids=["log", "mirror"]
+)
 
 
 @pytest.fixture
@@ -204,7 +206,9 @@ def test_no_unique_key_with_twins_and_nulls(site):
     db, command = site.db, ["convert", "-t", "events", "--key", "kind", "--tablets", 4]
     change = """DELETE FROM events WHERE ctid IN (SELECT min(ctid) FROM events GROUP BY kind);
                 UPDATE events SET kind = nullif(coalesce(kind, 0) + 1, 3); INSERT INTO events VALUES (1)"""
-    db.execute("CREATE TABLE events AS SELECT nullif(i % 5, 0) AS kind FROM generate_series(1, 99) i")
+    db.execute(
+        "CREATE TABLE events AS SELECT nullif(i % 5, 0) AS kind FROM generate_series(1, 99) i"
+    )
     kill_at(site, WHILE_LOGGING, *command)
     db.execute(change)
     with while_mirroring(site, *command) as said:
@@ -258,7 +262,9 @@ def test_an_obstacle_that_comes_late(site, db):
     assert (tablets(site, "renamed"), leftovers(site)) == (4, [])
 
 
-@pytest.mark.parametrize("damage", ["DELETE FROM {} WHERE id = 7", "UPDATE {} SET name = '' WHERE id = 7"])
+@pytest.mark.parametrize(
+    "damage", ["DELETE FROM {} WHERE id = 7", "UPDATE {} SET name = '' WHERE id = 7"]
+)
 def test_a_copy_that_differs_is_not_swapped_in(site, db, damage):
     before = checksum(db, "accounts")
     kill_at(site, WHILE_MIRRORING, *TO_FOUR)
@@ -276,7 +282,9 @@ def test_undo(site, db):
     assert b"would go on" in site.tool(*TO_FOUR, "-n").stdout
     assert b"would drop" in site.tool(*CONVERT, "--undo", "-n").stdout
 
-    comment = f"COMMENT ON TABLE {work_table(site, '_state')} IS 'pg_furrow conversion, format {{}}'"
+    comment = (
+        f"COMMENT ON TABLE {work_table(site, '_state')} IS 'pg_furrow conversion, format {{}}'"
+    )
     db.execute(comment.format(2))
     assert "not in format 1" in site.tool(*CONVERT, "--undo", status=2).stderr
     db.execute(comment.format(1))

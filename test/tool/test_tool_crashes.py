@@ -23,7 +23,9 @@ from devtools.cluster import one
 PLACE = ["place", "--table", "accounts", "--drop-primary-key"]
 
 # Each command leaves the table as the next needs it, and the last as the first does.
-CONVERSIONS = [[*CONVERT, "--slices", 3, *how] for how in (["--tablets", 4], ["--tablets", 2], ["--plain"])]
+CONVERSIONS = [
+    [*CONVERT, "--slices", 3, *how] for how in (["--tablets", 4], ["--tablets", 2], ["--plain"])
+]
 MOVES = [[*PLACE, *where] for where in (["--servers", "a"], ["--servers", "b"], ["--coordinator"])]
 
 # About how many steps a command has.
@@ -60,44 +62,48 @@ def interrupt(site, app, command, victim, environment):
     return True
 
 
-def run_with_kills(site, app, commands, victims, stopping):
-    chance, kills = random.Random(SEED), 0
-    for victim in victims:
-        for step in itertools.count(1) if SOAKING else [chance.randrange(7, STEPS)]:
-            environment = stopping | {"STOP_AT_STEP": str(step)}
-            done = sum(interrupt(site, app, each, victim, environment) for each in commands)
-            kills += done
-            if not done:
-                break
+def run_with_kills(site, app, commands, victim, stopping):
+    """The victim is a cluster, or None for the tool."""
+    chance, kills = random.Random(f"{SEED} {victim is None}"), 0
+    for step in itertools.count(1) if SOAKING else [chance.randrange(7, STEPS)]:
+        environment = stopping | {"STOP_AT_STEP": str(step)}
+        done = sum(interrupt(site, app, each, victim, environment) for each in commands)
+        kills += done
+        if not done:
+            break
     let_work(app)
     site.db = site.connect()
-    assert kills >= (STEPS if SOAKING else 1) * len(victims)
+    assert kills >= (STEPS if SOAKING else 1)
+    assert victim is not None or app.errors == {}
 
 
-def test_convert(server, stopping):
+@pytest.mark.parametrize("victim", ["tool", "server"])
+def test_convert(server, stopping, victim):
     with CheckedCluster(server) as cluster, Site(cluster.create()) as site:
         site.db.execute(schema(ROWS))
         with application(site) as app:
-            run_with_kills(site, app, CONVERSIONS, [None], stopping)
-            assert app.errors == {}
-            run_with_kills(site, app, CONVERSIONS, [cluster], stopping)
+            run_with_kills(site, app, CONVERSIONS, {"server": cluster}.get(victim), stopping)
         assert (app.faults(), tablets(site), leftovers(site)) == ([], 0, [])
         assert one(site.db, "SELECT bool_and(convalidated) FROM pg_constraint WHERE contype = 'f'")
 
 
-def test_place(server, stopping):
+@pytest.fixture(scope="module")
+def clusters(server):
     with contextlib.ExitStack() as stack:
-        clusters = [stack.enter_context(CheckedCluster(server)).create_node() for _ in range(3)]
-        site = stack.enter_context(Site(clusters[0]))
-        nodes = [site.add_node(name, on) for name, on in zip("ab", clusters[1:], strict=True)]
+        names = ("coordinator", "a", "b")
+        yield {name: stack.enter_context(CheckedCluster(server)).create_node() for name in names}
+
+
+@pytest.mark.parametrize("victim", ["tool", "coordinator", "a", "b"])
+def test_place(clusters, stopping, victim):
+    with Site(clusters["coordinator"]) as site:
+        nodes = [site.add_node(name, clusters[name]) for name in "ab"]
         site.db.execute(schema(ROWS, foreign_key=False))
         site.tool(*CONVERT, "--tablets", 2)
         with application(site, changes_keys=False, is_atomic=False) as app:
-            run_with_kills(site, app, MOVES, [None], stopping)
-            assert app.errors == {}
-            run_with_kills(site, app, MOVES, clusters, stopping)
+            run_with_kills(site, app, MOVES, clusters.get(victim), stopping)
         assert app.faults() == []
+        assert one(site.db, "SELECT count(*) FROM pg_constraint WHERE conname = 'accounts_pkey'")
         for each in (site, *nodes):
             each.db = each.connect()
             assert leftovers(each) == []
-        assert one(site.db, "SELECT count(*) FROM pg_constraint WHERE conname = 'accounts_pkey'")

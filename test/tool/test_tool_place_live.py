@@ -111,7 +111,9 @@ def test_an_older_snapshot_of_a_tablet_that_comes_back(site, nodes, db):
     site.tool(*CONVERT, "--tablets", 1)
     site.tool(*PLACE, "--servers", "a")
     with while_mirroring(site, *HOME) as said:
-        db.execute("UPDATE accounts SET balance = 1 WHERE id < 9; DELETE FROM accounts WHERE id = 9")
+        db.execute(
+            "UPDATE accounts SET balance = 1 WHERE id < 9; DELETE FROM accounts WHERE id = 9"
+        )
         newer, content = old_snapshot(site), checksum(db, "accounts")
         db.execute("UPDATE accounts SET balance = balance + 1; INSERT INTO accounts VALUES (-1)")
         nodes["a"].db.execute("INSERT INTO accounts VALUES (-2, 5)")
