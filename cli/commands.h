@@ -11,6 +11,7 @@ extern void import_command(void);
 extern void run_command(void);
 extern void convert_command(void);
 extern void place_command(void);
+extern void alter_command(void);
 extern void check_command(void);
 extern void compare_command(void);
 

@@ -26,6 +26,7 @@
 #include "place/homecoming.h"
 #include "place/leftovers.h"
 #include "place/move.h"
+#include "shared/alter_log.h"
 #include "shared/definition.h"
 #include "shared/options.h"
 #include "shared/report.h"
@@ -75,6 +76,7 @@ still_has_to_move(Move *move)
 	/* A killed process's swap may be committing at this moment. */
 	db_do(db, "LOCK TABLE ONLY %s IN ACCESS SHARE MODE", table->name);
 	table_load_tablets(db, table);
+	alter_log_refuse_unfinished(db, table);
 	db_commit(db);
 	for (const Tablet *tablet = table->tablets; tablet < table->tablets + table->ntablets; tablet++)
 	{

@@ -8,6 +8,7 @@
 #include "place/leftovers.h"
 #include "place/move.h"
 #include "place/unique_keys.h"
+#include "shared/alter_log.h"
 #include "shared/definition.h"
 #include "shared/locks.h"
 #include "shared/options.h"
@@ -221,6 +222,9 @@ prepare(void *argument)
 	Placement *placement = argument;
 	Db *db = db_open(&coordinator, READ_WRITE);
 	Table *table = find_table(db);
+
+	alter_log_refuse_unfinished(db, table);
+
 	Server *servers = find_servers(db);
 	const Node **destinations = assign_tablets(table, servers);
 

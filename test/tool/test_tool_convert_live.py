@@ -138,7 +138,8 @@ def test_autovacuum_is_driven_out(fresh):
     with Site(fresh) as site:
         site.db.execute(f"""{ACCOUNTS}; UPDATE entries SET note = repeat('x', 1500);
             INSERT INTO entries SELECT e.* FROM entries e, generate_series(1, 20);
-            ALTER TABLE entries SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1)""")
+            ALTER TABLE entries
+                SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1)""")
         site.db.execute("SELECT pg_stat_force_next_flush()")
         running = "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^autovacuum.*entries'"
         wait_until(lambda: one(site.db, running))
@@ -190,8 +191,7 @@ def test_every_kind_of_write(site, db, phase):
         UPDATE accounts SET id = -id WHERE id < 10; DELETE FROM accounts WHERE id IN (20, 21);
         INSERT INTO accounts VALUES (21), (20), (30) ON CONFLICT (id) DO UPDATE SET name = 'twice';
         MERGE INTO accounts USING (VALUES (40)) v (i) ON id = i WHEN MATCHED THEN DELETE;
-        UPDATE accounts SET name = (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 50) i)
-            WHERE id = 50;
+        UPDATE accounts SET name = repeat('long', 10000) WHERE id = 50;
         RESET ROLE; SET session_replication_role = replica;
         UPDATE accounts SET balance = 9 WHERE id = 60; RESET session_replication_role""")
     db.execute("BEGIN; DELETE FROM accounts WHERE id > 100; ROLLBACK")
@@ -205,7 +205,8 @@ def test_every_kind_of_write(site, db, phase):
 def test_no_unique_key_with_twins_and_nulls(site):
     db, command = site.db, ["convert", "-t", "events", "--key", "kind", "--tablets", 4]
     change = """DELETE FROM events WHERE ctid IN (SELECT min(ctid) FROM events GROUP BY kind);
-                UPDATE events SET kind = nullif(coalesce(kind, 0) + 1, 3); INSERT INTO events VALUES (1)"""
+                UPDATE events SET kind = nullif(coalesce(kind, 0) + 1, 3);
+                INSERT INTO events VALUES (1)"""
     db.execute(
         "CREATE TABLE events AS SELECT nullif(i % 5, 0) AS kind FROM generate_series(1, 99) i"
     )

@@ -8,7 +8,7 @@ import pytest
 
 from devtools.host import need_packages, run
 
-COMMANDS = ["check", "compare", "export", "import", "place", "run", "tablets"]
+COMMANDS = ["alter", "check", "compare", "convert", "export", "import", "place", "run", "tablets"]
 
 
 def options_in(text):

@@ -44,7 +44,8 @@ def test_there_and_back(site, nodes, db):
     role = site.role()
     db.execute(f"""ALTER TABLE accounts RENAME CONSTRAINT accounts_pkey TO "The key";
         CREATE UNIQUE INDEX by_name ON accounts (name, id); CREATE INDEX ON accounts (balance);
-        ALTER TABLE accounts ADD CHECK (balance >= 0), ADD twice int GENERATED ALWAYS AS (balance * 2) STORED;
+        ALTER TABLE accounts ADD CHECK (balance >= 0),
+            ADD twice int GENERATED ALWAYS AS (balance * 2) STORED;
         ALTER TABLE accounts ADD CONSTRAINT small CHECK (id < 9) NOT VALID;
         GRANT SELECT ON accounts_00000_16384 TO {role}""")
     described = ("psql", "-Xd", site.name, "-c", r"\d accounts*")
@@ -76,14 +77,11 @@ def test_there_and_back(site, nodes, db):
 def test_no_tablet_is_read_under_the_lock(site, nodes, db):
     db.execute("""CREATE TABLE scans (count bigint);
         CREATE FUNCTION count_scans() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO public.scans SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+            INSERT INTO public.scans SELECT sum(pg_stat_get_xact_tuples_returned(oid))
+                * CASE TG_EVENT WHEN 'ddl_command_end' THEN 1 ELSE -1 END FROM pg_class
             WHERE relname ~ '^accounts' AND current_query() ~ 'ATTACH|PRIMARY KEY';
         END $$;
-        CREATE FUNCTION count_before() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO public.scans SELECT -sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
-            WHERE relname ~ '^accounts' AND current_query() ~ 'ATTACH|PRIMARY KEY';
-        END $$;
-        CREATE EVENT TRIGGER before ON ddl_command_start EXECUTE FUNCTION count_before();
+        CREATE EVENT TRIGGER before ON ddl_command_start EXECUTE FUNCTION count_scans();
         CREATE EVENT TRIGGER after ON ddl_command_end EXECUTE FUNCTION count_scans()""")
     site.tool(*PLACE, "--servers", "a")
     site.tool(*HOME)
