@@ -13,9 +13,9 @@
 #include "shared/report.h"
 
 /* Every query gets these.  "key" is empty for a plain table. */
-#define GIVEN \
-	"WITH given AS (SELECT $1::regclass::oid AS source, " FAMILY " AS family, $2::name[] AS key," \
-	"    $2 <> '{}' AS is_partitioned, $3::bool AS has_unique_keys, $4::bool AS may_drop_keys," \
+#define GIVEN                                                                                      \
+	"WITH given AS (SELECT $1::regclass::oid AS source, " FAMILY " AS family, $2::name[] AS key,"  \
+	"    $2 <> '{}' AS is_partitioned, $3::bool AS has_unique_keys, $4::bool AS may_drop_keys,"    \
 	"    $5::int AS tablets) "
 
 /* Each returns a sentence for each obstacle of its kind. */
@@ -135,6 +135,12 @@ static const char *const queries[] = {
 	") AS needs (what) WHERE NOT has_unique_keys",
 
 	/* What a partitioned table cannot have. */
+	"SELECT DISTINCT format('view %s reads it with ONLY, and would be empty', ev_class::regclass) "
+	"FROM given, pg_depend JOIN pg_rewrite w ON classid = w.tableoid AND objid = w.oid "
+	"WHERE is_partitioned AND refclassid = 'pg_class'::regclass AND refobjid = source"
+	"    AND CASE WHEN refobjid = source THEN pg_get_ruledef(w.oid) END"
+	"        ~ ('ONLY ' || regexp_replace(source::regclass::text, '\\W', '.', 'g') || '(?!\\w)')",
+
 	"SELECT format('constraint %I ', conname) || unnest(ARRAY["
 	"    CASE WHEN is_partitioned AND contype IN ('c', 'n') AND connoinherit THEN 'is NO INHERIT' END,"
 	"    CASE WHEN NOT convalidated AND (contype = 'n' OR contype = 'f' AND is_partitioned"
@@ -188,8 +194,8 @@ obstacles_refuse(Db *db, const Conversion *conversion)
 		appendStringInfo(&list, "\n  - publication %s would also publish the copy", publication);
 	if (list.len > 0)
 		fail(EXIT_REFUSED, "cannot convert %s:%s%s", table->name, list.data,
-			 conversion->phase == PHASE_NONE
-				 ? ""
-				 : HINT "Run the same command again when that is mended, or give up with --undo.");
+			 conversion->phase == PHASE_NONE ? ""
+											 : HINT
+				 "Run the same command again when that is mended, or give up with --undo.");
 	free(list.data);
 }

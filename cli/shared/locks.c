@@ -5,8 +5,8 @@
  * No deadlock.  Clients lock tables in any order, so we never wait for one
  * relation while we hold another: we wait for one, and only try the rest.  If one
  * of those is taken, we let go of everything and wait for that one instead.  Nor
- * is a lock ever upgraded.  A client that has read a table and goes on to write
- * it is let past our request by the server.
+ * do we lock out writers first and readers later.  A client that has read a table and goes on to
+ *write it is let past our request by the server.
  *
  * No long queue.  Whoever comes after our request waits behind it, so a round of
  * tries ends after --lock-timeout.  The next round begins only when the
@@ -35,6 +35,7 @@
 #define GATED_CHECK_MS 5
 
 #define MAX_GATES 8
+#define ROUNDS_BEFORE_HINT 5
 
 /* The limit for any lock that the caller's statements turn out to need besides. */
 #define LATER_WAIT_SECONDS 0.1
@@ -113,7 +114,8 @@ try_statement(const LockSet *set, const char *statement, int milliseconds)
 	bool succeeded = PQresultStatus(result) == PGRES_COMMAND_OK;
 
 	/* A timeout that strikes just as one of several locks is granted is reported as a cancel. */
-	if (!succeeded && (state == NULL || (strcmp(state, "55P03") != 0 && strcmp(state, "57014") != 0)))
+	if (!succeeded &&
+		(state == NULL || (strcmp(state, "55P03") != 0 && strcmp(state, "57014") != 0)))
 		db_fail(set->db, result);
 	PQclear(result);
 	free(sql);
@@ -152,8 +154,8 @@ open_gate(LockSet *set, const Lock *lock, int milliseconds)
 {
 	const Node *node = set->db->node;
 	PGconn *gate = PQconnectdbParams(node->keywords, node->values, false);
-	char *request = psprintf("BEGIN; SET LOCAL lock_timeout = %d; %s; ROLLBACK", milliseconds,
-							 lock->statement);
+	char *request =
+		psprintf("BEGIN; SET LOCAL lock_timeout = %d; %s; ROLLBACK", milliseconds, lock->statement);
 
 	/* If it fails, the round is only less likely to succeed. */
 	(void) PQsendQuery(gate, request);
@@ -219,7 +221,8 @@ milliseconds_since(instr_time start)
 static bool
 try_for_a_round(LockSet *set, bool with_gates)
 {
-	int limit = options.lock_timeout > 0 ? Max((int) (options.lock_timeout * 1000), 1) : PG_INT32_MAX;
+	int limit =
+		options.lock_timeout > 0 ? Max((int) (options.lock_timeout * 1000), 1) : PG_INT32_MAX;
 	instr_time start;
 
 	INSTR_TIME_SET_CURRENT(start);
@@ -240,9 +243,9 @@ try_for_a_round(LockSet *set, bool with_gates)
 }
 
 /* The transactions that hold a conflicting lock, but for vacuum, which has to be driven out. */
-#define HOLDERS \
-	"FROM pg_locks WHERE relation = $1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()" \
-	"    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())" \
+#define HOLDERS                                                                                    \
+	"FROM pg_locks WHERE relation = $1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()"      \
+	"    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"          \
 	"    AND mode NOT IN ('SIReadLock', 'ShareUpdateExclusiveLock', $2)"
 
 /* After a round has failed, waits without a request for those who hold the awaited relation. */
@@ -251,10 +254,11 @@ wait_for_holders(const LockSet *set, int round)
 {
 	const Lock *lock = set->awaited;
 	const char *harmless = set->whom == LOCK_OUT_WRITERS ? "AccessShareLock" : "";
-	PGresult *holders = db_rows(set->db,
-								"SELECT array_agg(virtualtransaction) AS transactions,"
-								"    ' by process ' || string_agg(DISTINCT pid::text, ', ') AS who " HOLDERS,
-								PARAMS(lock->oid, harmless));
+	PGresult *holders =
+		db_rows(set->db,
+				"SELECT array_agg(virtualtransaction) AS transactions,"
+				"    ' by process ' || string_agg(DISTINCT pid::text, ', ') AS who " HOLDERS,
+				PARAMS(lock->oid, harmless));
 	char *transactions = cell_text(holders, 0, "transactions");
 	char *what = psprintf("%s on %s is in use%s", lock->name, set->db->node->label,
 						  PQgetvalue(holders, 0, 1));
@@ -303,19 +307,23 @@ locks_take(Db *db, const char *relations, LockOut whom)
 				"FROM pg_settings WHERE name = 'deadlock_timeout'",
 				NULL);
 	int deadlock_ms = (int) cell_number(detector, 0, "setting");
+	bool may_use_gates = cell_is_true(detector, 0, "can_be_set");
 
 	list_locks(&set, relations);
 	db_do(db, "SAVEPOINT furrow_round");
 	for (int round = 0; set.count > 0; round++)
 	{
-		bool with_gates = round > 0 && set.count > 1 && cell_is_true(detector, 0, "can_be_set");
-		bool has_all =
-			drive_out_autovacuum(&set, deadlock_ms) && try_for_a_round(&set, with_gates);
+		bool with_gates = round > 0 && set.count > 1 && may_use_gates;
+		bool has_all = drive_out_autovacuum(&set, deadlock_ms) && try_for_a_round(&set, with_gates);
 
 		close_gates(&set);
 		if (has_all)
 			break;
 		let_go(&set, "furrow_round");
+		if (round == ROUNDS_BEFORE_HINT && set.count > 1 && !may_use_gates)
+			warn("%s and the tables that go with it are never free at once" HINT
+				 "A role that may SET deadlock_timeout can hold new transactions back.",
+				 set.locks[0].name);
 		wait_for_holders(&set, round);
 	}
 	db_do(db, "RELEASE furrow_round");

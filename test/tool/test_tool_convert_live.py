@@ -26,7 +26,9 @@ from nodes import ROWS, Site, checksum, finish, rows
 from devtools.cluster import one
 
 TO_FOUR = [*CONVERT, "--tablets", 4]
-either_phase = pytest.mark.parametrize("phase", [WHILE_LOGGING, WHILE_MIRRORING], ids=["log", "mirror"])
+either_phase = pytest.mark.parametrize(
+    "phase", [WHILE_LOGGING, WHILE_MIRRORING], ids=["log", "mirror"]
+)
 
 
 @pytest.fixture
@@ -124,6 +126,27 @@ def test_a_writer_whose_snapshot_is_older_than_the_copy(site, db):
     assert rows(db, "SELECT id, balance FROM accounts WHERE balance <> 0") == [(1, 7)]
 
 
+def test_a_transaction_without_a_snapshot_is_not_waited_for(site, db):
+    site.connect().execute("BEGIN; CREATE TABLE unrelated ()")
+    with application(site) as app:
+        site.tool(*TO_FOUR)
+    assert (tablets(site), app.faults()) == (4, [])
+
+
+def test_autovacuum_is_driven_out(fresh):
+    fresh.start({"autovacuum": "on", "autovacuum_naptime": 1})
+    with Site(fresh) as site:
+        site.db.execute(f"""{ACCOUNTS}; UPDATE entries SET note = repeat('x', 1500);
+            INSERT INTO entries SELECT e.* FROM entries e, generate_series(1, 20);
+            ALTER TABLE entries
+                SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1)""")
+        site.db.execute("SELECT pg_stat_force_next_flush()")
+        running = "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^autovacuum.*entries'"
+        wait_until(lambda: one(site.db, running))
+        site.tool(*TO_FOUR)
+        assert "canceling autovacuum task" in fresh.log.read_text()
+
+
 def test_an_old_snapshot_on_a_standby_is_cancelled(server):
     with CheckedCluster(server) as primary, CheckedCluster(server) as standby:
         site = Site(primary.create())
@@ -168,8 +191,7 @@ def test_every_kind_of_write(site, db, phase):
         UPDATE accounts SET id = -id WHERE id < 10; DELETE FROM accounts WHERE id IN (20, 21);
         INSERT INTO accounts VALUES (21), (20), (30) ON CONFLICT (id) DO UPDATE SET name = 'twice';
         MERGE INTO accounts USING (VALUES (40)) v (i) ON id = i WHEN MATCHED THEN DELETE;
-        UPDATE accounts SET name = (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 50) i)
-            WHERE id = 50;
+        UPDATE accounts SET name = repeat('long', 10000) WHERE id = 50;
         RESET ROLE; SET session_replication_role = replica;
         UPDATE accounts SET balance = 9 WHERE id = 60; RESET session_replication_role""")
     db.execute("BEGIN; DELETE FROM accounts WHERE id > 100; ROLLBACK")
@@ -183,8 +205,11 @@ def test_every_kind_of_write(site, db, phase):
 def test_no_unique_key_with_twins_and_nulls(site):
     db, command = site.db, ["convert", "-t", "events", "--key", "kind", "--tablets", 4]
     change = """DELETE FROM events WHERE ctid IN (SELECT min(ctid) FROM events GROUP BY kind);
-                UPDATE events SET kind = nullif(coalesce(kind, 0) + 1, 3); INSERT INTO events VALUES (1)"""
-    db.execute("CREATE TABLE events AS SELECT nullif(i % 5, 0) AS kind FROM generate_series(1, 99) i")
+                UPDATE events SET kind = nullif(coalesce(kind, 0) + 1, 3);
+                INSERT INTO events VALUES (1)"""
+    db.execute(
+        "CREATE TABLE events AS SELECT nullif(i % 5, 0) AS kind FROM generate_series(1, 99) i"
+    )
     kill_at(site, WHILE_LOGGING, *command)
     db.execute(change)
     with while_mirroring(site, *command) as said:
@@ -238,7 +263,9 @@ def test_an_obstacle_that_comes_late(site, db):
     assert (tablets(site, "renamed"), leftovers(site)) == (4, [])
 
 
-@pytest.mark.parametrize("damage", ["DELETE FROM {} WHERE id = 7", "UPDATE {} SET name = '' WHERE id = 7"])
+@pytest.mark.parametrize(
+    "damage", ["DELETE FROM {} WHERE id = 7", "UPDATE {} SET name = '' WHERE id = 7"]
+)
 def test_a_copy_that_differs_is_not_swapped_in(site, db, damage):
     before = checksum(db, "accounts")
     kill_at(site, WHILE_MIRRORING, *TO_FOUR)
@@ -256,7 +283,9 @@ def test_undo(site, db):
     assert b"would go on" in site.tool(*TO_FOUR, "-n").stdout
     assert b"would drop" in site.tool(*CONVERT, "--undo", "-n").stdout
 
-    comment = f"COMMENT ON TABLE {work_table(site, '_state')} IS 'pg_furrow conversion, format {{}}'"
+    comment = (
+        f"COMMENT ON TABLE {work_table(site, '_state')} IS 'pg_furrow conversion, format {{}}'"
+    )
     db.execute(comment.format(2))
     assert "not in format 1" in site.tool(*CONVERT, "--undo", status=2).stderr
     db.execute(comment.format(1))

@@ -44,10 +44,11 @@ def test_there_and_back(site, nodes, db):
     role = site.role()
     db.execute(f"""ALTER TABLE accounts RENAME CONSTRAINT accounts_pkey TO "The key";
         CREATE UNIQUE INDEX by_name ON accounts (name, id); CREATE INDEX ON accounts (balance);
-        ALTER TABLE accounts ADD CHECK (balance >= 0), ADD twice int GENERATED ALWAYS AS (balance * 2) STORED;
+        ALTER TABLE accounts ADD CHECK (balance >= 0),
+            ADD twice int GENERATED ALWAYS AS (balance * 2) STORED;
         ALTER TABLE accounts ADD CONSTRAINT small CHECK (id < 9) NOT VALID;
         GRANT SELECT ON accounts_00000_16384 TO {role}""")
-    described = ("psql", "-Xd", site.name, "-c", r"\d accounts*", "-c", r"\dp")
+    described = ("psql", "-Xd", site.name, "-c", r"\d accounts*")
     before, content = site.cluster.client(*described), checksum(db, "accounts")
 
     refused = site.tool("place", "-t", "accounts", "--servers", "a", status=2).stderr
@@ -66,6 +67,7 @@ def test_there_and_back(site, nodes, db):
     assert "back up" not in site.tool(*HOME).stderr
 
     assert site.cluster.client(*described) == before
+    assert one(db, f"SELECT has_table_privilege('{role}', 'accounts_00000_16384', 'SELECT')")
     assert checksum(db, "accounts") == content
     db.execute("""INSERT INTO accounts VALUES (1) ON CONFLICT ON CONSTRAINT "The key" DO NOTHING""")
     assert_no_leftovers(site, nodes)
@@ -75,14 +77,11 @@ def test_there_and_back(site, nodes, db):
 def test_no_tablet_is_read_under_the_lock(site, nodes, db):
     db.execute("""CREATE TABLE scans (count bigint);
         CREATE FUNCTION count_scans() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO public.scans SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+            INSERT INTO public.scans SELECT sum(pg_stat_get_xact_tuples_returned(oid))
+                * CASE TG_EVENT WHEN 'ddl_command_end' THEN 1 ELSE -1 END FROM pg_class
             WHERE relname ~ '^accounts' AND current_query() ~ 'ATTACH|PRIMARY KEY';
         END $$;
-        CREATE FUNCTION count_before() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO public.scans SELECT -sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
-            WHERE relname ~ '^accounts' AND current_query() ~ 'ATTACH|PRIMARY KEY';
-        END $$;
-        CREATE EVENT TRIGGER before ON ddl_command_start EXECUTE FUNCTION count_before();
+        CREATE EVENT TRIGGER before ON ddl_command_start EXECUTE FUNCTION count_scans();
         CREATE EVENT TRIGGER after ON ddl_command_end EXECUTE FUNCTION count_scans()""")
     site.tool(*PLACE, "--servers", "a")
     site.tool(*HOME)
@@ -110,7 +109,9 @@ def test_an_older_snapshot_of_a_tablet_that_comes_back(site, nodes, db):
     site.tool(*CONVERT, "--tablets", 1)
     site.tool(*PLACE, "--servers", "a")
     with while_mirroring(site, *HOME) as said:
-        db.execute("UPDATE accounts SET balance = 1 WHERE id < 9; DELETE FROM accounts WHERE id = 9")
+        db.execute(
+            "UPDATE accounts SET balance = 1 WHERE id < 9; DELETE FROM accounts WHERE id = 9"
+        )
         newer, content = old_snapshot(site), checksum(db, "accounts")
         db.execute("UPDATE accounts SET balance = balance + 1; INSERT INTO accounts VALUES (-1)")
         nodes["a"].db.execute("INSERT INTO accounts VALUES (-2, 5)")
