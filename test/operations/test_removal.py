@@ -5,7 +5,7 @@ import re
 import psycopg
 import pytest
 from bare import BareServer
-from nodes import JOBS, checksum
+from nodes import ACCOUNTS, JOBS, checksum
 
 from devtools import sample
 from devtools.cluster import one
@@ -13,6 +13,7 @@ from devtools.cluster import one
 USES = {
     "index": "CREATE TABLE t (id int); CREATE INDEX ON t USING furrow (id)",
     "tablets": JOBS,
+    "tablets by hash": ACCOUNTS,
     "queue": "SELECT furrow.create_queue('q')",
 }
 
@@ -20,7 +21,7 @@ USES = {
 def test_removal_keeps_every_row(fresh):
     """Until the last use is gone, DROP EXTENSION must refuse."""
     sample.store(fresh)
-    tables = ["kinds", "pages", "orders", "lines"]
+    tables = ["kinds", "pages", "orders", "lines", "visits", "customers"]
     steps = [
         "DROP FUNCTION notes.observe; ALTER TABLE backfill DROP CONSTRAINT halt",
         "ALTER TABLE pages DROP CONSTRAINT pages_exclusive",
@@ -32,7 +33,7 @@ def test_removal_keeps_every_row(fresh):
         *(
             f"""CREATE TABLE plain (LIKE {table} INCLUDING ALL); INSERT INTO plain TABLE {table};
                 DROP TABLE {table}; ALTER TABLE plain RENAME TO {table}"""
-            for table in ("orders", "lines")
+            for table in ("orders", "lines", "visits", "customers")
         ),
         "SELECT furrow.drop_queue(name) FROM furrow.queues",
     ]

@@ -49,6 +49,10 @@ CASES = {
     ),
     "create_tablets(regclass,integer,boolean)": ("SELECT furrow.create_tablets('bare', 2)", DENIED),
     "split_tablet(regclass)": (f"SELECT furrow.split_tablet('{TABLET}')", DENIED),
+    "tablet_opclass(regtype)": (
+        "SELECT furrow.tablet_opclass('uuid')",
+        [("furrow.uuid_tablet_ops",)],
+    ),
     "tablets_of(regclass)": ("SELECT furrow.tablets_of('jobs')", []),
     "tablets": ("TABLE furrow.tablets", []),
     "yb_tablet_metadata": ("TABLE furrow.yb_tablet_metadata", []),
@@ -131,6 +135,32 @@ SAMPLES = {
     "regclass": f"'{TABLET}'::regclass",
     "text": "'q'::text",
     "text[]": "'{}'::text[]",
+    "regtype": "'text'::regtype",
+}
+
+# The support functions of the tablets' operator classes take a key and a seed.
+KEY_SAMPLES = {
+    **dict.fromkeys(["boolean", '"char"', "smallint", "integer", "bigint", "real", "numeric"], "1"),
+    **dict.fromkeys(["double precision", "money", "text", "name", "bytea", "oid", "xid"], "1"),
+    **dict.fromkeys(["date", "timestamp with time zone", "timestamp without time zone"], "epoch"),
+    "character": "1",
+    "time without time zone": "0:00",
+    "pg_lsn": "0/1",
+    "uuid": "0" * 32,
+}
+SAMPLES = {type_: f"'{text}'::{type_}" for type_, text in KEY_SAMPLES.items()} | SAMPLES
+SUPPORT_FUNCTIONS = {
+    "tablet_hash": KEY_SAMPLES,
+    "tablet_hash_as_int2": ["integer", "bigint"],
+    "tablet_hash_as_int4": ["smallint", "bigint"],
+    "tablet_hash_as_int8": ["smallint", "integer"],
+    "tablet_hash_as_float4": ["double precision"],
+    "tablet_hash_as_float8": ["real"],
+}
+CASES |= {
+    f"{name}({type_},bigint)": (f"SELECT furrow.{name}({SAMPLES[type_]}, 0) < 0", [(True,)])
+    for name, types in SUPPORT_FUNCTIONS.items()
+    for type_ in types
 }
 
 

@@ -129,6 +129,13 @@ def test_every_function_and_view(trapped):
         f"SELECT furrow.tablet_definition({tablet}, 'x'), furrow.tablets_of('public.t')",
         f"SELECT furrow.tablet_properties({tablet}, 0), furrow.tablet_grants({tablet}, 0)",
         f"SELECT furrow.split_tablet({tablet})",
+        "CREATE TABLE public.h (id int, up int) PARTITION BY HASH (id furrow.int4_tablet_ops)",
+        "SELECT furrow.create_tablets('public.h', 2, true), furrow.tablet_opclass('int')",
+        "ALTER TABLE public.h ADD FOREIGN KEY (up) REFERENCES public.h",
+        "SELECT furrow.split_tablet('public.h_00000_32768'); DROP TABLE public.h",
+        "SELECT furrow.tablet_hash(1, 0), furrow.tablet_hash_as_int2(1, 0)",
+        "SELECT furrow.tablet_hash_as_int4(3000000000, 0), furrow.tablet_hash_as_int8(1, 0)",
+        "SELECT furrow.tablet_hash_as_float4('1', 0), furrow.tablet_hash_as_float8('1', 0)",
         "SELECT furrow.create_queue('q', max_attempts => 1, notify => true)",
         "SELECT furrow.send('q', '1'), furrow.send('q', ARRAY['2', '3'])",
         "INSERT INTO furrow_queues.q (payload) VALUES ('4')",
@@ -162,6 +169,7 @@ def test_every_function_and_view(trapped):
         UNION SELECT relname FROM pg_class
         WHERE relnamespace = 'furrow'::regnamespace AND relkind = 'v'"""
     called = set(re.findall(r"furrow\.(\w+)", " ".join([*script, ending, counts, listing])))
+    called.remove("int4_tablet_ops")
     assert called == {name for (name,) in rows(trapped.db, public)}
 
 

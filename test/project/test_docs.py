@@ -74,6 +74,13 @@ def test_columns_of_views_and_functions(site):
         ]
 
 
+def test_operator_classes(site):
+    query = """SELECT array_agg(opcname::text) FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod
+               WHERE amname = 'hash' AND opcnamespace = 'furrow'::regnamespace"""
+    listed = [name for name in quoted(REFERENCE.section("Tablets")) if name.endswith("_ops")]
+    assert sorted(listed) == sorted(one(site.db, query))
+
+
 def test_index_options(site):
     options = {quoted(row["Option"])[0]: row for row in REFERENCE.rows("Option")}
     assert set(options) == in_source(r'add_\w+_reloption\(\w+,\s*"(\w+)"')
@@ -126,7 +133,7 @@ def test_the_manual_uses_only_names_that_exist():
 
     listed = "\n".join(quoted(REFERENCE.prose))
     for page in [Page("README.md"), *map(Page, ROOT.glob("docs/*.md"))]:
-        for name in re.findall(r"(?<![\w/])furrow\.([a-z_]+)", page.text):
+        for name in re.findall(r"(?<![\w/])furrow\.([a-z_][a-z_0-9]*)", page.text):
             assert re.search(rf"^(furrow\.|setof furrow\.)?{name}\b", listed, re.M), page.name
 
 

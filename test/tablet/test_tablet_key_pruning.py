@@ -14,12 +14,14 @@ TABLES = """
     SELECT furrow.split_tablet('accounts_16384_20480');
     CREATE TABLE few AS SELECT i FROM generate_series(1, 5) i;
     CREATE TABLE days (id smallint, n int) PARTITION BY LIST (n);
-    CREATE TABLE day PARTITION OF days FOR VALUES IN (0) PARTITION BY HASH (id furrow.int2_tablet_ops);
+    CREATE TABLE day PARTITION OF days FOR VALUES IN (0)
+        PARTITION BY HASH (id furrow.int2_tablet_ops);
     CREATE TABLE floats (id real) PARTITION BY HASH (id furrow.float4_tablet_ops);
     CREATE TABLE doubles (id float8) PARTITION BY HASH (id furrow.float8_tablet_ops);
     CREATE TABLE ints (id int) PARTITION BY HASH (id furrow.int4_tablet_ops);
     CREATE TABLE words (id varchar(9)) PARTITION BY HASH (id furrow.text_tablet_ops);
-    SELECT furrow.create_tablets(t, 16) FROM unnest('{day,floats,doubles,ints,words}'::regclass[]) t;
+    SELECT furrow.create_tablets(t, 16)
+    FROM unnest('{day,floats,doubles,ints,words}'::regclass[]) t;
     INSERT INTO days SELECT nullif(i, 1), 0 FROM generate_series(-200, 200) i;
     INSERT INTO floats VALUES (0), (1.5), ('NaN');
     INSERT INTO doubles TABLE floats;
@@ -111,7 +113,8 @@ def test_a_join_with_stock_hash_partitions_is_not_partitionwise(db):
 
 def test_a_tablet_that_is_partitioned_by_the_key_is_read_whole(db):
     db.execute("""BEGIN; CREATE TABLE t (id int) PARTITION BY HASH (id furrow.int4_tablet_ops);
-        CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0) PARTITION BY RANGE (id);
+        CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0)
+            PARTITION BY RANGE (id);
         CREATE TABLE t1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1);
         CREATE TABLE low PARTITION OF t0 FOR VALUES FROM (0) TO (100);
         CREATE TABLE high PARTITION OF t0 DEFAULT;

@@ -68,7 +68,7 @@ def test_every_key_type_lies_in_the_range_of_its_hash_code(site):
         assert one(db, "SELECT count(*) FROM t") == 301 + len(special), key
         assert misplaced(db) == 0, key
 
-        # The executor is told of a tablet by a key that lies in it, which takes a value of the type.
+        # The executor is told of a tablet by a sample key, which has to be of this type.
         in_slice = "SELECT count(*) FROM t WHERE furrow.hash_code(k) {} BETWEEN {} AND 20000"
         bounded = in_slice.format("", "(SELECT 16384)")
         assert one(db, bounded) == one(db, in_slice.format("+ 0", 16384)), key

@@ -128,7 +128,8 @@ def test_logical_replication_sees_an_ordinary_table(server):
         copy.db.execute(f"{ACCOUNTS}; {SPLIT}; TRUNCATE accounts")
         with replicating(source, copy, "TABLE accounts WITH (publish_via_partition_root)"):
             source.db.execute("""
-                UPDATE accounts SET id = -id WHERE id % 3 = 0; DELETE FROM accounts WHERE id % 3 = 1;
+                UPDATE accounts SET id = -id WHERE id % 3 = 0;
+                DELETE FROM accounts WHERE id % 3 = 1;
                 INSERT INTO accounts VALUES (2), (4) ON CONFLICT (id) DO UPDATE SET n = 7""")
             await_same(source, copy, "accounts")
 

@@ -48,7 +48,8 @@ def test_changes_reach_every_server(site, placed):
     for number, actions in enumerate(
         [
             "ADD note text NOT NULL DEFAULT '7', ADD COLUMN tags int[] DEFAULT ARRAY[1, 2]",
-            "ALTER note DROP DEFAULT, ALTER note TYPE int USING note::int, ALTER note SET DEFAULT 8",
+            "ALTER note DROP DEFAULT, ALTER note TYPE int USING note::int,"
+            " ALTER note SET DEFAULT 8",
             "ALTER COLUMN n SET DATA TYPE numeric(9, 2), ALTER n SET NOT NULL",
             "ADD twice numeric GENERATED ALWAYS AS (n * 2) STORED",
             "ADD CONSTRAINT small CHECK (note < 99) NOT VALID",
@@ -286,7 +287,8 @@ def test_odd_names_and_a_hostile_path(site, node_clusters):
     site.tool("place", "-t", table, "--servers", "a")
     for db in (site.db, node.db):
         db.execute("""CREATE DOMAIN label AS text; CREATE VIEW public.pg_index AS SELECT;
-                      CREATE FUNCTION public.format(text, regclass, name) RETURNS text RETURN 1 / 0""")
+                      CREATE FUNCTION public.format(text, regclass, name)
+                          RETURNS text RETURN 1 / 0""")
     env = {"PGOPTIONS": '-c search_path="My;\\ schema",public,pg_catalog'}
     for statement in (
         'ALTER TABLE "%s ""t"", x" ADD "a, b" label DEFAULT \'%s, drop\'',

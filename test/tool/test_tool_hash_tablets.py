@@ -4,6 +4,7 @@ import json
 
 import pytest
 from nodes import ACCOUNTS, ROWS, SLICE, Site, checksum, copy_out, lines, rows
+from psycopg import errors
 
 from devtools.cluster import one
 
@@ -76,6 +77,39 @@ def test_alter_and_check(accounts):
         accounts.tool("alter", "-c", statement)
     assert rows(accounts.db, "SELECT sum(note), max(key) FROM accounts") == [(5 * ROWS, ROWS)]
     assert json.loads(accounts.tool("check", "--duration=0", "--json").stdout)["nodes"] == []
+
+
+def test_what_the_manual_says_that_placing_changes(site, node_clusters):
+    site.db.execute(ACCOUNTS)
+    site.add_node("a", node_clusters[0])
+    site.tool("place", "-t", "accounts", "--servers=a", "--drop-primary-key")
+    db, other = site.db, site.connect()
+    update = "UPDATE accounts SET n = n + 1 WHERE id = 1"
+
+    with db.transaction(force_rollback=True):
+        db.execute("SELECT FROM accounts WHERE id = 1")
+        other.execute(update)
+        with pytest.raises(errors.SerializationFailure):
+            db.execute(update)
+    with other.transaction(), db.transaction(force_rollback=True):
+        other.execute(update)
+        db.execute("SET LOCAL statement_timeout = 300")
+        with pytest.raises(errors.QueryCanceled):
+            db.execute("SELECT FROM accounts WHERE id = 1 FOR UPDATE SKIP LOCKED")
+
+    insert = "INSERT INTO accounts VALUES (1)"
+    assert db.execute(f"{insert} ON CONFLICT DO NOTHING").rowcount == 0
+    for statement, error in [
+        (insert, errors.UniqueViolation),
+        (f"{insert} ON CONFLICT (id) DO UPDATE SET n = 1", errors.InvalidColumnReference),
+        ("UPDATE accounts SET id = -id", errors.CheckViolation),
+        (
+            "MERGE INTO accounts USING (VALUES (1)) v (k) ON id = k WHEN MATCHED THEN DELETE",
+            errors.FeatureNotSupported,
+        ),
+    ]:
+        with pytest.raises(error):
+            db.execute(statement)
 
 
 def test_rows_with_a_null_key_are_in_a_slice(site):
