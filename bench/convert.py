@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench.live import Application, Load, schema
+from bench.live import Application, Load, Stall, schema
 from bench.report import Report, Results, rate, seconds
 from devtools.cluster import Cluster, Settings
 from devtools.host import DevError, run, say
@@ -34,7 +34,7 @@ MOVES = {
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    stall: float
+    stall: Stall
     rate: float
     errors: int
 
@@ -69,7 +69,8 @@ def _rows(
             f"{load.rows:,}",
             name,
             seconds([each.seconds for each in own]),
-            seconds([each.stall for each in own]),
+            seconds([each.stall.whole for each in own]),
+            seconds([each.stall.before_commit for each in own]),
             rate([each.rate for each in own]),
             str(sum(each.errors for each in own)),
             str(len(faults)),
@@ -87,7 +88,7 @@ def _make_table(cluster: Cluster, rows: int, foreign_key: bool) -> None:
 
 
 def _report(rows: list[list[str]]) -> Report:
-    header = ["Rows", "Command", "Time", "Longest stall", "Transactions a second"]
+    header = ["Rows", "Command", "Time", "Longest stall", "Before `COMMIT`", "Transactions a second"]
     return Report("", [*header, "Client errors", "Lost writes"], rows)
 
 

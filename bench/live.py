@@ -41,13 +41,21 @@ class Load:
     is_atomic: bool = True  # nor does it commit on all nodes or none
 
 
+@dataclass
+class Stall:
+    """The longest times that transactions have taken, in seconds."""
+
+    whole: float = 0
+    before_commit: float = 0  # which has all waits for locks, and none for the WAL's disk
+
+
 class Client(threading.Thread):
     def __init__(self, number: int, load: Load, connect: Callable[[], Connection]) -> None:
         super().__init__()
         self.load, self.number, self._connect = load, number, connect
         self.writes: Writes = {}
         self.commits = 0
-        self.longest = 0.0
+        self.longest = Stall()
         self.errors: Counter[str] = Counter()
         self.wrong: list[str] = []
         self.stopping = threading.Event()
@@ -92,6 +100,7 @@ class Client(threading.Thread):
         """Half of the clients come to the referencing table first."""
         key, new = self._old_key(), self._new_key()
         entry = "INSERT INTO entries VALUES (%s, 'paid')"
+        start = time.perf_counter()
         db.execute(f"BEGIN ISOLATION LEVEL {self.load.isolation}")
         if self.number % 2:
             self._write(db, entry, key)
@@ -105,7 +114,9 @@ class Client(threading.Thread):
         if not self.number % 2:
             self._write(db, entry, key)
         self._in_doubt = writes
+        self.longest.before_commit = max(self.longest.before_commit, time.perf_counter() - start)
         db.execute("COMMIT")
+        self.longest.whole = max(self.longest.whole, time.perf_counter() - start)
         self._in_doubt = {}
         self.writes |= writes
         self._inserted.append(new)
@@ -127,9 +138,7 @@ class Client(threading.Thread):
         interval = self.load.clients / self.load.rate if self.load.rate else 0
         due = time.perf_counter()
         while not self.stopping.wait(max(due - time.perf_counter(), 0)):
-            start = time.perf_counter()
             self._transaction(db)
-            self.longest = max(self.longest, time.perf_counter() - start)
             due += interval
 
     def run(self) -> None:
@@ -165,12 +174,12 @@ class Application:
     def commits(self) -> int:
         return sum(client.commits for client in self.clients)
 
-    def take_longest(self) -> float:
-        """The longest transaction since the last time that this was asked, in seconds."""
-        longest = max(client.longest for client in self.clients)
+    def take_longest(self) -> Stall:
+        """Of the transactions since the last call."""
+        stalls = [client.longest for client in self.clients]
         for client in self.clients:
-            client.longest = 0
-        return longest
+            client.longest = Stall()
+        return Stall(max(s.whole for s in stalls), max(s.before_commit for s in stalls))
 
     @property
     def errors(self) -> Counter[str]:

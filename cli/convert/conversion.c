@@ -14,7 +14,7 @@
 #include "postgres_fe.h"
 
 #include "convert/conversion.h"
-#include "shared/capture.h"
+#include "shared/catch_up.h"
 #include "shared/definition.h"
 #include "shared/horizon.h"
 #include "shared/locks.h"
@@ -155,6 +155,7 @@ conversion_check_runner(Db *db, const Conversion *conversion)
 		fail(EXIT_SERVER, "another pg_furrow has taken over the conversion of %s",
 			 conversion->table->name);
 	db_use_portable_formats(db);
+	catch_up_write_steadily(db);
 	free(query);
 }
 

@@ -208,6 +208,7 @@ new_tablet_make(const NewTablet *new, const Capture *capture)
 	db_use_portable_formats(from);
 	db_use_portable_formats(to);
 	db_require_durable_commit(to);
+	catch_up_write_steadily(to);
 	(comes_home ? create_on_coordinator : create_on_node)(&making);
 
 	char *bounds = new_tablet_bounds(home, new->tablet);

@@ -17,6 +17,16 @@
 /* With this few entries, another round would gain nothing. */
 #define FEW_ENTRIES 200
 
+/*
+ * Has this transaction pass its pages on to the disk as it goes.  Otherwise the kernel
+ * writes much of the copy at once, and the clients' commits wait behind that.
+ */
+void
+catch_up_write_steadily(Db *db)
+{
+	db_do(db, "SET LOCAL backend_flush_after = '256kB'");
+}
+
 static int64
 send_to_other_server(const Copying *copying, const char *query, bool freeze)
 {

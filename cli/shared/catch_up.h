@@ -34,6 +34,7 @@ typedef struct Copying
 	bool has_indexes; /* the copy's have been built */
 } Copying;
 
+extern void catch_up_write_steadily(Db *db);
 extern int64 catch_up_send(const Copying *copying, const char *query, bool freeze);
 extern int64 catch_up(const Copying *copying);
 extern bool catch_up_is_close(int64 entries, int64 entries_before);
