@@ -88,7 +88,14 @@ def _make_table(cluster: Cluster, rows: int, foreign_key: bool) -> None:
 
 
 def _report(rows: list[list[str]]) -> Report:
-    header = ["Rows", "Command", "Time", "Longest stall", "Before `COMMIT`", "Transactions a second"]
+    header = [
+        "Rows",
+        "Command",
+        "Time",
+        "Longest stall",
+        "Before `COMMIT`",
+        "Transactions a second",
+    ]
     return Report("", [*header, "Client errors", "Lost writes"], rows)
 
 
