@@ -100,6 +100,13 @@ def test_create_names_the_class_to_use(site):
     assert error.value.diag.message_hint == hint
 
 
+def test_before_the_update_the_hint_asks_for_it(site):
+    site.db.execute("""DROP EXTENSION pg_furrow; CREATE EXTENSION pg_furrow VERSION '0.1.0';
+                       CREATE TABLE t (id uuid) PARTITION BY HASH (id)""")
+    with pytest.raises(psycopg.Error, match=r"pg_furrow UPDATE, and .* furrow\.uuid_tablet_ops"):
+        site.db.execute("SELECT furrow.create_tablets('t', 4)")
+
+
 @pytest.mark.parametrize(
     ("definition", "count", "message"),
     [
