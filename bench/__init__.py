@@ -7,6 +7,7 @@ from bench import (
     cold,
     cold_pgbench,
     compare,
+    convert,
     convoy,
     export,
     folders,
@@ -20,6 +21,7 @@ from bench import (
     savings,
     sharing,
     subscriber,
+    tablets,
 )
 from bench.report import Results
 from devtools.server import Server
@@ -60,7 +62,10 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "queue-features": queue_features.features,
     "queue-send": queue_features.send,
     "queue-wake": queue_features.wake,
+    "tablet-lookups": tablets.lookups,
     "backfill": backfill.by_key,
+    "convert": convert.convert,
+    "place": convert.place,
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,
