@@ -111,8 +111,7 @@ furrow_get_relation_info(PlannerInfo *root, Oid relation, bool is_parent, RelOpt
 {
 	if (next_get_relation_info)
 		next_get_relation_info(root, relation, is_parent, rel);
-	if (planner_has_furrow_index(rel))
-		planner_hide_unusable(rel);
+	planner_describe_indexes(root, rel);
 	if (rel->reloptkind == RELOPT_OTHER_MEMBER_REL)
 		pruning_at_plan_time(root, rel);
 }

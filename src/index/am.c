@@ -115,7 +115,7 @@ furrow_handler(PG_FUNCTION_ARGS)
 {
 	IndexAmRoutine *am = makeNode(IndexAmRoutine);
 
-	am->amstrategies = BTMaxStrategyNumber + SLICE_STRATEGIES;
+	am->amstrategies = BTMaxStrategyNumber + ROW_STRATEGIES;
 	am->amsupport = COMPARE_PROC;
 
 	/* amcanorder would promise B-tree's order.  The planner part claims the one that we have. */

@@ -1,17 +1,24 @@
 /*
  * cost.c
  *	  What a scan of a furrow index costs.
+ *
+ * A scan reads runs of entries.  To begin with there is one for each hash that it
+ * looks up, or else one for its whole slice.  Each further column with conditions
+ * makes the runs shorter but can make them more, and the scan does no more work
+ * than the best such division would have it do.
  */
 #include "postgres.h"
 
 #include <math.h>
 
+#include "catalog/pg_statistic.h"
 #include "common/compat.h"
-#include "index/index.h"
-#include "optimizer/cost.h"
-#include "optimizer/optimizer.h"
+#include "index/convert.h"
+#include "index/hashes.h"
 #include "index/planner.h"
 #include "index/slices.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/selfuncs.h"
@@ -20,92 +27,131 @@
 /* B-tree charges this many operator calls for each page of a descent.  We visit one. */
 #define OPERATORS_PER_PAGE 50
 
-/* A path's conditions, by what they do for the scan. */
-typedef struct SortedConditions
-{
-	List *slice;
-	List *others;
-	List *bounding; /* those of the others that narrow the ranges, if there is a hash to look up */
-	bool has_hash;
-	double lookups;
-} SortedConditions;
+/* What it takes to find a further run on a page, in tests of an entry. */
+#define TESTS_PER_RUN 8
 
-/* Is this an equality whose right operand tells the scan which hash to read? */
-bool
-planner_is_lookup(Oid opno, Oid family)
+/* As for a B-tree, further columns disturb the order that the first gives the rows. */
+#define CORRELATION_WITH_MORE_COLUMNS 0.75
+
+/* A path's conditions on one column. */
+typedef struct ColumnConditions
+{
+	List *conditions;
+	double nvalues; /* that its equalities allow; 0 without any that the scan can look up */
+} ColumnConditions;
+
+typedef struct PathConditions
+{
+	ColumnConditions columns[INDEX_MAX_KEYS];
+	int ncolumns; /* up to the last that has any */
+	List *slice;
+	List *all;
+} PathConditions;
+
+typedef struct Work
+{
+	double lookups; /* combinations of hashed values; 0 if the scan reads a slice */
+	double runs;
+	double leaves;
+	double tests; /* of entries */
+} Work;
+
+/* Is this an equality whose right operand tells the scan which hashes to read? */
+static bool
+is_lookup(Oid opno, Oid family, Oid *column_type, Oid *value_type)
 {
 	int strategy;
-	Oid left;
-	Oid right;
 
-	get_op_opfamily_properties(opno, family, false, &strategy, &left, &right);
-	return strategy == BTEqualStrategyNumber && hash_can_convert(right, left);
+	get_op_opfamily_properties(opno, family, false, &strategy, column_type, value_type);
+	return strategy == BTEqualStrategyNumber && convert_is_possible(*value_type, *column_type);
 }
 
-/* Does this pin its column to one value, or to those of an array? */
-static bool
-is_equality(Relation index, int column, Expr *condition, bool hashed)
+/* Is this an equality whose right operand gives the scan one hash at most? */
+bool
+planner_finds_one_hash(Oid opno, Oid family)
 {
+	Oid column_type;
+	Oid value_type;
+
+	return is_lookup(opno, family, &column_type, &value_type) &&
+		   !zones_converts(column_type, value_type);
+}
+
+/* How many values a condition allows its column, or 0 if it does not name them. */
+static double
+count_values(PlannerInfo *root, Expr *condition, Oid family, bool hashed)
+{
+	Oid opno = planner_operator_of(condition);
+	Oid column_type;
+	Oid value_type;
+
 	if (IsA(condition, NullTest))
-		return ((NullTest *) condition)->nulltesttype == IS_NULL;
+		return ((NullTest *) condition)->nulltesttype == IS_NULL ? 1 : 0;
+	if (hashed ? !is_lookup(opno, family, &column_type, &value_type)
+			   : get_op_opfamily_strategy(opno, family) != BTEqualStrategyNumber)
+		return 0;
+	if (!IsA(condition, ScalarArrayOpExpr))
+		return 1;
 
-	Oid operator= IsA(condition, OpExpr) ? ((OpExpr *) condition)->opno
-										 : castNode(ScalarArrayOpExpr, condition)->opno;
-	Oid family = index->rd_opfamily[column];
+	double length = compat_array_length(root, lsecond(((ScalarArrayOpExpr *) condition)->args));
 
-	return hashed ? planner_is_lookup(operator, family)
-				  : get_op_opfamily_strategy(operator, family) == BTEqualStrategyNumber;
+	return Max(length, 1);
 }
 
-/* As in conditions.c: all hashed columns, then sorted ones up to the first without equality. */
-static SortedConditions
-sort_conditions(PlannerInfo *root, IndexPath *path, Relation index)
+static void
+add_condition(PlannerInfo *root, PathConditions *sorted, Relation index, int number,
+			  RestrictInfo *restriction)
 {
-	SortedConditions sorted = {.has_hash = true, .lookups = 1};
-	int nhashed = index_hash_columns(index);
-	bool first_is_code = path->indexinfo->opfamily[0] != index->rd_opfamily[0];
-	bool bounding = true;
-	ListCell *clause;
-	ListCell *cell;
+	ColumnConditions *column = &sorted->columns[number];
+	Oid family = index->rd_opfamily[number];
+	Oid opno = planner_operator_of(restriction->clause);
+	int strategy = OidIsValid(opno) ? get_op_opfamily_strategy(opno, family) : InvalidStrategy;
 
-	for (int column = 0; column < path->indexinfo->nkeycolumns; column++)
-	{
-		bool hashed = column < nhashed;
-		bool pinned = false;
+	sorted->all = lappend(sorted->all, restriction);
+	if (index_strategy_is_slice(strategy))
+		sorted->slice = lappend(sorted->slice, restriction);
 
-		foreach(clause, path->indexclauses)
-		{
-			if (lfirst_node(IndexClause, clause)->indexcol != column)
-				continue;
-			foreach(cell, lfirst_node(IndexClause, clause)->indexquals)
-			{
-				RestrictInfo *restriction = lfirst_node(RestrictInfo, cell);
-				Expr *condition = restriction->clause;
+	/* The planner too judges a row comparison by its first column, whose condition is beside it. */
+	if (strategy > BTMaxStrategyNumber)
+		return;
 
-				if (column == 0 && first_is_code)
-				{
-					sorted.slice = lappend(sorted.slice, restriction);
-					continue;
-				}
+	double nvalues =
+		count_values(root, restriction->clause, family, number < index_hash_columns(index));
 
-				bool equality = is_equality(index, column, condition, hashed);
-				bool array = IsA(condition, ScalarArrayOpExpr);
-
-				sorted.others = lappend(sorted.others, restriction);
-				if (hashed ? equality : bounding && !array)
-					sorted.bounding = lappend(sorted.bounding, restriction);
-				if (hashed && equality && array && !pinned)
-					sorted.lookups *=
-						compat_array_length(root, lsecond(((ScalarArrayOpExpr *) condition)->args));
-				pinned |= equality && (hashed || !array);
-			}
-		}
-		bounding &= pinned;
-		sorted.has_hash &= pinned || !hashed;
-	}
-	return sorted;
+	column->conditions = lappend(column->conditions, restriction);
+	if (nvalues > 0 && (column->nvalues == 0 || nvalues < column->nvalues))
+		column->nvalues = nvalues;
+	sorted->ncolumns = Max(sorted->ncolumns, number + 1);
 }
 
+static void
+sort_conditions(PlannerInfo *root, IndexPath *path, Relation index, PathConditions *sorted)
+{
+	ListCell *cell;
+	ListCell *condition;
+
+	*sorted = (PathConditions){0};
+	foreach(cell, path->indexclauses)
+	{
+		IndexClause *clause = lfirst_node(IndexClause, cell);
+
+		foreach(condition, clause->indexquals)
+			add_condition(root, sorted, index, clause->indexcol, lfirst(condition));
+	}
+}
+
+/* The conditions on the columns from "first" to just before "end". */
+static List *
+conditions_on(const PathConditions *sorted, int first, int end)
+{
+	List *conditions = NIL;
+
+	for (int i = first; i < end; i++)
+		conditions = list_concat(conditions, sorted->columns[i].conditions);
+	return conditions;
+}
+
+/* The share of the table's rows that are in the index and pass some conditions. */
 static Selectivity
 selectivity_of(PlannerInfo *root, IndexOptInfo *index, List *conditions)
 {
@@ -113,6 +159,141 @@ selectivity_of(PlannerInfo *root, IndexOptInfo *index, List *conditions)
 								  (int) index->rel->relid, JOIN_INNER, NULL);
 }
 
+static void
+examine_column(PlannerInfo *root, IndexOptInfo *index, int column, VariableStatData *statistics)
+{
+	Expr *expr = list_nth_node(TargetEntry, index->indextlist, column)->expr;
+
+	examine_variable(root, (Node *) expr, (int) index->rel->relid, statistics);
+}
+
+/* How many of a column's values pass its conditions.  Without statistics, too many to skip along.
+ */
+static double
+count_distinct(PlannerInfo *root, IndexOptInfo *index, int column, List *conditions)
+{
+	VariableStatData statistics;
+	bool guessed;
+
+	examine_column(root, index, column, &statistics);
+
+	double count = get_variable_numdistinct(&statistics, &guessed);
+
+	ReleaseVariableStats(statistics);
+	if (guessed)
+		return Max(index->tuples, 1);
+	return clamp_row_est(count * clauselist_selectivity(root, conditions, (int) index->rel->relid,
+														JOIN_INNER, NULL));
+}
+
+/* Takes the work of reading some entries in some number of runs, where that is less. */
+static void
+consider_runs(Work *work, const IndexOptInfo *index, double entries, double runs, double skips)
+{
+	double per_entry = index->tuples > 1 ? index->pages / index->tuples : 0;
+
+	entries = Max(Min(entries, index->tuples), 1);
+
+	double leaves = runs * Max(ceil(entries / runs * per_entry), 1) + skips;
+
+	work->tests =
+		Min(work->tests, entries + (runs - Max(work->lookups, 1) + skips) * TESTS_PER_RUN);
+	if (leaves < work->leaves)
+	{
+		work->leaves = leaves;
+		work->runs = runs + skips;
+	}
+}
+
+/* The combinations of hashed values that the scan will look up, or 0 if it will not. */
+static double
+count_lookups(const PathConditions *sorted, const IndexState *state, double in_slice)
+{
+	double combinations = 1;
+	double longest = 1;
+
+	for (int i = 0; i < state->nhashed; i++)
+	{
+		combinations *= sorted->columns[i].nvalues;
+		longest = Max(longest, sorted->columns[i].nvalues);
+	}
+	return combinations <= longest || hashes_worth_listing(state, combinations, in_slice)
+			   ? combinations
+			   : 0;
+}
+
+static Work
+estimate_work(PlannerInfo *root, IndexOptInfo *index, const IndexState *state,
+			  const PathConditions *sorted, Selectivity slice)
+{
+	Work work = {count_lookups(sorted, state, index->tuples * slice), 1, HUGE_VAL, HUGE_VAL};
+	int nhashed = state->nhashed;
+	double rows = index->rel->tuples * slice;
+	double runs = Max(work.lookups, 1);
+
+	/* To get from one value to the next where no list names it, the scan reads a leaf. */
+	double skips = 0;
+
+	/* The entries of one hash can have different keys, so only a lookup narrows by a hashed column.
+	 */
+	int first = work.lookups > 0 ? 0 : nhashed;
+
+	consider_runs(&work, index,
+				  rows * selectivity_of(root, index, conditions_on(sorted, first, nhashed)), runs,
+				  0);
+
+	if (work.lookups == 0 && sorted->ncolumns > nhashed)
+	{
+		for (int i = 0; i < nhashed; i++)
+			runs *= count_distinct(root, index, i, NIL);
+		runs = skips = clamp_row_est(runs * slice);
+	}
+	for (int i = nhashed; i < sorted->ncolumns; i++)
+	{
+		const ColumnConditions *column = &sorted->columns[i];
+
+		runs = clamp_row_est(runs * Max(column->nvalues, 1));
+		if (column->conditions != NIL)
+			consider_runs(&work, index,
+						  rows * selectivity_of(root, index, conditions_on(sorted, first, i + 1)),
+						  runs, skips);
+		if (column->nvalues == 0 && i + 1 < sorted->ncolumns)
+			runs = skips = clamp_row_est(runs * count_distinct(root, index, i, column->conditions));
+	}
+	return work;
+}
+
+/*
+ * The rows of one key lie as close together in the table as they do for a B-tree,
+ * but one key's are not near the next's.
+ */
+static double
+estimate_correlation(PlannerInfo *root, IndexOptInfo *index, double lookups, double rows)
+{
+	VariableStatData statistics;
+	AttStatsSlot slot;
+	double correlation = 0;
+
+	if (lookups == 0 || rows <= lookups)
+		return 0;
+
+	examine_column(root, index, 0, &statistics);
+	if (HeapTupleIsValid(statistics.statsTuple) &&
+		get_attstatsslot(&slot, statistics.statsTuple, STATISTIC_KIND_CORRELATION, InvalidOid,
+						 ATTSTATSSLOT_NUMBERS))
+	{
+		correlation =
+			slot.numbers[0] * (index->nkeycolumns > 1 ? CORRELATION_WITH_MORE_COLUMNS : 1);
+		free_attstatsslot(&slot);
+	}
+	ReleaseVariableStats(statistics);
+
+	/* The planner takes the square for the share of rows that need no random read. */
+	return correlation * sqrt(1 - (lookups - 1) / rows);
+}
+
+/* Every path goes through here as it is made, so this is also where its conditions are converted.
+ */
 void
 planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
 					  Cost *total_cost, Selectivity *selectivity, double *correlation,
@@ -120,39 +301,40 @@ planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
 {
 	IndexOptInfo *info = path->indexinfo;
 	Relation index = index_open(info->indexoid, NoLock);
-	SortedConditions sorted = sort_conditions(root, path, index);
+	const IndexState *state = state_get(index);
+	PathConditions sorted;
+
+	path->indexclauses = planner_convert_clauses(root, path->indexclauses, index);
+	sort_conditions(root, path, index, &sorted);
+
 	Selectivity slice =
 		sorted.slice != NIL ? slices_selectivity(root, sorted.slice, index->rd_opfamily[0]) : 1;
-	double lookups = sorted.has_hash ? Max(sorted.lookups, 1) : 1;
-	double entries = info->tuples * slice;
+	Work work = estimate_work(root, info, state, &sorted, slice);
+
+	/* Without its key, every entry that is not passed over leads to the table. */
+	int first_tested = work.lookups > 0 || state->store_keys ? 0 : state->nhashed;
 
 	index_close(index, NoLock);
+	*selectivity =
+		selectivity_of(root, info, conditions_on(&sorted, first_tested, sorted.ncolumns)) * slice;
+	*correlation = estimate_correlation(root, info, work.lookups, *selectivity * info->rel->tuples);
+	*pages = Min(work.leaves, Max(info->pages, 1));
 
-	*selectivity = selectivity_of(root, info, sorted.others) * slice;
-	if (sorted.has_hash)
-		entries = info->rel->tuples * (list_length(sorted.bounding) == list_length(sorted.others)
-										   ? *selectivity
-										   : selectivity_of(root, info, sorted.bounding));
-	entries = Max(Min(entries, info->tuples), 1);
-
-	/* Different hashes lie on different leaves, and neighbouring leaves are seldom adjacent. */
-	double leaves = ceil(entries / lookups * info->pages / Max(info->tuples, 1));
+	/* Neighbouring leaves are seldom adjacent in the file.  Runs that share one read it once. */
+	double reads =
+		work.runs * loop_count > 1
+			? index_pages_fetched(work.leaves * loop_count, info->pages, info->pages, root) /
+				  loop_count
+			: work.leaves;
+	double descents = Min(work.runs, *pages);
+	Cost descent = OPERATORS_PER_PAGE * cpu_operator_cost;
+	Cost test = cpu_index_tuple_cost +
+				(list_length(sorted.all) - list_length(sorted.slice)) * cpu_operator_cost;
+	Cost listing = Max(work.lookups - 1, 0) * cpu_index_tuple_cost;
 	double random_page_cost;
 
-	if (info->tuples <= 1)
-		leaves = 1;
-	*pages = Min(leaves * lookups, Max(info->pages, 1));
 	get_tablespace_page_costs(info->reltablespace, &random_page_cost, NULL);
-
-	double reads = lookups * loop_count > 1 ? index_pages_fetched(leaves * lookups * loop_count,
-																  info->pages, info->pages, root) /
-												  loop_count
-											: leaves;
-	List *all = list_concat_copy(sorted.slice, sorted.others);
-	Cost descent = OPERATORS_PER_PAGE * cpu_operator_cost;
-
-	*startup_cost = index_other_operands_eval_cost(root, all) + descent;
-	*total_cost = *startup_cost + (lookups - 1) * descent + reads * random_page_cost +
-				  entries * (cpu_index_tuple_cost + list_length(sorted.others) * cpu_operator_cost);
-	*correlation = 0;
+	*startup_cost = index_other_operands_eval_cost(root, sorted.all) + listing + descent;
+	*total_cost =
+		*startup_cost + (descents - 1) * descent + reads * random_page_cost + work.tests * test;
 }

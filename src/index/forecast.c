@@ -25,7 +25,7 @@ struct IndexForecast
 	int nrows;
 
 	/* How far leaves have been named. */
-	int range;
+	bool any_named; /* if not, the edge means nothing */
 	Edge edge;
 	BlockNumber named;
 };
@@ -63,7 +63,10 @@ note_rows(IndexForecast *forecast, const FurrowScan *fs, int first)
 		forecast->rows[forecast->nrows++] = fs->matches[i].tid;
 }
 
-/* Goes to where a scan is.  Its conditions are borrowed, and last until it is rescanned. */
+/*
+ * Goes to where a scan is.  Its conditions are borrowed, and last until it is
+ * rescanned.  So a forecast that has followed a scan cannot be aimed.
+ */
 void
 index_forecast_follow(IndexForecast *forecast, IndexScanDesc scan, bool forward)
 {
@@ -72,8 +75,7 @@ index_forecast_follow(IndexForecast *forecast, IndexScanDesc scan, bool forward)
 
 	forecast->forward = forward;
 	fs->conditions = real->conditions;
-	fs->conditions.context = NULL;
-	fs->range = real->range;
+	fs->on_leaf = real->on_leaf;
 	fs->leaf = real->leaf;
 	copy_edge(forecast, &fs->lower, &real->lower);
 	copy_edge(forecast, &fs->upper, &real->upper);
@@ -92,10 +94,10 @@ index_forecast_aim(IndexForecast *forecast, ScanKey keys, int nkeys)
 	fs->leaf = InvalidBlockNumber;
 
 	/* The error is the real scan's to raise, if it comes to run. */
-	fs->conditions.nranges = 0;
+	fs->conditions.satisfiable = false;
 	if (usable_now(fs->state))
 		conditions_prepare(&fs->conditions, fs->state, forecast->scan);
-	return fs->conditions.nranges > 0;
+	return fs->conditions.satisfiable;
 }
 
 /* Reads the next leaf and returns its number, or InvalidBlockNumber at the end. */
@@ -117,31 +119,25 @@ index_forecast_rows(IndexForecast *forecast, int *count)
 	return forecast->rows;
 }
 
-/* The leaf beyond the edge or, without one, the next range's first. */
+/* The scan's first leaf, or the next that it reads beyond the edge. */
 static BlockNumber
 name_next_leaf(IndexForecast *forecast)
 {
 	FurrowScan *fs = forecast->fs;
 	const Conditions *conditions = &fs->conditions;
 	bool forward = forecast->forward;
-	bool resume = forecast->edge.more;
+	bool resume = forecast->any_named;
+	Position near;
 
-	if (!resume)
-		forecast->range += forward ? 1 : -1;
-	if (forecast->range < 0 || forecast->range >= conditions->nranges)
+	if (resume ? !scan_seek_beyond(fs, &forecast->edge, forward, &near) : !conditions->satisfiable)
 		return InvalidBlockNumber;
+	if (!resume)
+		near = forward ? conditions->start : conditions->stop;
 
-	Position near = forward ? conditions->start : conditions->stop;
-	Position far = forward ? conditions->stop : conditions->start;
+	const Position *far = forward ? &conditions->stop : &conditions->start;
 	PGAlignedBlock parent;
 	int slot;
-
-	if (conditions->hashes != NULL)
-		near.hash = far.hash = conditions->hashes[forecast->range];
-	if (resume)
-		position_at(fs->state, &near, forecast->edge.hash, forecast->edge.key);
-
-	BlockNumber leaf = directory_guess_leaf(fs->state, &near, resume && !forward, &parent, &slot);
+	BlockNumber leaf = directory_guess_leaf(fs->state, &near, !forward, &parent, &slot);
 	const NodePage *node = (const NodePage *) parent.data;
 
 	if (leaf == InvalidBlockNumber)
@@ -156,8 +152,9 @@ name_next_leaf(IndexForecast *forecast)
 	if (bounded && resume && sign * position_compare(fs->state, &near, node, bound) >= 0)
 		return InvalidBlockNumber;
 
+	forecast->any_named = true;
 	scan_clear_edge(&forecast->edge);
-	if (bounded && sign * position_compare(fs->state, &far, node, bound) > 0)
+	if (bounded && sign * position_compare(fs->state, far, node, bound) > 0)
 		scan_set_edge(fs, &forecast->edge, node, bound);
 	return leaf;
 }
@@ -174,12 +171,11 @@ index_forecast_leaf(IndexForecast *forecast, bool afresh)
 
 	if (afresh)
 	{
-		forecast->range = fs->range;
+		forecast->any_named = fs->on_leaf;
 		copy_edge(forecast, &forecast->edge, forecast->forward ? &fs->upper : &fs->lower);
-		forecast->edge.more &= fs->range >= 0;
 	}
 
-	/* Neighbouring keys can share a leaf. */
+	/* Where our copy of the directory is stale, it can name the same leaf again. */
 	do
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -17,6 +17,12 @@
  */
 #define SLICE_STRATEGIES BTMaxStrategyNumber
 
+/*
+ * With this added they compare consecutive columns with the fields of a record,
+ * as a row comparison does, and are attached to the first of those columns.
+ */
+#define ROW_STRATEGIES (2 * BTMaxStrategyNumber)
+
 #define INDEX_DEFAULT_CACHE_KB 16384
 
 extern int index_cache_kb;
@@ -49,6 +55,18 @@ extern BlockNumber index_scan_leaf(IndexScanDesc scan);
 
 /* scan.c */
 extern int index_add_leaf_to_bitmap(IndexScanDesc scan, TIDBitmap *bitmap);
+
+static inline bool
+index_strategy_is_slice(int strategy)
+{
+	return strategy > SLICE_STRATEGIES && strategy <= ROW_STRATEGIES;
+}
+
+static inline bool
+index_strategy_is_row(int strategy)
+{
+	return strategy > ROW_STRATEGIES;
+}
 
 /* To read InvalidBlockNumber is to add a block to the table. */
 static inline bool

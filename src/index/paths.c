@@ -23,6 +23,7 @@ typedef struct OrderColumn
 {
 	Expr *expr;
 	Oid less;
+	bool is_fixed; /* a boolean that the query wants true, or false */
 } OrderColumn;
 
 /*
@@ -75,7 +76,12 @@ plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 	{
 		Path *path = lfirst(cell);
 
-		if (IsA(path, IndexPath) && bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
+		if (!IsA(path, IndexPath) || !bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
+			continue;
+
+		/* Before 17 there is a second one, without the lists on later columns. */
+		if (found == NULL ||
+			list_length(((IndexPath *) path)->indexclauses) > list_length(found->indexclauses))
 			found = (IndexPath *) path;
 	}
 	rel->pathlist = paths;
@@ -113,6 +119,8 @@ useful_pathkeys(PlannerInfo *root, RelOptInfo *rel, const OrderColumn *columns, 
 		Oid operator= backward ? get_commutator(columns[i].less) : columns[i].less;
 		List *found = compat_expression_pathkey(root, columns[i].expr, operator, rel->relids);
 
+		if (found == NIL && columns[i].is_fixed)
+			continue;
 		if (found == NIL || mixes_zones(columns[i].expr, linitial_node(PathKey, found)->pk_eclass))
 			break;
 		if (!EC_MUST_BE_REDUNDANT(linitial_node(PathKey, found)->pk_eclass))
@@ -140,8 +148,8 @@ reads_one_hash(const IndexPath *path, int nhashed)
 			if (IsA(condition, NullTest))
 				pinned |= ((NullTest *) condition)->nulltesttype == IS_NULL;
 			else if (IsA(condition, OpExpr))
-				pinned |= planner_is_lookup(((OpExpr *) condition)->opno,
-											path->indexinfo->opfamily[column]);
+				pinned |= planner_finds_one_hash(((OpExpr *) condition)->opno,
+												 path->indexinfo->opfamily[column]);
 		}
 		if (!pinned)
 			return false;
@@ -191,6 +199,7 @@ add_sorted_column_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 			canonicalize_ec_expression(list_nth_node(TargetEntry, index->indextlist, i)->expr, type,
 									   index->indexcollations[i]),
 			less,
+			indexcol_is_bool_constant_for_query(root, index, i),
 		};
 	}
 	add_ordered_paths(root, rel, index, columns, ncolumns, nhashed);
@@ -222,8 +231,8 @@ add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, List *c
 		/* Beside the others, so that it can be part of a bitmap with them. */
 		create_paths_with(root, rel, lappend(without_tripwires(rel->indexlist), sliced));
 		if (has_useful_pathkeys(root, rel))
-			add_ordered_paths(root, rel, sliced, &(OrderColumn){lfirst(cell), Int4LessOperator}, 1,
-							  0);
+			add_ordered_paths(root, rel, sliced,
+							  &(OrderColumn){lfirst(cell), Int4LessOperator, false}, 1, 0);
 	}
 }
 
@@ -329,25 +338,4 @@ planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 			tripwires = lappend(tripwires, make_tripwire(index, nhashed, codes));
 	}
 	rel->indexlist = list_concat(rel->indexlist, tripwires);
-}
-
-/* Takes from a table the indexes that must be rebuilt, so that queries do without them. */
-void
-planner_hide_unusable(RelOptInfo *rel)
-{
-	ListCell *cell;
-
-	foreach(cell, rel->indexlist)
-	{
-		IndexOptInfo *index = lfirst_node(IndexOptInfo, cell);
-
-		if (!planner_is_furrow(index))
-			continue;
-
-		Relation relation = index_open(index->indexoid, NoLock);
-
-		if (RELKIND_HAS_STORAGE(relation->rd_rel->relkind) && !index_is_usable(relation))
-			rel->indexlist = foreach_delete_current(rel->indexlist, cell);
-		index_close(relation, NoLock);
-	}
 }

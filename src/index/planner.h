@@ -6,13 +6,32 @@
 #define FURROW_INDEX_PLANNER_H
 
 #include "nodes/pathnodes.h"
+#include "utils/relcache.h"
 
+/* clauses.c */
+extern List *planner_convert_clauses(PlannerInfo *root, List *clauses, Relation index);
+
+/* cost.c */
 extern void planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count,
 								  Cost *startup_cost, Cost *total_cost, Selectivity *selectivity,
 								  double *correlation, double *pages);
-extern bool planner_is_lookup(Oid opno, Oid family);
-extern void planner_hide_unusable(RelOptInfo *rel);
+extern bool planner_finds_one_hash(Oid opno, Oid family);
+
+/* families.c */
+extern void planner_describe_indexes(PlannerInfo *root, RelOptInfo *rel);
+
+/* paths.c */
 extern void planner_add_paths(PlannerInfo *root, RelOptInfo *rel);
+
+/* The operator of an index condition, or InvalidOid for a test for null. */
+static inline Oid
+planner_operator_of(const Expr *condition)
+{
+	if (IsA(condition, NullTest))
+		return InvalidOid;
+	return IsA(condition, OpExpr) ? ((const OpExpr *) condition)->opno
+								  : ((const ScalarArrayOpExpr *) condition)->opno;
+}
 
 static inline bool
 planner_is_furrow(const IndexOptInfo *index)

@@ -1,14 +1,13 @@
 /*
  * scan.c
- *	  Reads the ranges of a scan, a leaf at a time, in either direction.
+ *	  Reads the leaves on which a scan can have matches, in either direction.
  *
  * All the matches on a leaf are copied out under one lock.  The scan keeps the
- * bounds of what it has read, and no link: the next leaf is whichever owns the
- * bound by then.
+ * bounds of what it has read, and no link: the next leaf is whichever by then
+ * owns the first place beyond that bound where an entry could match.
  */
 #include "postgres.h"
 
-#include "access/visibilitymap.h"
 #include "index/am.h"
 #include "index/directory.h"
 #include "index/scan.h"
@@ -27,9 +26,8 @@ scan_begin(Relation index, int nkeys, int norderbys)
 	FurrowScan *fs = palloc(sizeof(FurrowScan));
 
 	memset(fs, 0, offsetof(FurrowScan, conditions));
-	fs->conditions.context = NULL;
+	conditions_init(&fs->conditions);
 	fs->state = state_get(index);
-	fs->range = -1;
 	fs->matches = fs->few_matches;
 	fs->tuples = (char *) fs->few_tuples;
 
@@ -76,7 +74,7 @@ scan_rescan(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int n
 	FurrowScan *fs = scan->opaque;
 
 	leave_leaf(fs);
-	fs->range = -1;
+	fs->on_leaf = false;
 	fs->prepared = false;
 	if (keys != NULL && scan->numberOfKeys > 0)
 		memmove(scan->keyData, keys, sizeof(ScanKeyData) * scan->numberOfKeys);
@@ -94,8 +92,7 @@ scan_end(IndexScanDesc scan)
 		rows_end(fs->reader);
 	if (BufferIsValid(fs->map))
 		ReleaseBuffer(fs->map);
-	if (fs->conditions.context != NULL)
-		MemoryContextDelete(fs->conditions.context);
+	conditions_end(&fs->conditions);
 	if (fs->matches != fs->few_matches)
 		pfree(fs->matches);
 	if (fs->tuples != (char *) fs->few_tuples)
@@ -103,114 +100,6 @@ scan_end(IndexScanDesc scan)
 	if (scan->xs_hitup != NULL)
 		pfree(scan->xs_hitup);
 	pfree(fs);
-}
-
-/* Moves from the small buffer inside the scan to one that any leaf fits in. */
-static void *
-enlarge(FurrowScan *fs, const void *few, Size used, Size size)
-{
-	return memcpy(MemoryContextAlloc(GetMemoryChunkContext(fs), size), few, used);
-}
-
-static void
-keep_tuple(IndexScanDesc scan, Match *match, IndexTuple entry)
-{
-	FurrowScan *fs = scan->opaque;
-	int size = (int) IndexTupleSize(entry);
-
-	if (fs->tuple_bytes + size > FEW_TUPLE_BYTES && fs->tuples == (char *) fs->few_tuples)
-		fs->tuples = enlarge(fs, fs->tuples, fs->tuple_bytes, BLCKSZ);
-	if (fs->tuple_bytes + size > BLCKSZ)
-		page_damaged(scan->indexRelation, fs->leaf, "the tuples on a page overlap");
-
-	match->copy = fs->tuple_bytes;
-	memcpy(fs->tuples + fs->tuple_bytes, entry, size);
-	fs->tuple_bytes += size;
-
-	match->unproven =
-		scan->xactStartedInRecovery &&
-		!VM_ALL_VISIBLE(scan->heapRelation, ItemPointerGetBlockNumber(&match->tid), &fs->map);
-}
-
-static inline void
-consider_slot(IndexScanDesc scan, const NodePage *node, int slot)
-{
-	FurrowScan *fs = scan->opaque;
-	NodeItem entry = node_item(fs->state, node, &node->slots[slot]);
-	bool recheck = false;
-
-	if ((entry.dead && scan->ignore_killed_tuples) ||
-		!conditions_match(&fs->conditions, entry.tuple, &recheck))
-		return;
-
-	if (fs->nmatches == FEW_MATCHES && fs->matches == fs->few_matches)
-		fs->matches = enlarge(fs, fs->matches, sizeof(fs->few_matches), sizeof(Match) * MAX_SLOTS);
-
-	Match *match = &fs->matches[fs->nmatches++];
-
-	*match = (Match){.tid = entry.tuple->t_tid, .slot = slot, .recheck = recheck};
-	if (scan->xs_want_itup)
-		keep_tuple(scan, match, entry.tuple);
-}
-
-typedef struct SlotOrder
-{
-	const IndexState *state;
-	const NodePage *node;
-} SlotOrder;
-
-static inline int
-compare_matches(const Match *a, const Match *b, const SlotOrder *order)
-{
-	const NodePage *node = order->node;
-
-	if (a->slot < node->nsorted && b->slot < node->nsorted)
-		return a->slot - b->slot;
-	if (slot_hash(&node->slots[a->slot]) != slot_hash(&node->slots[b->slot]))
-		return slot_hash(&node->slots[a->slot]) < slot_hash(&node->slots[b->slot]) ? -1 : 1;
-
-	NodeItem first = node_item(order->state, node, &node->slots[a->slot]);
-	NodeItem second = node_item(order->state, node, &node->slots[b->slot]);
-
-	return entry_compare(order->state, &first, &second);
-}
-
-#define ST_SORT sort_matches
-#define ST_ELEMENT_TYPE Match
-#define ST_COMPARE(a, b, order) compare_matches(a, b, order)
-#define ST_COMPARE_ARG_TYPE const SlotOrder
-#define ST_SCOPE static
-#define ST_DEFINE
-#include "lib/sort_template.h"
-
-/* Collects the matches from "from" to just before "to", in order. */
-static void
-collect_matches(IndexScanDesc scan, const NodePage *node, const Position *from, const Position *to)
-{
-	FurrowScan *fs = scan->opaque;
-	const IndexState *state = fs->state;
-	int nslots = node_nslots(node);
-
-	for (int i = node_count_before(state, node, from, false);
-		 i < node->nsorted && position_compare(state, to, node, &node->slots[i]) > 0; i++)
-		consider_slot(scan, node, i);
-
-	int in_order = fs->nmatches;
-	uint32 first = from->hash;
-	uint32 span = to->hash - first;
-
-	for (int i = node->nsorted; i < nslots; i++)
-	{
-		const Slot *slot = &node->slots[i];
-
-		if (slot_hash(slot) - first <= span && position_compare(state, from, node, slot) <= 0 &&
-			position_compare(state, to, node, slot) > 0)
-			consider_slot(scan, node, i);
-	}
-
-	/* A bitmap scan has no table here, and no use for order. */
-	if (fs->nmatches > Max(in_order, 1) && scan->heapRelation != NULL)
-		sort_matches(fs->matches, fs->nmatches, &(SlotOrder){state, node});
 }
 
 void
@@ -223,40 +112,24 @@ scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *boun
 	edge->more = true;
 	edge->hash = pivot.hash;
 	if (key != NULL)
-		edge->key = enlarge(fs, key, size, size);
+		edge->key = scan_copy(fs, key, size, size);
 }
 
-/* Reads the leaf beyond the edge ahead if "resume", and otherwise the range's first. */
+/* Reads the leaf at which a span begins, or going backward ends, and sets the edge ahead. */
 static void
-read_leaf(IndexScanDesc scan, bool forward, bool resume)
+read_leaf(IndexScanDesc scan, const Position *from, const Position *to, bool forward)
 {
 	FurrowScan *fs = scan->opaque;
 	IndexState *state = fs->state;
 	Edge *ahead = forward ? &fs->upper : &fs->lower;
-	Edge *behind = forward ? &fs->lower : &fs->upper;
-	const Position *from = &fs->conditions.start;
-	const Position *to = &fs->conditions.stop;
-	Position edge;
-
-	scan_clear_edge(behind);
-	if (resume)
-	{
-		*behind = *ahead;
-		ahead->key = NULL;
-		position_at(state, &edge, behind->hash, behind->key);
-		*(forward ? &from : &to) = &edge;
-	}
-	scan_clear_edge(ahead);
-
-	Buffer buffer =
-		directory_find_leaf(state, forward ? from : to, resume && !forward, BUFFER_LOCK_SHARE);
+	Buffer buffer = directory_find_leaf(state, forward ? from : to, !forward, BUFFER_LOCK_SHARE);
 	NodePage *node = buffer_node(buffer);
 
 	fs->leaf = BufferGetBlockNumber(buffer);
 	fs->rewrites = node->rewrites;
 	PredicateLockPage(state->index, fs->leaf, scan->xs_snapshot);
 	compat_test_for_old_snapshot(scan->xs_snapshot, state->index, (Page) node);
-	collect_matches(scan, node, from, to);
+	matches_collect(scan, node, from, to);
 
 	if (forward ? node_has_high(node) && position_compare(state, to, node, &node->high) > 0
 				: position_compare(state, from, node, &node->low) < 0)
@@ -274,23 +147,31 @@ bool
 scan_next_leaf(IndexScanDesc scan, bool forward)
 {
 	FurrowScan *fs = scan->opaque;
-	bool resume = fs->range >= 0 && (forward ? fs->upper.more : fs->lower.more);
+	const Conditions *conditions = &fs->conditions;
+	Edge *ahead = forward ? &fs->upper : &fs->lower;
+	Edge *behind = forward ? &fs->lower : &fs->upper;
+	const Position *from = &conditions->start;
+	const Position *to = &conditions->stop;
+	Position next;
+	bool resume = fs->on_leaf;
 
 	leave_leaf(fs);
 	CHECK_FOR_INTERRUPTS();
-	if (!resume)
+	fs->on_leaf = resume ? scan_seek_beyond(fs, ahead, forward, &next) : conditions->satisfiable;
+	if (!fs->on_leaf)
+		return false;
+
+	/* Nothing between the edge and "next" matches, so a scan that turns round can go by the edge.
+	 */
+	scan_clear_edge(behind);
+	if (resume)
 	{
-		if (fs->range < 0 && !forward)
-			fs->range = fs->conditions.nranges;
-		fs->range += forward ? 1 : -1;
-		if (fs->range < 0 || fs->range >= fs->conditions.nranges)
-		{
-			fs->range = -1;
-			return false;
-		}
-		conditions_choose_range(&fs->conditions, fs->range);
+		*behind = *ahead;
+		ahead->key = NULL;
+		*(forward ? &from : &to) = &next;
 	}
-	read_leaf(scan, forward, resume);
+	scan_clear_edge(ahead);
+	read_leaf(scan, from, to, forward);
 	return true;
 }
 

@@ -23,10 +23,10 @@ typedef struct Match
 	bool killed;
 } Match;
 
-/* One end of what has been read of the current range. */
+/* One end of what the scan has read of the current leaf. */
 typedef struct Edge
 {
-	bool more; /* the range goes on beyond it; if not, the rest means nothing */
+	bool more; /* matches may lie beyond it; if not, the rest means nothing */
 	uint32 hash;
 	IndexTuple key;
 } Edge;
@@ -36,7 +36,7 @@ typedef struct FurrowScan
 	IndexState *state;
 	bool prepared;
 	bool keep_pin;
-	int range; /* -1 before the first leaf and after the last */
+	bool on_leaf; /* false before the first leaf and after the last */
 	Edge lower;
 	Edge upper;
 
@@ -57,8 +57,30 @@ typedef struct FurrowScan
 	uint64 few_tuples[FEW_TUPLE_BYTES / sizeof(uint64)];
 } FurrowScan;
 
+/* matches.c */
+extern void matches_collect(IndexScanDesc scan, const NodePage *node, const Position *from,
+							const Position *to);
+
+/* scan.c */
 extern bool scan_next_leaf(IndexScanDesc scan, bool forward);
 extern void scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *bound);
+
+/* Copies "used" bytes into a new chunk of "size", which lasts as long as the scan. */
+static inline void *
+scan_copy(FurrowScan *fs, const void *source, Size used, Size size)
+{
+	return memcpy(MemoryContextAlloc(GetMemoryChunkContext(fs), size), source, used);
+}
+
+/* Finds where to go on reading beyond an edge.  Returns false if nothing there can match. */
+static inline bool
+scan_seek_beyond(const FurrowScan *fs, const Edge *edge, bool forward, Position *position)
+{
+	if (!edge->more)
+		return false;
+	position_at(fs->state, position, edge->hash, edge->key);
+	return conditions_seek(&fs->conditions, position, forward);
+}
 
 static inline void
 scan_clear_edge(Edge *edge)

@@ -14,6 +14,7 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "catalog/pg_opfamily.h"
 #include "catalog/pg_type.h"
 #include "index/index.h"
@@ -32,12 +33,6 @@
 
 /* The share that we guess for a slice whose two ends are not known yet. */
 #define UNKNOWN_SLICE (1.0 / 64)
-
-typedef struct SliceIndex
-{
-	IndexOptInfo shown;
-	Oid family; /* the real first column's */
-} SliceIndex;
 
 typedef struct CodeSearch
 {
@@ -217,8 +212,12 @@ static void
 convert_and_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
 					 Cost *total_cost, Selectivity *selectivity, double *correlation, double *pages)
 {
+	Relation index = index_open(path->indexinfo->indexoid, NoLock);
+	Oid family = index->rd_opfamily[0];
 	List *clauses = NIL;
 	ListCell *cell;
+
+	index_close(index, NoLock);
 
 	/* Each arm of an OR gets a path of its own. */
 	CHECK_FOR_INTERRUPTS();
@@ -228,7 +227,7 @@ convert_and_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Cost
 		IndexClause *clause = lfirst_node(IndexClause, cell);
 
 		if (clause->indexcol == 0)
-			clause = convert_clause(root, clause, ((SliceIndex *) path->indexinfo)->family);
+			clause = convert_clause(root, clause, family);
 		if (clause != NULL)
 			clauses = lappend(clauses, clause);
 	}
@@ -247,12 +246,10 @@ copy_array(const void *array, Size size, Size extra)
 IndexOptInfo *
 slices_make_index(IndexOptInfo *index, Expr *code)
 {
-	SliceIndex *slice = palloc(sizeof(SliceIndex));
-	IndexOptInfo *shown = &slice->shown;
+	IndexOptInfo *shown = palloc(sizeof(IndexOptInfo));
 	int count = index->ncolumns;
 
 	*shown = *index;
-	slice->family = index->opfamily[0];
 
 	shown->opfamily = copy_array(index->opfamily, sizeof(Oid) * index->nkeycolumns, 0);
 	shown->opfamily[0] = INTEGER_BTREE_FAM_OID;

@@ -14,6 +14,7 @@
 #include "catalog/pg_range.h"
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
+#include "index/state.h"
 #include "index/types.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -166,6 +167,18 @@ objection_to_hashing(Relation index, int column)
 	return (Objection){0};
 }
 
+/* The pattern operator classes order by bytes, but their equality goes by the collation. */
+static bool
+orders_against_equality(Relation index, int column)
+{
+	Oid type = index->rd_opcintype[column];
+	Oid compare = get_opfamily_proc(index->rd_opfamily[column], type, type, COMPARE_PROC);
+	Oid collation = index->rd_indcollation[column];
+
+	return (compare == F_BTTEXT_PATTERN_CMP || compare == F_BTBPCHAR_PATTERN_CMP) &&
+		   OidIsValid(collation) && !get_collation_isdeterministic(collation);
+}
+
 /* Works for a partitioned index too.  "unique" says whether the index is to keep out duplicates. */
 Objection
 types_objection(Relation index, int nhashed, bool unique)
@@ -177,6 +190,11 @@ types_objection(Relation index, int nhashed, bool unique)
 
 		if (objection.message != NULL)
 			return objection;
+		if (orders_against_equality(index, i))
+			return (Objection){
+				ERRCODE_FEATURE_NOT_SUPPORTED,
+				"nondeterministic collations are not supported for pattern operator classes",
+				"Use the type's default operator class, or another collation."};
 		if (OidIsValid(type))
 			return (Objection){
 				ERRCODE_INVALID_OBJECT_DEFINITION,

@@ -98,6 +98,7 @@ is_rival(UniqueCheck *check, Buffer leaf, uint16 slot, Rival *rival)
 	bool all_dead = false;
 	bool isnull;
 
+	check->met_key = true;
 	InitDirtySnapshot(dirty);
 	if (check->reader == NULL)
 		check->reader = rows_begin(check->table, state->index);

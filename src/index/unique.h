@@ -18,7 +18,8 @@ typedef struct UniqueCheck
 	IndexUniqueCheck mode;
 
 	bool maybe_duplicate; /* the answer to UNIQUE_CHECK_PARTIAL */
-	bool settled;		  /* no more checking is needed */
+	bool met_key; /* another entry may have the key, as one does after a DELETE and an INSERT */
+	bool settled; /* no more checking is needed */
 	RowReader *reader;
 	List *strangers; /* rows that have the hash and are known to have another key */
 } UniqueCheck;

@@ -64,12 +64,64 @@ zones_local_bounds(TimestampTz instant, Timestamp *earliest, Timestamp *latest)
 	return true;
 }
 
-/* For qsort(): puts Datums of type timestamp in the order that they have beside a timestamptz. */
-int
-zones_compare_as_instants(const void *a, const void *b)
+/* Adds the local time that an offset gives, if the server takes that for the instant. */
+static int
+add_local_time(TimestampTz instant, long offset, Timestamp *times, int count)
 {
-	Timestamp first = DatumGetTimestamp(*(const Datum *) a);
-	Timestamp second = DatumGetTimestamp(*(const Datum *) b);
+	Timestamp local = instant + offset * USECS_PER_SEC;
+	int overflow;
+
+	for (int i = 0; i < count; i++)
+	{
+		if (times[i] == local)
+			return count;
+	}
+	if (!IS_VALID_TIMESTAMP(local) ||
+		timestamp2timestamptz_opt_overflow(local, &overflow) != instant)
+		return count;
+	if (count == MAX_LOCAL_TIMES)
+		elog(ERROR, "too many local times equal one instant");
+	times[count] = local;
+	return count + 1;
+}
+
+/* Finds the local times that equal an instant, and returns how many there are. */
+int
+zones_local_times(TimestampTz instant, Timestamp times[MAX_LOCAL_TIMES])
+{
+	times[0] = instant;
+	if (TIMESTAMP_NOT_FINITE(instant))
+		return 1;
+
+	pg_time_t when = timestamptz_to_time_t(instant);
+
+	/* Where the server cannot find a local time's offset, it takes zero. */
+	int count = add_local_time(instant, 0, times, 0);
+
+	for (pg_time_t from = when - FARTHEST_CHANGE; from <= when + FARTHEST_CHANGE;)
+	{
+		pg_time_t change;
+		long before;
+		long after;
+		int is_dst;
+		int found = pg_next_dst_boundary(&from, &before, &is_dst, &change, &after, &is_dst,
+										 session_timezone);
+
+		if (found >= 0)
+			count = add_local_time(instant, before, times, count);
+		if (found != 1)
+			break;
+		from = change;
+	}
+	return count;
+}
+
+/* Compares two timestamps in the order that they have beside a timestamptz. */
+int
+zones_compare_as_instants(Datum a, Datum b)
+{
+	Timestamp first = DatumGetTimestamp(a);
+	Timestamp second = DatumGetTimestamp(b);
 	int overflow;
 	int result = timestamp_cmp_internal(timestamp2timestamptz_opt_overflow(first, &overflow),
 										timestamp2timestamptz_opt_overflow(second, &overflow));

@@ -170,7 +170,8 @@ has_key_for_records(IndexScanDesc scan, int column)
 		return false;
 	for (ScanKey key = scan->keyData; key < scan->keyData + scan->numberOfKeys; key++)
 	{
-		if ((key->sk_flags & SK_ROW_HEADER) ||
+		/* A furrow index takes a row comparison as a record, on the row's first column. */
+		if ((key->sk_flags & SK_ROW_HEADER) || key->sk_subtype == RECORDOID ||
 			(key->sk_attno == column + 1 && !(key->sk_flags & (SK_SEARCHNULL | SK_SEARCHNOTNULL))))
 			return true;
 	}

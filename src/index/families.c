@@ -1,0 +1,151 @@
+/*
+ * families.c
+ *	  Describes a furrow index to the planner in a B-tree's terms.
+ *
+ * Much of what the planner knows it knows only of B-tree operator families.  It
+ * proves a join unique by finding the index's family among the join clause's, and
+ * it turns a boolean column, "inet << cidr" or a LIKE prefix into conditions only
+ * for certain families.  So we give each column, in the planner's description of
+ * the index, the B-tree family that has the same order.  The description has no
+ * "sortopfamily", so the planner still expects no order of a scan.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_am.h"
+#include "index/index.h"
+#include "index/planner.h"
+#include "index/zones.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+/* Returns the furrow family itself if no B-tree family has both its "<" and its "=". */
+static Oid
+btree_family_like(Oid family, Oid type)
+{
+	Oid less = get_opfamily_member(family, type, type, BTLessStrategyNumber);
+	Oid equal = get_opfamily_member(family, type, type, BTEqualStrategyNumber);
+	ListCell *cell;
+
+	foreach(cell, get_mergejoin_opfamilies(equal))
+	{
+		if (get_op_opfamily_strategy(less, lfirst_oid(cell)) == BTLessStrategyNumber)
+			return lfirst_oid(cell);
+	}
+	return family;
+}
+
+/* An exclusion constraint with "=" on every column is how servers before 18 get a unique key. */
+static bool
+excludes_equal_keys(Relation index)
+{
+	Oid *operators;
+	Oid *functions;
+	uint16 *strategies;
+
+	if (!index->rd_index->indisexclusion)
+		return false;
+	RelationGetExclusionInfo(index, &operators, &functions, &strategies);
+	for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index); i++)
+	{
+		if (strategies[i] != BTEqualStrategyNumber)
+			return false;
+	}
+	return true;
+}
+
+static bool
+has_local_time_column(const IndexOptInfo *index)
+{
+	for (int i = 0; i < index->nkeycolumns; i++)
+	{
+		if (zones_converts(index->opcintype[i], TIMESTAMPTZOID))
+			return true;
+	}
+	return false;
+}
+
+static bool
+compares_across_zones(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, OpExpr) && list_length(((OpExpr *) node)->args) == 2)
+	{
+		Oid left = exprType(linitial(((OpExpr *) node)->args));
+		Oid right = exprType(lsecond(((OpExpr *) node)->args));
+
+		if (zones_converts(left, right) || zones_converts(right, left))
+			return true;
+	}
+	return expression_tree_walker(node, compares_across_zones, context);
+}
+
+static bool
+compares_rows(Node *node, void *context)
+{
+	return node != NULL &&
+		   (IsA(node, RowCompareExpr) || expression_tree_walker(node, compares_rows, context));
+}
+
+static void
+describe_index(PlannerInfo *root, IndexOptInfo *index, Relation relation)
+{
+	Node *conditions = (Node *) root->parse->jointree;
+	bool all_like_btree = true;
+
+	for (int i = 0; i < index->nkeycolumns; i++)
+	{
+		index->opfamily[i] = btree_family_like(relation->rd_opfamily[i], index->opcintype[i]);
+		all_like_btree &= index->opfamily[i] != relation->rd_opfamily[i];
+	}
+
+	/* Two different local times can both equal one timestamptz. */
+	index->unique |= excludes_equal_keys(relation);
+	if (index->unique && has_local_time_column(index) && compares_across_zones(conditions, NULL))
+		index->unique = false;
+
+	/*
+	 * The planner matches a row comparison only to a B-tree, and
+	 * clauses.c rewrites what it finds.  The one thing that it would do with such
+	 * an index itself, reading its ends for an estimate, it spares a hypothetical one.
+	 */
+	if (planner_is_furrow(index) && index->nkeycolumns > index_hash_columns(relation) &&
+		all_like_btree && compares_rows(conditions, NULL))
+	{
+		index->relam = BTREE_AM_OID;
+		index->hypothetical = true;
+	}
+}
+
+/* A partitioned index has no cost estimator to know it by, and no use but to prove uniqueness. */
+static bool
+may_be_furrow(const IndexOptInfo *index)
+{
+	return planner_is_furrow(index) ||
+		   (index->amcostestimate == NULL && index->relam >= FirstNormalObjectId);
+}
+
+/*
+ * Adjusts the descriptions of a table's furrow indexes, and takes away those of
+ * the ones that must be rebuilt, so that queries do without them.
+ */
+void
+planner_describe_indexes(PlannerInfo *root, RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, rel->indexlist)
+	{
+		IndexOptInfo *index = lfirst_node(IndexOptInfo, cell);
+
+		if (!may_be_furrow(index))
+			continue;
+
+		Relation relation = index_open(index->indexoid, NoLock);
+
+		if (planner_is_furrow(index) && !index_is_usable(relation))
+			rel->indexlist = foreach_delete_current(rel->indexlist, cell);
+		else if (index_is_furrow(relation))
+			describe_index(root, index, relation);
+		index_close(relation, NoLock);
+	}
+}

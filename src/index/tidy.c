@@ -1,0 +1,309 @@
+/*
+ * tidy.c
+ *	  Makes room on a leaf by removing entries that nobody needs.
+ *
+ * Those are the entries that scans have marked, and those that the table says are
+ * old versions of a row.  The table also names the last transaction to have
+ * deleted one of the rows, and standbys hear of that before the entries go.
+ *
+ * A B-tree leaves it to the table to choose which blocks to visit for old
+ * versions, and the table visits six at most.  That would gain us little, since
+ * neighbours in the order of hashes seldom share a block.  So we ask about one
+ * block at a time, and go on for as long as that pays.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
+#include "common/hashfn.h"
+#include "index/node.h"
+#include "index/tidy.h"
+#include "index/wal.h"
+
+/* A search for old versions may visit this many blocks of the table in vain. */
+#define FREE_BLOCKS 16
+
+/* Each old version that it finds pays for this many more. */
+#define BLOCKS_PER_VERSION 8
+
+/* An entry to ask the table about. */
+typedef struct Suspect
+{
+	uint32 order; /* the same for a block's rows, and different for other blocks' */
+	OffsetNumber row;
+	uint16 item;
+} Suspect;
+
+typedef struct Tidying
+{
+	Relation index;
+	Relation table;
+	Buffer leaf;
+	NodeContents contents; /* in which the items that are to go are marked dead */
+	Suspect *suspects;
+	int nsuspects;
+	TransactionId horizon;
+} Tidying;
+
+#define ST_SORT sort_suspects
+#define ST_ELEMENT_TYPE Suspect
+#define ST_COMPARE(a, b)                                                                           \
+	((a)->order != (b)->order ? ((a)->order < (b)->order ? -1 : 1) : (a)->row - (b)->row)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+static bool
+may_have_standbys(Relation index)
+{
+	return XLogStandbyInfoActive() && RelationNeedsWAL(index);
+}
+
+static Tidying
+begin_tidying(IndexState *state, Relation table, Buffer leaf)
+{
+	Tidying tidying = {.index = state->index,
+					   .table = table,
+					   .leaf = leaf,
+					   .contents = node_contents(state, buffer_node(leaf))};
+
+	tidying.suspects = palloc(sizeof(Suspect) * tidying.contents.nitems);
+	return tidying;
+}
+
+/* The blocks get a new random order at each rewrite, so that the first few are a fair sample. */
+static void
+add_suspect(Tidying *tidying, int item)
+{
+	ItemPointer tid = &tidying->contents.items[item].tuple->t_tid;
+	uint32 salt =
+		murmurhash32(buffer_node(tidying->leaf)->rewrites) + BufferGetBlockNumber(tidying->leaf);
+
+	tidying->suspects[tidying->nsuspects++] = (Suspect){
+		murmurhash32(ItemPointerGetBlockNumber(tid) + salt), ItemPointerGetOffsetNumber(tid), item};
+}
+
+/* The table counts on no row coming twice, as one can on a damaged page. */
+static void
+order_suspects(Tidying *tidying)
+{
+	sort_suspects(tidying->suspects, tidying->nsuspects);
+	for (int i = 1; i < tidying->nsuspects; i++)
+	{
+		const Suspect *suspect = &tidying->suspects[i];
+
+		if (suspect->order == suspect[-1].order && suspect->row == suspect[-1].row)
+			page_damaged(tidying->index, BufferGetBlockNumber(tidying->leaf),
+						 "two entries point to the same row");
+	}
+}
+
+/*
+ * Shows the table some suspects, and marks just those whose rows no snapshot on
+ * this server can see.  Returns how many.  Unless they are "known_dead", and only
+ * the horizon is wanted, they must be of one block: the table has to be asked in
+ * its bottom-up mode, the only one that may find nothing, and could skip others.
+ */
+static int
+consult_table(Tidying *tidying, const Suspect *suspects, int count, bool known_dead)
+{
+	NodeItem *items = tidying->contents.items;
+	TM_IndexDelete rows[MAX_SLOTS];
+	TM_IndexStatus status[MAX_SLOTS];
+	TM_IndexDeleteOp removal = {
+		.irel = tidying->index,
+		.iblknum = BufferGetBlockNumber(tidying->leaf),
+		.bottomup = !known_dead,
+		.bottomupfreespace = known_dead ? 0 : BLCKSZ,
+		.ndeltids = count,
+		.deltids = rows,
+		.status = status,
+	};
+	int ndead = 0;
+
+	Assert(count > 0 && count <= MAX_SLOTS);
+	for (int i = 0; i < count; i++)
+	{
+		const NodeItem *item = &items[suspects[i].item];
+
+		rows[i] = (TM_IndexDelete){.tid = item->tuple->t_tid, .id = (int16) i};
+		status[i] = (TM_IndexStatus){
+			.idxoffnum = suspects[i].item + 1,
+			.knowndeletable = known_dead,
+			.promising = !known_dead,
+			.freespace = (int16) (known_dead ? 0 : item_space(item)),
+		};
+	}
+
+	TransactionId horizon = table_index_delete_tuples(tidying->table, &removal);
+
+	if (TransactionIdFollows(horizon, tidying->horizon))
+		tidying->horizon = horizon;
+	for (int i = 0; i < count; i++)
+	{
+		items[suspects[i].item].dead = status[i].knowndeletable;
+		ndead += status[i].knowndeletable;
+	}
+	return ndead;
+}
+
+/* The first suspect after those that share a block with this one. */
+static int
+end_of_block(const Tidying *tidying, int first)
+{
+	int end = first + 1;
+
+	while (end < tidying->nsuspects &&
+		   tidying->suspects[end].order == tidying->suspects[first].order)
+		end++;
+	return end;
+}
+
+/* Only of the heap do we know that a TID's block number is that of a block. */
+static void
+prefetch_block(const Tidying *tidying, int suspect)
+{
+	IndexTuple entry = tidying->contents.items[tidying->suspects[suspect].item].tuple;
+
+	if (tidying->table->rd_tableam == GetHeapamTableAmRoutine() && maintenance_io_concurrency > 0)
+		PrefetchBuffer(tidying->table, MAIN_FORKNUM, ItemPointerGetBlockNumber(&entry->t_tid));
+}
+
+/* Asks about the suspects of this many blocks, and of more for each that turns out dead. */
+static void
+consult_by_block(Tidying *tidying, int budget)
+{
+	int requested = 0; /* the first suspect whose block has not been prefetched */
+	int ahead = 0;
+
+	for (int first = 0, end; first < tidying->nsuspects && budget > 0; first = end)
+	{
+		for (; ahead < Min(budget, FREE_BLOCKS) && requested < tidying->nsuspects; ahead++)
+		{
+			prefetch_block(tidying, requested);
+			requested = end_of_block(tidying, requested);
+		}
+
+		end = end_of_block(tidying, first);
+		budget += BLOCKS_PER_VERSION *
+				  consult_table(tidying, &tidying->suspects[first], end - first, false);
+		budget--;
+		ahead--;
+	}
+}
+
+/* Learns the horizon of the entries that scans have marked, or takes back a mark that is wrong. */
+static void
+examine_marks(Tidying *tidying)
+{
+	tidying->nsuspects = 0;
+	for (int i = 0; i < tidying->contents.nitems; i++)
+	{
+		if (tidying->contents.items[i].dead)
+			add_suspect(tidying, i);
+	}
+	order_suspects(tidying);
+
+	/*
+	 * A promoted standby has the old primary's marks, which took no account of
+	 * the snapshots here.  HotStandbyActive() stays true until the next restart,
+	 * which no such snapshot outlives.
+	 */
+	if (RelationIsPermanent(tidying->index) && HotStandbyActive())
+		consult_by_block(tidying, tidying->nsuspects);
+	else if (may_have_standbys(tidying->index))
+		consult_table(tidying, tidying->suspects, tidying->nsuspects, true);
+}
+
+/* Could these be versions of one row?  Different keys with one hash only cost a question. */
+static bool
+differ_only_in_row(const IndexState *state, const NodeItem *a, const NodeItem *b)
+{
+	Position position;
+
+	if (a->hash != b->hash)
+		return false;
+	position_at(state, &position, a->hash, a->tuple);
+	position.tid = b->tuple->t_tid;
+	return position_compare_key(state, &position, b->tuple) == 0;
+}
+
+/* Marks what it finds dead among the entries that share their key with another. */
+static void
+find_old_versions(Tidying *tidying, const IndexState *state)
+{
+	const NodeItem *items = tidying->contents.items;
+	int count = tidying->contents.nitems;
+	bool like_previous = false;
+
+	tidying->nsuspects = 0;
+	for (int i = 0; i < count; i++)
+	{
+		bool like_next = i + 1 < count && differ_only_in_row(state, &items[i], &items[i + 1]);
+
+		if ((like_previous || like_next) && !items[i].dead)
+			add_suspect(tidying, i);
+		like_previous = like_next;
+	}
+	order_suspects(tidying);
+	consult_by_block(tidying, FREE_BLOCKS);
+}
+
+static Size
+space_of_marked(const NodeContents *contents)
+{
+	Size space = 0;
+
+	for (int i = 0; i < contents->nitems; i++)
+		space += contents->items[i].dead ? item_space(&contents->items[i]) : 0;
+	return space;
+}
+
+static void
+remove_marked(Tidying *tidying)
+{
+	NodeContents *contents = &tidying->contents;
+	int kept = 0;
+
+	for (int i = 0; i < contents->nitems; i++)
+	{
+		if (!contents->items[i].dead)
+			contents->items[kept++] = contents->items[i];
+	}
+	contents->nitems = kept;
+
+	if (TransactionIdIsNormal(tidying->horizon) && may_have_standbys(tidying->index))
+		wal_conflict(tidying->index, tidying->table, tidying->horizon);
+	wal_rewrite(tidying->index, &(PageChange){tidying->leaf, contents, false}, 1);
+}
+
+bool
+tidy_has_marks(const NodePage *node)
+{
+	for (int i = node_nslots(node) - 1; i >= 0; i--)
+	{
+		if (node->slots[i].place & SLOT_DEAD)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Takes a leaf that is locked exclusively.  Sorts its tail in, and removes the
+ * entries that are marked dead.  With "seek_versions" the leaf is about to split,
+ * so this also looks for old versions, and changes nothing if it finds nothing.
+ */
+void
+tidy_leaf(IndexState *state, Relation table, Buffer leaf, bool seek_versions)
+{
+	Tidying tidying = begin_tidying(state, table, leaf);
+	bool has_marks = tidy_has_marks(buffer_node(leaf));
+
+	if (has_marks)
+		examine_marks(&tidying);
+	if (seek_versions && space_of_marked(&tidying.contents) < WORTHWHILE_ROOM)
+		find_old_versions(&tidying, state);
+	if (!seek_versions || has_marks || space_of_marked(&tidying.contents) > 0)
+		remove_marked(&tidying);
+}
