@@ -22,6 +22,7 @@ LONG_TESTS = {
         "test/prefetch/test_prefetch_differential.py",
         "test/prefetch/test_prefetch_probes_differential.py",
         "test/index/test_index_stress.py",
+        "test/index/test_index_twins.py",
     ],
     "writes": [
         "test/prefetch/test_prefetch_writes_differential.py",

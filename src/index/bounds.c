@@ -39,12 +39,6 @@ strategy_is_inclusive(int strategy)
 	return strategy != BTLessStrategyNumber && strategy != BTGreaterStrategyNumber;
 }
 
-static Bound
-null_bound(const Keys *keys, int column, bool inclusive)
-{
-	return (Bound){.isnull = true, .inclusive = inclusive, .compare = keys->state->compare[column]};
-}
-
 /*
  * Gives a bound of a date or time column a type in whose order the column's values
  * lie; see zones.c.  Returns false if it has had to be moved outward for that.
@@ -122,6 +116,14 @@ tighten(const Keys *keys, int column, ColumnBounds *bounds, Bound candidate, boo
 		*bound = candidate;
 }
 
+/* IS NOT NULL, which every comparison implies, is an upper bound. */
+static void
+exclude_null(const Keys *keys, int column, ColumnBounds *bounds)
+{
+	tighten(keys, column, bounds, (Bound){.isnull = true, .compare = keys->state->compare[column]},
+			true);
+}
+
 /* Takes at least one value.  Dates and times have the column's type by now. */
 static void
 add_equality(Keys *keys, int column, ColumnBounds *bounds, const AllowedValues *allowed)
@@ -146,8 +148,7 @@ add_equality(Keys *keys, int column, ColumnBounds *bounds, const AllowedValues *
 static void
 add_inequality(Keys *keys, int column, ColumnBounds *bounds, ScanKey key)
 {
-	/* IS NOT NULL is such an upper bound, and every comparison implies it. */
-	tighten(keys, column, bounds, null_bound(keys, column, false), true);
+	exclude_null(keys, column, bounds);
 	if (key->sk_flags & SK_SEARCHNOTNULL)
 		return;
 
@@ -346,6 +347,11 @@ bounds_prepare(Bounds *bounds, Keys *keys)
 			return false;
 	}
 	for (int i = 0; i < bounds->nrows; i++)
-		bounds->rows[i].is_tightest = row_is_tightest(bounds, keys, &bounds->rows[i]);
+	{
+		RowBound *row = &bounds->rows[i];
+
+		exclude_null(keys, state->nhashed + row->first, &bounds->columns[row->first]);
+		row->is_tightest = row_is_tightest(bounds, keys, row);
+	}
 	return true;
 }

@@ -30,6 +30,9 @@
 /* What it takes to find a further run on a page, in tests of an entry. */
 #define TESTS_PER_RUN 8
 
+/* Long lists repeat values, or name ones that no row has.  A B-tree allows for that by as much. */
+#define MOST_RUNS_PER_PAGE (1.0 / 3)
+
 /* As for a B-tree, further columns disturb the order that the first gives the rows. */
 #define CORRELATION_WITH_MORE_COLUMNS 0.75
 
@@ -99,9 +102,10 @@ count_values(PlannerInfo *root, Expr *condition, Oid family, bool hashed)
 }
 
 static void
-add_condition(PlannerInfo *root, PathConditions *sorted, Relation index, int number,
+add_condition(PlannerInfo *root, PathConditions *sorted, Relation index, const IndexClause *clause,
 			  RestrictInfo *restriction)
 {
+	int number = clause->indexcol;
 	ColumnConditions *column = &sorted->columns[number];
 	Oid family = index->rd_opfamily[number];
 	Oid opno = planner_operator_of(restriction->clause);
@@ -110,14 +114,15 @@ add_condition(PlannerInfo *root, PathConditions *sorted, Relation index, int num
 	sorted->all = lappend(sorted->all, restriction);
 	if (index_strategy_is_slice(strategy))
 		sorted->slice = lappend(sorted->slice, restriction);
-
-	/* The planner too judges a row comparison by its first column, whose condition is beside it. */
 	if (strategy > BTMaxStrategyNumber)
 		return;
 
 	double nvalues =
 		count_values(root, restriction->clause, family, number < index_hash_columns(index));
 
+	/* A row comparison counts as it was written, and not as the two conditions made of it. */
+	if (IsA(clause->rinfo->clause, RowCompareExpr) && list_length(clause->indexquals) > 1)
+		restriction = clause->rinfo;
 	column->conditions = lappend(column->conditions, restriction);
 	if (nvalues > 0 && (column->nvalues == 0 || nvalues < column->nvalues))
 		column->nvalues = nvalues;
@@ -136,7 +141,7 @@ sort_conditions(PlannerInfo *root, IndexPath *path, Relation index, PathConditio
 		IndexClause *clause = lfirst_node(IndexClause, cell);
 
 		foreach(condition, clause->indexquals)
-			add_condition(root, sorted, index, clause->indexcol, lfirst(condition));
+			add_condition(root, sorted, index, clause, lfirst(condition));
 	}
 }
 
@@ -192,12 +197,16 @@ consider_runs(Work *work, const IndexOptInfo *index, double entries, double runs
 {
 	double per_entry = index->tuples > 1 ? index->pages / index->tuples : 0;
 
+	double most_runs = Max(ceil(index->pages * MOST_RUNS_PER_PAGE), 1);
+
 	entries = Max(Min(entries, index->tuples), 1);
+	runs = Min(runs, most_runs);
+	if (skips <= index->pages)
+		skips = Min(skips, most_runs - runs);
 
 	double leaves = runs * Max(ceil(entries / runs * per_entry), 1) + skips;
 
-	work->tests =
-		Min(work->tests, entries + (runs - Max(work->lookups, 1) + skips) * TESTS_PER_RUN);
+	work->tests = Min(work->tests, entries + (runs - 1 + skips) * TESTS_PER_RUN);
 	if (leaves < work->leaves)
 	{
 		work->leaves = leaves;

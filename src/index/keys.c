@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "index/convert.h"
 #include "index/keys.h"
 #include "lib/qunique.h"
@@ -202,20 +203,22 @@ keep_most_lenient(KeyList *list, Oid column_type, bool greatest)
 
 /*
  * Are the values of an equality to be given the column's type?  A hashed column
- * needs that to find them.  A sorted one needs it only for dates and times, whose
- * order across types is not consistent.
+ * needs that to find them, and a date or time to have them in its own order.  For
+ * the rest it lets us set one key against another.  But a sorted column may have
+ * a user's own idea of equality, or be a name that text_to_equals() cannot make.
  */
-static bool
+static inline bool
 should_convert(const Keys *keys, ScanKey key)
 {
 	int column = key->sk_attno - 1;
 	Oid from = keys_argument_type(keys, key);
 	Oid to = keys_column_type(keys, column);
 
-	if (from == to || key->sk_strategy != BTEqualStrategyNumber || (key->sk_flags & SK_ISNULL))
+	if (from == to || key->sk_strategy != BTEqualStrategyNumber || (key->sk_flags & SK_ISNULL) ||
+		!convert_is_possible(from, to))
 		return false;
-	return column < keys->state->nhashed ? convert_is_possible(from, to)
-										 : convert_is_datetime(from) && convert_is_datetime(to);
+	return column < keys->state->nhashed || convert_is_datetime(to) ||
+		   (to != NAMEOID && keys->state->compare[column]->fn_oid < FirstGenbkiObjectId);
 }
 
 /* Returns false if the list has no value that could match. */
@@ -407,9 +410,8 @@ keys_allowed_values(Keys *keys, int column, AllowedValues *allowed)
 					: allowed->isnull ? column_type
 									  : keys_argument_type(keys, shortest);
 
-	if (allowed->type != column_type && column < keys->state->nhashed)
+	if (list == NULL && should_convert(keys, shortest))
 	{
-		Assert(list == NULL);
 		allowed->count = hash_convert(allowed->type, column_type, &allowed->only) ? 1 : 0;
 		allowed->type = column_type;
 	}

@@ -88,15 +88,17 @@ add_suspect(Tidying *tidying, int item)
 static void
 order_suspects(Tidying *tidying)
 {
-	sort_suspects(tidying->suspects, tidying->nsuspects);
+	Suspect *suspects = tidying->suspects;
+	int kept = Min(tidying->nsuspects, 1);
+
+	sort_suspects(suspects, tidying->nsuspects);
 	for (int i = 1; i < tidying->nsuspects; i++)
 	{
-		const Suspect *suspect = &tidying->suspects[i];
-
-		if (suspect->order == suspect[-1].order && suspect->row == suspect[-1].row)
-			page_damaged(tidying->index, BufferGetBlockNumber(tidying->leaf),
-						 "two entries point to the same row");
+		if (suspects[i].order != suspects[kept - 1].order ||
+			suspects[i].row != suspects[kept - 1].row)
+			suspects[kept++] = suspects[i];
 	}
+	tidying->nsuspects = kept;
 }
 
 /*

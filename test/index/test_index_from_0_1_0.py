@@ -6,6 +6,7 @@ import signal
 import psycopg
 import pytest
 from checkup import advice, check
+from index_twins import measure
 from index_work import (
     BY_INDEX,
     ODD_TYPES,
@@ -130,6 +131,38 @@ def test_wrong_indexes_are_found_and_give_no_wrong_result(server, release):
             assert listed_by_the_manual(db) == actions
             for name in tables(server):
                 db.execute(f"DROP INDEX {name}_i")
+
+
+def test_old_index_has_no_cliffs_either(server, release):
+    page = "SELECT id FROM k WHERE tenant = 1 AND (at, id) > (2, 29000) ORDER BY at, id LIMIT 5"
+    listed = "SELECT id FROM k WHERE tenant = 1 AND at IN (0, 2) AND id IN (3, 29999)"
+    with CheckedCluster(release) as cluster:
+        with cluster.create().connect() as db:
+            db.execute(
+                """CREATE TABLE k AS SELECT 1 AS tenant, i % 3 AS at, i AS id, 0 AS n
+                   FROM generate_series(1, 30000) i;
+                   CREATE INDEX k_i ON k USING furrow (tenant, at, id) INCLUDE (n); ANALYZE k"""
+            )
+        cluster.stop()
+        cluster.server = server
+        cluster.start()
+        with cluster.connect(BY_INDEX) as db:
+
+            def pages(query):
+                same_as_table(db, query)
+                return measure(db, query, "k", "k_i").index_pages
+
+            # Only the first column of a row narrows until the extension has its new operators.
+            leaves = one(db, "SELECT leaf_pages FROM furrow.index_stats('k_i')")
+            assert pages(listed) <= 4
+            assert pages(page) <= leaves // 3 + 2
+            db.execute("ALTER EXTENSION pg_furrow UPDATE")
+            assert pages(page) <= 2
+
+            for _ in range(8):
+                db.execute("UPDATE k SET n = n + 1 WHERE id < 3000")
+            assert one(db, "SELECT entries FROM furrow.index_stats('k_i')") <= 40000
+            one(db, "SELECT furrow.check_index('k_i')")
 
 
 def test_the_tool_guides_an_upgrade(server, release):

@@ -270,6 +270,9 @@ class Subject:
                 )
                 for k in range(3)
             ]
+            skipping = f"SELECT * FROM {name} WHERE k = 1 AND n IN (3, 40, 41, 90) AND s > '4'"
+            paging = f"SELECT * FROM {name} WHERE k = 2 AND (n, s) < (50, '4')"
+            reads += [(skipping, BY_INDEX), (f"{paging} ORDER BY n DESC, s DESC", BY_INDEX)]
         plans = ""
         for query, settings in reads:
             configure(db, settings)
@@ -327,6 +330,7 @@ def exercise(subject, image, rng):
             upsert = f"INSERT INTO {name} {again} ON CONFLICT DO NOTHING"
             with db.transaction(force_rollback=True):
                 results["upsert"] = attempt(lambda: db.execute(upsert).rowcount)
+        writes.insert(rng.randrange(3), f"UPDATE {name} SET id = id WHERE id % 3 = 0")
         writes.append(f"SELECT furrow.index_stats('{index}')")
         done = [write for write in writes if attempt(db.execute, write) != FAILED]
 

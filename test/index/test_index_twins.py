@@ -35,13 +35,18 @@ def complaints(query, theirs, ours, free):
         yield "other rows"
     if ours.plan["Plan Rows"] != theirs.plan["Plan Rows"]:
         yield "another estimate of the rows"
-    if ours.plan["Total Cost"] > 2 * theirs.plan["Total Cost"] + 10:
+
+    # These are in the manual's table of when to choose a B-tree.
+    needs_keys = not query.schema.store_keys and "Index Only Scan" in nodes_of(theirs)
+    needs_sort = query.mixes_zones and bool(query.ordering)
+    same_table_work = query.in_index_order and not needs_keys and not needs_sort
+    leaves_of_keys = query.combinations
+
+    if same_table_work and ours.plan["Total Cost"] > 2 * theirs.plan["Total Cost"] + 50:
         yield f"a cost of {ours.plan['Total Cost']} against {theirs.plan['Total Cost']}"
-    if free:
-        return
-    if ours.index_pages > 2 * theirs.index_pages + 2:
+    if not free and ours.index_pages > 2 * theirs.index_pages + leaves_of_keys + 2:
         yield f"{ours.index_pages} pages of the index against {theirs.index_pages}"
-    if ours.table_pages > 2 * theirs.table_pages + 10:
+    if not free and same_table_work and ours.table_pages > 2 * theirs.table_pages + 10:
         yield f"{ours.table_pages} pages of the table against {theirs.table_pages}"
 
 

@@ -21,6 +21,11 @@ QUERIES = {
     "furrow, keys": f"SELECT id FROM by_furrow WHERE id = ANY ({KEYS})",
     "furrow, keys and rows": f"SELECT n FROM by_furrow WHERE id = ANY ({KEYS})",
     "furrow, one key": "SELECT id FROM by_status WHERE n = 1 AND id > 5000 ORDER BY id DESC",
+    "furrow, list": f"SELECT id FROM by_status WHERE n = 1 AND id = ANY ({KEYS})",
+    "furrow, lists backward": f"""SELECT id FROM by_status WHERE n = 0 AND id = ANY ({KEYS})
+                                  ORDER BY id DESC""",
+    "furrow, keys and list": f"SELECT id FROM by_status WHERE n IN (0, 1) AND id = ANY ({KEYS})",
+    "furrow, keyset": "SELECT id FROM by_status WHERE n = 1 AND (n, id) > (1, 5000)",
     "furrow, join": f"SELECT n FROM unnest({KEYS}) x JOIN by_furrow ON id = x",
 }
 

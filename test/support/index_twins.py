@@ -39,7 +39,7 @@ KINDS = [
     Kind("text", "to_hex({})", collation='COLLATE "C"'),
     Kind("text", "to_hex({})", opclass="text_pattern_ops"),
     Kind("varchar", "md5(({})::text)"),
-    Kind("name", "to_hex({})", ("text",)),
+    Kind("name", "rpad(to_hex({}), 60, 'x')", ("text",)),  # only a B-tree stores a short one short
     Kind("uuid", "md5(({})::text)"),
     Kind("date", DAYS, ("timestamp", "timestamptz")),
     Kind("timestamp", DAYS, ("date", "timestamptz")),
@@ -127,6 +127,9 @@ class Query:
     parameters: list = field(default_factory=list)
     conditions: list = field(default_factory=list)
     ordering: str = ""
+    combinations: int = 1  # of the hashed columns' values, at most
+    mixes_zones: bool = False  # a local time is compared with a timestamptz
+    in_index_order: bool = True  # every row comparison has its columns so
 
     def __post_init__(self):
         rng, hashed, columns = self.rng, self.schema.hashed, self.schema.sorted
@@ -157,7 +160,9 @@ class Query:
     def _type_for(self, column):
         kind = column.kind
         cross = kind.other_types and self.rng.random() < 0.3
-        return self.rng.choice(kind.other_types) if cross else kind.type
+        type_ = self.rng.choice(kind.other_types) if cross else kind.type
+        self.mixes_zones |= cross and type_ == "timestamptz"
+        return type_
 
     def _literal(self, column, type_):
         if self.rng.random() < 0.01:
@@ -176,10 +181,14 @@ class Query:
     def _among(self, column, operator="="):
         type_ = self._type_for(column)
         length = self.rng.choice([2, 2, 5, 40])
+        if column in self.schema.hashed:
+            self.combinations *= length
         if type_.endswith("[]"):
             return f"{column.name} IN ({self._value(column)}, {self._value(column)})"
         elements = ", ".join(self._literal(column, type_) for _ in range(length))
-        return f"{column.name} {operator} ANY ({self._parameter(f'ARRAY[{elements}]', f'{type_}[]')})"
+        return (
+            f"{column.name} {operator} ANY ({self._parameter(f'ARRAY[{elements}]', f'{type_}[]')})"
+        )
 
     def _equal(self, column):
         if column.has_nulls and self.rng.random() < 0.2:
@@ -189,7 +198,9 @@ class Query:
         return f"{column.name} = {self._value(column)}"
 
     def _on_hashed(self, column, one_key):
-        return self._equal(column) if one_key or self.rng.random() < 0.3 else self._among(column)
+        # A list of arrays is an OR, which gives a plain index scan no key.
+        single = one_key or self.rng.random() < 0.3 or column.kind.type.endswith("[]")
+        return self._equal(column) if single else self._among(column)
 
     def _inequality(self, column):
         operator = self.rng.choice(["<", "<=", ">", ">="])
@@ -217,6 +228,7 @@ class Query:
         columns = columns[: self.rng.randint(2, len(columns))]
         if self.rng.random() < 0.1:
             columns = columns[::-1]
+            self.in_index_order = False
         sides = [", ".join(c.name for c in columns), ", ".join(map(self._value, columns))]
         self.rng.shuffle(sides)
         return f"({sides[0]}) {self.rng.choice(['<', '<=', '>', '>='])} ({sides[1]})"

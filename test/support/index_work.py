@@ -76,6 +76,7 @@ def write(rng):
             insert,
             f"BEGIN; {insert}; ROLLBACK",
             f"UPDATE t SET status = (status + 1) % 3, n = (n + 9) % 300 WHERE {rows}",
+            f"UPDATE t SET note = reverse(note) WHERE id % 20 = {low % 2}",
             f"DELETE FROM t WHERE {rows}",
             f"DELETE FROM t WHERE status = {low % 3} AND n / 40 = {low % 8}",
             "VACUUM (INDEX_CLEANUP ON) t",
@@ -92,6 +93,7 @@ def query(rng):
     way = rng.choice(["", "DESC"])
     bound = rng.choice(["<", "<=", ">", ">="])
     on_n = condition(rng, "n", 300)
+    on_row = f"(n, note) {bound} ({code % 300}, '8')"
     slice_ = f"BETWEEN {code} AND {code + 3000}"
     return rng.choice(
         [
@@ -100,6 +102,8 @@ def query(rng):
             (f"SELECT n FROM t WHERE {status} AND n = {code % 300} AND note {bound} '8'", False),
             (f"SELECT n, note FROM t WHERE {status} ORDER BY n {way}, note {way} LIMIT 700", True),
             (f"SELECT n FROM t WHERE {status} AND {on_n} ORDER BY n {way}", True),
+            (f"SELECT n, note FROM t WHERE {status} AND {on_row} ORDER BY n {way}, note {way}", True),
+            (f"SELECT id FROM t WHERE {status} AND {on_n} AND note {bound} '8'", False),
             (f"SELECT md5(url) FROM t WHERE url IN ({url}, 'u{code % 900}')", False),
             (f"SELECT id FROM t WHERE url = {url}", False),
             (f"SELECT id FROM t WHERE status = 1 AND n % 50 = {code % 50}", False),
