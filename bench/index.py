@@ -14,6 +14,14 @@ ROWS = 4_000_000
 METHODS = ("btree", "hash", "furrow")
 SETTINGS: Settings = {"shared_buffers": "4GB", "max_wal_size": "20GB", "checkpoint_timeout": "1h"}
 
+# The key's type, its value, the rows and the clients.
+Inserts = tuple[str, str, int, int]
+INSERTS: dict[str, Inserts] = {
+    "2M random uuids, 1 client": ("uuid", "gen_random_uuid()", 2_000_000, 1),
+    "2M random uuids, 8 clients": ("uuid", "gen_random_uuid()", 2_000_000, 8),
+    "300k rows with 3 keys": ("int", "i % 3", 300_000, 1),
+}
+
 COVERING = "(aid) INCLUDE (abalance)"
 TEXT_KEY = "encode(sha256(int4send({})), 'hex')"
 
@@ -33,7 +41,7 @@ LOOKUPS = """
 
 
 @contextmanager
-def _connected(server: Server, settings: Settings) -> Iterator[tuple[Cluster, Connection]]:
+def connected(server: Server, settings: Settings) -> Iterator[tuple[Cluster, Connection]]:
     with Cluster(server) as cluster, cluster.create({**SETTINGS, **settings}).connect() as db:
         yield cluster, db
 
@@ -53,7 +61,7 @@ def _fill(db: Connection, table: str, key: str, rows: int = ROWS) -> None:
     one(db, "SELECT pg_prewarm(%s)", table)
 
 
-def _use_only(db: Connection, table: str, index: str) -> None:
+def use_only(db: Connection, table: str, index: str) -> None:
     """Hides the table's other indexes from the planner, so that all are tried on the same heap."""
     db.execute(
         """UPDATE pg_index SET indisvalid = (indexrelid = %s::regclass)
@@ -78,7 +86,7 @@ def demo_lookups(cluster: Cluster, rounds: int) -> list[list[float]]:
         db.execute(f"CREATE TABLE wanted AS SELECT aid FROM texts LIMIT {rows // 10}")
 
         def run(index: str) -> float:
-            _use_only(db, "texts", index)
+            use_only(db, "texts", index)
             probe = "SELECT abalance FROM texts WHERE aid = wanted.aid"
             return timed(db, f"SELECT sum(({probe})) FROM wanted")
 
@@ -95,7 +103,7 @@ def builds(server: Server, rounds: int, only: str) -> Results:
     variants = [f"{method} (aid)" for method in METHODS] + ["furrow (aid) WITH (store_keys = off)"]
     rows = []
     sizes: dict[str, int] = {}
-    with _connected(server, {}) as (_, db):
+    with connected(server, {}) as (_, db):
 
         def build(definition: str) -> float:
             # Lets the server reuse its WAL files, as one that has run for a while does.
@@ -120,13 +128,13 @@ def builds(server: Server, rounds: int, only: str) -> Results:
 
 def lookups(server: Server, rounds: int, only: str) -> Results:
     rates = []
-    with _connected(server, {}) as (cluster, db):
+    with connected(server, {}) as (cluster, db):
 
         def compare(
             name: str, table: str, indexes: Sequence[str], highest: int, clients: int
         ) -> None:
             def run(index: str) -> float:
-                _use_only(db, table, index)
+                use_only(db, table, index)
                 return _pgbench(cluster, f"SELECT lookups({highest})", clients, "--time=2")
 
             say(f"timing {name}, {clients} clients")
@@ -157,35 +165,30 @@ def lookups(server: Server, rounds: int, only: str) -> Results:
     yield Report("Calls a second:", header, rates)
 
 
+def insert_rate(cluster: Cluster, db: Connection, case: Inserts, method: str) -> float:
+    """Rows a second into a new table, whose index has this method unless it is "none"."""
+    kind, value, count, clients = case
+    db.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t (key {kind})")
+    if method != "none":
+        db.execute(f"CREATE INDEX ON t USING {method} (key)")
+    script = f"INSERT INTO t SELECT {value} FROM generate_series(1, 1000) i"
+    return 1000 * _pgbench(cluster, script, clients, f"--transactions={count // 1000 // clients}")
+
+
 def writes(server: Server, rounds: int, only: str) -> Results:
     """Without full-page writes, so that all the WAL counted is the method's own."""
-    inserts = {
-        "2M random uuids, 1 client": ("uuid", "gen_random_uuid()", 2_000_000, 1),
-        "2M random uuids, 8 clients": ("uuid", "gen_random_uuid()", 2_000_000, 8),
-        "300k rows with 3 keys": ("int", "i % 3", 300_000, 1),
-    }
     read_write = "pgbench's read-write script, 8 clients"
     rows = []
-    with _connected(server, {"full_page_writes": "off"}) as (cluster, db):
-        for name, case in inserts.items():
+    with connected(server, {"full_page_writes": "off"}) as (cluster, db):
+        for name, case in INSERTS.items():
             wal: dict[str, int] = {}
 
-            def run(
-                method: str, case: tuple[str, str, int, int] = case, wal: dict[str, int] = wal
-            ) -> float:
-                kind, value, count, clients = case
-                db.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t (key {kind})")
-                if method != "none":
-                    db.execute(f"CREATE INDEX ON t USING {method} (key)")
+            def run(method: str, case: Inserts = case, wal: dict[str, int] = wal) -> float:
                 start = one(db, "SELECT pg_current_wal_insert_lsn()")
-                script = f"INSERT INTO t SELECT {value} FROM generate_series(1, 1000) i"
-                batches = _pgbench(
-                    cluster, script, clients, f"--transactions={count // 1000 // clients}"
-                )
-                wal[method] = (
-                    int(one(db, "SELECT pg_current_wal_insert_lsn() - %s::pg_lsn", start)) // count
-                )
-                return batches * 1000
+                speed = insert_rate(cluster, db, case, method)
+                written = one(db, "SELECT pg_current_wal_insert_lsn() - %s::pg_lsn", start)
+                wal[method] = int(written) // case[2]
+                return speed
 
             if only in name:
                 say(f"timing {name}")
@@ -227,7 +230,7 @@ def pages(server: Server, rounds: int, only: str) -> Results:
     """Index pages touched. Counts need no rounds."""
     touched = "SELECT pg_stat_get_xact_blocks_fetched('by_aid'::regclass)"
     rows = []
-    with _connected(server, {}) as (cluster, db):
+    with connected(server, {}) as (cluster, db):
         for count in (n for n in (ROWS, 10 * ROWS) if only in str(n)):
             say(f"making an index of {count:,} rows")
             db.execute(f"CREATE UNLOGGED TABLE t AS SELECT generate_series(1, {count}) AS aid")

@@ -23,7 +23,7 @@ typedef struct OrderColumn
 {
 	Expr *expr;
 	Oid less;
-	bool is_fixed; /* a boolean that the query wants true, or false */
+	bool is_fixed; /* it has one value in the scan, so the query need not be ordered by it */
 } OrderColumn;
 
 /*
@@ -181,28 +181,64 @@ add_ordered_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 	}
 }
 
+/*
+ * The planner does not show a partial index the restrictions that its predicate
+ * implies.  But a scan needs those on the hashed columns, to know that it reads
+ * one hash.  Returns a copy of the index's description with them, if any.
+ */
+static IndexOptInfo *
+with_implied_keys(IndexOptInfo *index, int nhashed)
+{
+	RelOptInfo *rel = index->rel;
+	IndexOptInfo *shown = index;
+	Bitmapset *hashed = NULL;
+	ListCell *cell;
+
+	if (index->indpred == NIL)
+		return index;
+	pull_varattnos((Node *) list_truncate(list_copy(index->indextlist), nhashed), rel->relid,
+				   &hashed);
+
+	foreach(cell, list_difference_ptr(rel->baserestrictinfo, index->indrestrictinfo))
+	{
+		Bitmapset *used = NULL;
+
+		pull_varattnos((Node *) lfirst_node(RestrictInfo, cell)->clause, rel->relid, &used);
+		if (!bms_is_subset(used, hashed))
+			continue;
+		if (shown == index)
+			shown = memcpy(palloc(sizeof(IndexOptInfo)), index, sizeof(IndexOptInfo));
+		shown->indrestrictinfo = lappend(list_copy(shown->indrestrictinfo), lfirst(cell));
+	}
+	return shown;
+}
+
 static void
 add_sorted_column_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, int nhashed)
 {
 	OrderColumn columns[INDEX_MAX_KEYS];
 	int ncolumns = 0;
 
-	for (int i = nhashed; i < index->nkeycolumns; i++)
+	for (int i = 0; i < index->nkeycolumns; i++)
 	{
 		Oid type = index->opcintype[i];
 		Oid less = get_opfamily_member(index->opfamily[i], type, type, BTLessStrategyNumber);
 
 		/* The planner knows only the orders of B-tree families, which a user's need not have. */
 		if (!OidIsValid(get_equality_op_for_ordering_op(less, NULL)))
+		{
+			if (i < nhashed)
+				continue;
 			break;
+		}
 		columns[ncolumns++] = (OrderColumn){
 			canonicalize_ec_expression(list_nth_node(TargetEntry, index->indextlist, i)->expr, type,
 									   index->indexcollations[i]),
 			less,
-			indexcol_is_bool_constant_for_query(root, index, i),
+			i < nhashed || indexcol_is_bool_constant_for_query(root, index, i),
 		};
 	}
-	add_ordered_paths(root, rel, index, columns, ncolumns, nhashed);
+	add_ordered_paths(root, rel, with_implied_keys(index, nhashed), columns, ncolumns, nhashed);
 }
 
 static List *

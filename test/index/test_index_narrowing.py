@@ -166,6 +166,23 @@ def test_row_comparison_in_a_join_or_an_arm_of_or(db, query, scans):
     assert 0 < measure(db, query, "furrow", "furrow_state").index_pages <= 6
 
 
+@pytest.mark.parametrize(
+    ("predicate", "query"),
+    [
+        ("WHERE state = 2", "WHERE state = 2 AND id > 50000 ORDER BY id DESC"),
+        ("WHERE state = 2 AND flag", "WHERE flag AND state = 2 ORDER BY id"),
+        ("WHERE state IS NULL", "WHERE state IS NULL ORDER BY id"),
+        ("", "WHERE state IS NULL ORDER BY state, id"),
+    ],
+)
+def test_order_within_a_key_that_is_not_given_by_an_equality(db, predicate, query):
+    use_only(db, "none")
+    db.execute(f"CREATE INDEX by_state ON furrow USING furrow (state, id) {predicate}")
+    plan = same_as_table(db, f"SELECT id FROM furrow {query} LIMIT 9")
+    assert "Index Only Scan" in plan
+    assert "Sort" not in plan
+
+
 def test_row_comparison_is_rechecked(db):
     use_only(db, "state")
     query = "SELECT id FROM furrow WHERE tenant = 1 AND (state, id) > (1, 40000)"

@@ -145,7 +145,9 @@ class Query:
 
         if one_key and columns and not any(c.kind.opclass for c in columns) and rng.random() < 0.6:
             way = rng.choice(["", " DESC"])
-            self.ordering = "ORDER BY " + ", ".join(column.name + way for column in columns)
+            with_key = rng.random() < 0.3 and not any(c.kind.opclass for c in hashed)
+            keys = hashed + columns if with_key else columns
+            self.ordering = "ORDER BY " + ", ".join(column.name + way for column in keys)
             self.ordering += rng.choice(["", " LIMIT 10", " LIMIT 10"])
 
     def text(self, method):
