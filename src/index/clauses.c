@@ -59,8 +59,7 @@ make_row(List *members)
 	return (Expr *) row;
 }
 
-/* Takes a comparison whose left side has the index's columns.  Returns conditions that it implies.
- */
+/* Takes a comparison with the index's columns on its left.  Returns conditions that it implies. */
 static List *
 expand_row_comparison(PlannerInfo *root, const IndexClause *clause, RowCompareExpr *comparison,
 					  Relation index)
@@ -116,8 +115,7 @@ family_has_operators(const IndexClause *clause, Oid family)
 	return true;
 }
 
-/* Returns NULL for what has to stay a filter.  Other paths share the clause, so it is not changed.
- */
+/* Returns NULL for what has to stay a filter.  Leaves the clause alone, as other paths share it. */
 static IndexClause *
 convert_clause(PlannerInfo *root, IndexClause *clause, Relation index)
 {

@@ -172,8 +172,7 @@ examine_column(PlannerInfo *root, IndexOptInfo *index, int column, VariableStatD
 	examine_variable(root, (Node *) expr, (int) index->rel->relid, statistics);
 }
 
-/* How many of a column's values pass its conditions.  Without statistics, too many to skip along.
- */
+/* How many of a column's values pass its conditions.  Without statistics, too many to skip. */
 static double
 count_distinct(PlannerInfo *root, IndexOptInfo *index, int column, List *conditions)
 {
@@ -243,8 +242,7 @@ estimate_work(PlannerInfo *root, IndexOptInfo *index, const IndexState *state,
 	/* To get from one value to the next where no list names it, the scan reads a leaf. */
 	double skips = 0;
 
-	/* The entries of one hash can have different keys, so only a lookup narrows by a hashed column.
-	 */
+	/* Different keys can share a hash, so only a lookup narrows by a hashed column. */
 	int first = work.lookups > 0 ? 0 : nhashed;
 
 	consider_runs(&work, index,
@@ -301,8 +299,7 @@ estimate_correlation(PlannerInfo *root, IndexOptInfo *index, double lookups, dou
 	return correlation * sqrt(1 - (lookups - 1) / rows);
 }
 
-/* Every path goes through here as it is made, so this is also where its conditions are converted.
- */
+/* Every path goes through here as it is made, so its conditions are converted here too. */
 void
 planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
 					  Cost *total_cost, Selectivity *selectivity, double *correlation,

@@ -161,8 +161,7 @@ scan_next_leaf(IndexScanDesc scan, bool forward)
 	if (!fs->on_leaf)
 		return false;
 
-	/* Nothing between the edge and "next" matches, so a scan that turns round can go by the edge.
-	 */
+	/* Nothing between the edge and "next" matches, so the edge will do for turning round. */
 	scan_clear_edge(behind);
 	if (resume)
 	{

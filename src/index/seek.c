@@ -190,8 +190,7 @@ seek_rows_admit(const Bounds *bounds, const Position *position)
 	return true;
 }
 
-/* Moves a position that is short of a column's bounds, or of a row that begins there, up to them.
- */
+/* Moves a position up to a column's bounds, or to a row that begins there, if it is short. */
 static Side
 approach_column(const Bounds *bounds, Position *position, int column, bool forward)
 {

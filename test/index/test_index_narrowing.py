@@ -9,7 +9,7 @@ from tables import plan_of
 
 from devtools.cluster import configure, one
 
-# Each tenant has hundreds of leaves. A state's rows fill a fifth of them, and ten rows share a time.
+# Each tenant has hundreds of leaves. A state's rows fill a fifth, and ten rows share a time.
 TABLE = """
     CREATE TABLE {method} AS
     SELECT i % 2 AS tenant, nullif(i / 2 % 5, 4) AS state, i / 20 AS at, i::int8 AS id,
@@ -219,7 +219,8 @@ def test_times_of_other_types_are_looked_up(db, column, zone):
     days = "unnest('{2024-03-10, 2024-11-03, 2017-10-15, 2011-12-30}'::timestamp[]) day"
     db.execute(
         f"""CREATE TABLE moments AS
-            SELECT day + step * interval '30 min' AS at FROM {days}, unnest('{{-1,0,1,2,4,5,6,7,47,48,49}}'::int[]) step
+            SELECT day + step * interval '30 min' AS at
+            FROM {days}, unnest('{{-1,0,1,2,4,5,6,7,47,48,49}}'::int[]) step
             UNION ALL VALUES (timestamp 'infinity'), ('-infinity');
             CREATE TABLE v AS SELECT at::{column} AS k, 1 AS one, row_number() OVER () AS n
             FROM moments;
@@ -233,7 +234,8 @@ def test_times_of_other_types_are_looked_up(db, column, zone):
         assert measure(db, query, "v", "hashed").index_pages <= 3 * 46
 
     db.execute(
-        "DROP INDEX hashed; CREATE INDEX sorted ON v USING furrow (one, k, n) WITH (fillfactor = 10)"
+        """DROP INDEX hashed;
+           CREATE INDEX sorted ON v USING furrow (one, k, n) WITH (fillfactor = 10)"""
     )
     for other in ("date", "timestamp", "timestamptz"):
         for condition in (
@@ -296,7 +298,8 @@ def test_planner_knows_that_rows_of_one_key_lie_together(db):
 
 def test_planner_knows_that_a_range_without_keys_reads_every_row(db):
     db.execute(
-        """CREATE TABLE v AS SELECT i AS k, repeat('x', 900) AS pad FROM generate_series(1, 20000) i;
+        """CREATE TABLE v AS SELECT i AS k, repeat('x', 900) AS pad
+           FROM generate_series(1, 20000) i;
            CREATE INDEX ON v USING furrow (k) WITH (store_keys = off); ANALYZE v"""
     )
     assert "Index" not in plan_of(db, "SELECT pad FROM v WHERE k < 5")

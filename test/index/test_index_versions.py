@@ -94,7 +94,7 @@ def test_old_snapshot_keeps_its_versions_and_costs_few_visits(db, shared):
 
 def test_removal_conflicts_with_a_standby_query_that_needs_the_versions(fresh):
     with fresh.connect() as primary, CheckedCluster(fresh.server) as follower:
-        # The table's one page stays too empty to be pruned, so the conflict can only be the index's.
+        # The table's page stays too empty to be pruned, so the conflict can only be the index's.
         primary.execute(
             """CREATE TABLE t AS SELECT i AS id, 0 AS n FROM generate_series(1, 10) i;
                CREATE INDEX ours ON t USING furrow (id, repeat(md5(id::text), 12)) INCLUDE (n)"""

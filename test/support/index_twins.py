@@ -161,7 +161,7 @@ class Query:
 
     def _type_for(self, column):
         kind = column.kind
-        cross = kind.other_types and self.rng.random() < 0.3
+        cross = bool(kind.other_types) and self.rng.random() < 0.3
         type_ = self.rng.choice(kind.other_types) if cross else kind.type
         self.mixes_zones |= cross and type_ == "timestamptz"
         return type_

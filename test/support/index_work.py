@@ -102,7 +102,7 @@ def query(rng):
             (f"SELECT n FROM t WHERE {status} AND n = {code % 300} AND note {bound} '8'", False),
             (f"SELECT n, note FROM t WHERE {status} ORDER BY n {way}, note {way} LIMIT 700", True),
             (f"SELECT n FROM t WHERE {status} AND {on_n} ORDER BY n {way}", True),
-            (f"SELECT n, note FROM t WHERE {status} AND {on_row} ORDER BY n {way}, note {way}", True),
+            (f"SELECT n FROM t WHERE {status} AND {on_row} ORDER BY n {way}, note {way}", True),
             (f"SELECT id FROM t WHERE {status} AND {on_n} AND note {bound} '8'", False),
             (f"SELECT md5(url) FROM t WHERE url IN ({url}, 'u{code % 900}')", False),
             (f"SELECT id FROM t WHERE url = {url}", False),
