@@ -13,10 +13,13 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "common/compat.h"
 #include "index/index.h"
 #include "index/planner.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -134,13 +137,66 @@ convert_clause(PlannerInfo *root, IndexClause *clause, Relation index)
 	return converted->indexquals != NIL ? converted : NULL;
 }
 
-/* Takes a list of IndexClauses, which may have been through here before. */
-List *
-planner_convert_clauses(PlannerInfo *root, List *clauses, Relation index)
+/* The column, after the first, whose list a restriction is by the planner's own rules; or 0. */
+static int
+column_of_list(PlannerInfo *root, IndexOptInfo *info, RestrictInfo *restriction)
 {
+	ScalarArrayOpExpr *list = (ScalarArrayOpExpr *) restriction->clause;
+
+	if (!IsA(list, ScalarArrayOpExpr) || !list->useOr || restriction->pseudoconstant ||
+		!restriction_is_securely_promotable(restriction, info->rel))
+		return 0;
+	for (int i = 1; i < info->nkeycolumns; i++)
+	{
+		Oid collation = info->indexcollations[i];
+
+		if (match_index_to_operand(linitial(list->args), i, info) &&
+			(!OidIsValid(collation) || collation == list->inputcollid) &&
+			bms_is_empty(pull_varnos(root, lsecond(list->args))) &&
+			!contain_volatile_functions(lsecond(list->args)))
+			return i;
+	}
+	return 0;
+}
+
+/*
+ * Where lists on later columns would spoil a B-tree's order, the planner also makes
+ * each path without them, and keeps that one unless the other is clearly cheaper.
+ * For us it is never better, and can lack a hashed column.  So we put them back.
+ */
+static List *
+restore_lists(PlannerInfo *root, IndexOptInfo *info, List *clauses)
+{
+	ListCell *cell;
+
+	foreach(cell, info->indrestrictinfo)
+	{
+		RestrictInfo *restriction = lfirst_node(RestrictInfo, cell);
+		int column = column_of_list(root, info, restriction);
+
+		if (column == 0 || is_redundant_with_indexclauses(restriction, clauses))
+			continue;
+
+		IndexClause *clause = makeNode(IndexClause);
+
+		clause->rinfo = restriction;
+		clause->indexquals = list_make1(restriction);
+		clause->indexcol = (AttrNumber) column;
+		clauses = lappend(list_copy(clauses), clause);
+	}
+	return clauses;
+}
+
+/* Returns a path's new list of IndexClauses.  The path may have been through here before. */
+List *
+planner_convert_clauses(PlannerInfo *root, const IndexPath *path, Relation index)
+{
+	List *clauses = path->indexclauses;
 	List *converted = NIL;
 	ListCell *cell;
 
+	if (!HAVE_BTREE_ORDERED_ARRAYS)
+		clauses = restore_lists(root, path->indexinfo, clauses);
 	foreach(cell, clauses)
 	{
 		IndexClause *clause = convert_clause(root, lfirst_node(IndexClause, cell), index);

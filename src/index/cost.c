@@ -310,7 +310,7 @@ planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cos
 	const IndexState *state = state_get(index);
 	PathConditions sorted;
 
-	path->indexclauses = planner_convert_clauses(root, path->indexclauses, index);
+	path->indexclauses = planner_convert_clauses(root, path, index);
 	sort_conditions(root, path, index, &sorted);
 
 	Selectivity slice =

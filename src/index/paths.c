@@ -76,12 +76,7 @@ plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 	{
 		Path *path = lfirst(cell);
 
-		if (!IsA(path, IndexPath) || !bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
-			continue;
-
-		/* Before 17 there is a second one, without the lists on later columns. */
-		if (found == NULL ||
-			list_length(((IndexPath *) path)->indexclauses) > list_length(found->indexclauses))
+		if (IsA(path, IndexPath) && bms_equal(PATH_REQ_OUTER(path), rel->lateral_relids))
 			found = (IndexPath *) path;
 	}
 	rel->pathlist = paths;

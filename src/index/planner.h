@@ -9,7 +9,7 @@
 #include "utils/relcache.h"
 
 /* clauses.c */
-extern List *planner_convert_clauses(PlannerInfo *root, List *clauses, Relation index);
+extern List *planner_convert_clauses(PlannerInfo *root, const IndexPath *path, Relation index);
 
 /* cost.c */
 extern void planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count,

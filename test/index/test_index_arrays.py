@@ -73,6 +73,17 @@ def test_repeats_nulls_and_other_conditions(db, scans, size):
     assert "x_key" in same_as_table(db, query, scans)
 
 
+def test_generic_plan_keeps_both_arrays(db):
+    """It expects ten values in each, and so the whole table."""
+    db.execute(
+        """CREATE TEMPORARY TABLE few AS SELECT a % 5 AS a, a % 2 AS b, c FROM x;
+           CREATE INDEX ON few USING furrow (a, b) WITH (hash_columns = 2); ANALYZE few;
+           SET plan_cache_mode = force_generic_plan;
+           PREPARE p AS SELECT c FROM few WHERE a = ANY ($1) AND b = ANY ($2)"""
+    )
+    assert "Filter" not in plan_of(db, "EXECUTE p ('{1}', '{1}')")
+
+
 def test_more_combinations_than_any_list_could_hold(db):
     db.execute(
         """CREATE TEMPORARY TABLE wide AS SELECT a, a AS b, a AS c, a AS d, a AS e FROM x;

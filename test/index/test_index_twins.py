@@ -36,17 +36,20 @@ def complaints(query, theirs, ours, free):
     if ours.plan["Plan Rows"] != theirs.plan["Plan Rows"]:
         yield "another estimate of the rows"
 
-    # These are in the manual's table of when to choose a B-tree.
+    # The manual lists these, and that each combination of hashed values can cost a leaf.
     needs_keys = not query.schema.store_keys and "Index Only Scan" in nodes_of(theirs)
-    needs_sort = query.mixes_zones and bool(query.ordering)
-    same_table_work = query.in_index_order and not needs_keys and not needs_sort
-    leaves_of_keys = query.combinations
-
-    if same_table_work and ours.plan["Total Cost"] > 2 * theirs.plan["Total Cost"] + 50:
+    if needs_keys or (query.mixes_zones and (query.ordering or not query.rows_narrow)):
+        return
+    if query.rows_narrow and ours.plan["Total Cost"] > 2 * theirs.plan["Total Cost"] + 50:
         yield f"a cost of {ours.plan['Total Cost']} against {theirs.plan['Total Cost']}"
-    if not free and ours.index_pages > 2 * theirs.index_pages + leaves_of_keys + 2:
+
+    # Of two plans that cost about the same, either may be the unlucky one. And a B-tree knows
+    # that nothing is less than false.
+    if free or "BitmapOr" in nodes_of(ours) + nodes_of(theirs) or theirs.index_pages == 0:
+        return
+    if ours.index_pages > 2 * theirs.index_pages + query.combinations + 2:
         yield f"{ours.index_pages} pages of the index against {theirs.index_pages}"
-    if not free and same_table_work and ours.table_pages > 2 * theirs.table_pages + 10:
+    if query.rows_narrow and ours.table_pages > 2 * theirs.table_pages + 10:
         yield f"{ours.table_pages} pages of the table against {theirs.table_pages}"
 
 

@@ -129,7 +129,7 @@ class Query:
     ordering: str = ""
     combinations: int = 1  # of the hashed columns' values, at most
     mixes_zones: bool = False  # a local time is compared with a timestamptz
-    in_index_order: bool = True  # every row comparison has its columns so
+    rows_narrow: bool = True  # no row comparison is turned round, or begins with several keys
 
     def __post_init__(self):
         rng, hashed, columns = self.rng, self.schema.hashed, self.schema.sorted
@@ -141,6 +141,7 @@ class Query:
             self.conditions += [self._on_sorted(column) for _ in range(rng.choice([0, 0, 1, 1, 2]))]
         if columns and rng.random() < 0.05:
             self.conditions.append(self._on_row(hashed[-1:] + columns))
+            self.rows_narrow &= one_key and not self.mixes_zones
         rng.shuffle(self.conditions)
 
         if one_key and columns and not any(c.kind.opclass for c in columns) and rng.random() < 0.6:
@@ -230,7 +231,7 @@ class Query:
         columns = columns[: self.rng.randint(2, len(columns))]
         if self.rng.random() < 0.1:
             columns = columns[::-1]
-            self.in_index_order = False
+            self.rows_narrow = False
         sides = [", ".join(c.name for c in columns), ", ".join(map(self._value, columns))]
         self.rng.shuffle(sides)
         return f"({sides[0]}) {self.rng.choice(['<', '<=', '>', '>='])} ({sides[1]})"
