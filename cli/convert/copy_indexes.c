@@ -111,15 +111,7 @@ copy_marks(Db *db, const Conversion *conversion, const IndexDefinition *old)
 	PGresult *tables = list_copy_and_tablets(db, conversion);
 
 	for (int i = 0; i < PQntuples(tables); i++)
-	{
-		char *table = PQgetvalue(tables, i, 0);
-		const IndexDefinition *index = definition_find_index(definition_indexes(db, table), old);
-
-		if (index != NULL && old->is_replica_identity)
-			db_do(db, "ALTER TABLE %s REPLICA IDENTITY USING INDEX %s", table, index->name);
-		if (index != NULL && old->is_clustered && cell_is_true(tables, i, "is_heap"))
-			db_do(db, "ALTER TABLE %s CLUSTER ON %s", table, index->name);
-	}
+		definition_mark_index(db, PQgetvalue(tables, i, 0), old);
 	PQclear(tables);
 }
 

@@ -46,12 +46,13 @@ create_tables(Db *db, const Conversion *conversion)
 static void
 add_checks(Db *db, const Conversion *conversion)
 {
-	db_do_each(db,
-			   db_rows(db,
-					   "SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
-					   "    pg_get_constraintdef(oid)) "
-					   "FROM pg_constraint WHERE conrelid = $1 AND contype = 'c' AND convalidated",
-					   PARAMS(conversion->table->oid, conversion->copy)));
+	db_do_each_seeing(
+		db, definition_equality_schemas(db, conversion->table->oid),
+		db_rows(db,
+				"SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
+				"    pg_get_constraintdef(oid)) "
+				"FROM pg_constraint WHERE conrelid = $1 AND contype = 'c' AND convalidated",
+				PARAMS(conversion->table->oid, conversion->copy)));
 }
 
 /* Where the table has tablets, the first stands for all. */
@@ -66,13 +67,8 @@ copy_settings(Db *db, const Conversion *conversion)
 			"FROM pg_class copy, LATERAL ("
 			"    SELECT unnest(ARRAY["
 			"        CASE copy.relkind WHEN 'r' THEN 'SET ' || substr(furrow.tablet_options(oid), 7) END,"
-			"        CASE relreplident WHEN 'f' THEN 'REPLICA IDENTITY FULL'"
-			"            WHEN 'n' THEN 'REPLICA IDENTITY NOTHING' END])"
-			"    FROM pg_class WHERE oid = " FIRST_HEAP
-			"    UNION ALL SELECT format('ALTER %I ', attname) || unnest(ARRAY["
-			"        'SET STATISTICS ' || nullif(attstattarget, -1)::text,"
-			"        'SET (' || array_to_string(attoptions, ', ') || ')'])"
-			"    FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
+			"        " REPLICA_IDENTITY_ACTION "])"
+			"    FROM pg_class WHERE oid = " FIRST_HEAP " UNION ALL " COLUMN_SETTING_ACTIONS
 			") AS changes (change) "
 			"WHERE change <> 'SET ' AND copy.oid = ANY ($2::regclass::oid"
 			"    || ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = $2::regclass)) "

@@ -31,6 +31,8 @@ static const char *const queries[] = {
 	"    CASE WHEN relkind = 'p' AND (tablets = 0 OR cardinality(family) <> 1 + tablets)"
 	"        THEN 'it has partitions that are not tablets, or none' END,"
 	"    CASE WHEN relnamespace = to_regnamespace('furrow_queues') THEN 'it is a queue' END,"
+	"    CASE WHEN NOT has_table_privilege(source, 'UPDATE, DELETE, TRUNCATE')"
+	"        THEN 'you may not lock it without the UPDATE, DELETE or TRUNCATE privilege' END,"
 	"    CASE WHEN row_security_active(source)"
 	"        THEN 'row security hides rows from you: run as a role with BYPASSRLS' END,"
 	"    CASE WHEN NOT has_schema_privilege(relowner, relnamespace, 'CREATE')"
@@ -106,6 +108,14 @@ static const char *const queries[] = {
 	"        AND (c.oid IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid)"
 	"            OR relnamespace IN (SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = p.oid)))",
 
+	/* The key by which a subscriber finds a row is the one that the table itself has. */
+	"SELECT format('publication %I needs a key of the whole table: choose one column and a power of two,"
+	" or set REPLICA IDENTITY FULL', pubname) "
+	"FROM given, pg_publication_rel JOIN pg_publication p ON p.oid = prpubid "
+	"WHERE prrelid = source AND (pubupdate OR pubdelete) AND NOT has_unique_keys"
+	"    AND (SELECT relreplident IN ('d', 'i') FROM pg_class WHERE oid = " FIRST_HEAP ")"
+	"    AND EXISTS (SELECT FROM pg_index WHERE indrelid = source AND (indisprimary OR indisreplident))",
+
 	/* Indexes. */
 	"SELECT DISTINCT format('not every tablet has an index like %s', min(indexrelid)::regclass) "
 	"FROM given, pg_index JOIN pg_class ON oid = indexrelid "
@@ -135,11 +145,18 @@ static const char *const queries[] = {
 	") AS needs (what) WHERE NOT has_unique_keys",
 
 	/* What a partitioned table cannot have. */
-	"SELECT DISTINCT format('view %s reads it with ONLY, and would be empty', ev_class::regclass) "
-	"FROM given, pg_depend JOIN pg_rewrite w ON classid = w.tableoid AND objid = w.oid "
-	"WHERE is_partitioned AND refclassid = 'pg_class'::regclass AND refobjid = source"
-	"    AND CASE WHEN refobjid = source THEN pg_get_ruledef(w.oid) END"
-	"        ~ ('ONLY ' || regexp_replace(source::regclass::text, '\\W', '.', 'g') || '(?!\\w)')",
+	", readers AS MATERIALIZED (SELECT DISTINCT classid, objid FROM given, pg_depend"
+	"    WHERE is_partitioned AND refclassid = 'pg_class'::regclass AND refobjid = source) "
+	"SELECT DISTINCT format('%s reads it with ONLY, and would find it empty', reader) "
+	"FROM given, readers, LATERAL ("
+	"    SELECT 'view ' || ev_class::regclass, pg_get_ruledef(oid) FROM pg_rewrite"
+	"    WHERE tableoid = classid AND oid = objid"
+	"    UNION ALL SELECT pg_describe_object(classid, objid, 0), pg_get_function_sqlbody(oid) FROM pg_proc"
+	"    WHERE tableoid = classid AND oid = objid"
+	"    UNION ALL SELECT pg_describe_object(classid, objid, 0),"
+	"        concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)) FROM pg_policy"
+	"    WHERE tableoid = classid AND oid = objid) AS definitions (reader, definition) "
+	"WHERE definition ~ ('ONLY ' || regexp_replace(source::regclass::text, '\\W', '.', 'g') || '(?!\\w)')",
 
 	"SELECT format('constraint %I ', conname) || unnest(ARRAY["
 	"    CASE WHEN is_partitioned AND contype IN ('c', 'n') AND connoinherit THEN 'is NO INHERIT' END,"

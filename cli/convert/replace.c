@@ -144,12 +144,13 @@ add_sequence_values(StringInfo script, Db *db, const Conversion *conversion)
 	{
 		char *name = PQgetvalue(sequences, i, 0);
 
-		add_to_script(script,
-					  db_rows(db,
-							  psprintf("SELECT format('SELECT setval(%%L, %%L, %%L)', $1::text,"
-									   "    last_value, is_called) FROM %s",
-									   name),
-							  PARAMS(name)));
+		add_to_script(
+			script,
+			db_rows(db,
+					psprintf("SELECT format('SELECT pg_catalog.setval(%%L, %%L, %%L)', $1::text,"
+							 "    last_value, is_called) FROM %s",
+							 name),
+					PARAMS(name)));
 	}
 	PQclear(sequences);
 }
@@ -197,7 +198,7 @@ replace_table(Db *db, const Conversion *conversion)
 		add_to_script(&script, ask(db, conversion, after_drop[i]));
 	add_sequence_values(&script, db, conversion);
 
-	db_do(db, "%s", script.data);
+	db_do_seeing(db, definition_equality_schemas(db, table->oid), script.data);
 	empty_copy_name_parts(db, conversion, table->name);
 	foreign_keys_add(db, conversion, foreign_keys);
 	PQclear(foreign_keys);

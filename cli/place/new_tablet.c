@@ -93,15 +93,17 @@ add_checks(Db *from, const char *model, Db *to, const char *table)
 		to, "SELECT ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass)",
 		PARAMS(table));
 
-	db_do_each(to, db_rows(from,
-						   "SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
-						   "    pg_get_constraintdef(oid)) FROM pg_constraint "
-						   "WHERE conrelid = $1::regclass AND contype = 'c' AND conname <> ALL ($3)"
-						   "    AND conname NOT IN ('" RANGE_CHECK "', '" BOUND_CHECK "')",
-						   PARAMS(model, table, present)));
+	db_do_each_seeing(
+		to, definition_equality_schemas(from, model),
+		db_rows(from,
+				"SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
+				"    pg_get_constraintdef(oid)) FROM pg_constraint "
+				"WHERE conrelid = $1::regclass AND contype = 'c' AND conname <> ALL ($3)"
+				"    AND conname NOT IN ('" RANGE_CHECK "', '" BOUND_CHECK "')",
+				PARAMS(model, table, present)));
 }
 
-/* An index keeps its name if that is free, and its comment. */
+/* An index keeps its name if that is free, its comment and its marks. */
 static void
 add_index(Db *to, const char *table, const IndexDefinition *index)
 {
@@ -112,6 +114,7 @@ add_index(Db *to, const char *table, const IndexDefinition *index)
 	definition_create_index(to, index, table, is_free ? index->name : NULL);
 	if (index->comment != NULL && is_free)
 		db_do(to, "COMMENT ON INDEX %s IS %s", name, db_literal(to, index->comment));
+	definition_mark_index(to, table, index);
 }
 
 static void
@@ -119,6 +122,19 @@ add_indexes(Db *to, const char *table, Indexes indexes)
 {
 	for (int i = 0; i < indexes.count; i++)
 		add_index(to, table, &indexes.items[i]);
+}
+
+/* Gives a table the replica identity and the column settings of a model. */
+static void
+copy_settings(Db *from, const char *model, Db *to, const char *table)
+{
+	db_do_each(to, db_rows(from,
+						   "SELECT format('ALTER TABLE %s %s', $2::text, action) "
+						   "FROM (SELECT " REPLICA_IDENTITY_ACTION
+						   " FROM pg_class WHERE oid = $1::regclass"
+						   "    UNION ALL " COLUMN_SETTING_ACTIONS
+						   ") AS actions (action) WHERE action IS NOT NULL",
+						   PARAMS(model, table)));
 }
 
 /* The parent lets statements that were written for the coordinator run on the node. */
@@ -220,6 +236,7 @@ new_tablet_make(const NewTablet *new, const Capture *capture)
 
 	add_checks(home, new->table->name, to, new->name);
 	add_checks(from, capture->source, to, new->name);
+	copy_settings(from, capture->source, to, new->name);
 	if (from != home)
 		db_commit(from);
 	if (to != home)

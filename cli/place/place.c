@@ -184,6 +184,12 @@ find_table(Db *db)
 
 	if (!db_has_row(db, "SELECT WHERE pg_has_role($1::regrole, 'USAGE')", PARAMS(table->owner)))
 		fail(EXIT_REFUSED, "only the owner of %s can place it", table->name);
+	if (!db_has_row(db, "SELECT WHERE has_table_privilege($1::oid, 'UPDATE, DELETE, TRUNCATE')",
+					PARAMS(table->oid)))
+		fail(EXIT_REFUSED,
+			 "cannot place %s because you may not lock it" HINT
+			 "That takes the UPDATE, DELETE or TRUNCATE privilege.",
+			 table->name);
 	table_load_tablets(db, table);
 	table_require_tablets(table);
 	if (db_has_row(db,
@@ -192,6 +198,27 @@ find_table(Db *db)
 		fail(EXIT_REFUSED, "%s is being converted" HINT "Let pg_furrow convert finish, or undo it.",
 			 table->name);
 	return table;
+}
+
+/* Fails if the table has something that would stop a move, or its clients afterwards. */
+static void
+refuse_obstacles(Db *db, const Table *table)
+{
+	char *obstacles = db_value(
+		db,
+		"SELECT string_agg(chr(10) || '  - ' || obstacle, '') FROM ("
+		"    SELECT format('trigger %I ', tgname) || CASE"
+		"        WHEN coalesce(tgoldtable, tgnewtable) IS NOT NULL"
+		"            THEN 'has a transition table, which a foreign table cannot fill'"
+		"        WHEN tgconstraint <> 0 THEN 'is a constraint trigger, which a foreign table cannot have' END"
+		"    FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal"
+		"    UNION SELECT format('%s depends on constraint %I', pg_describe_object(classid, objid, 0), conname)"
+		"    FROM pg_constraint k JOIN pg_depend ON refclassid = k.tableoid AND refobjid = k.oid"
+		"    WHERE conrelid = $1 AND contype IN ('p', 'u') AND deptype = 'n') AS obstacles (obstacle)",
+		PARAMS(table->oid));
+
+	if (obstacles != NULL)
+		fail(EXIT_REFUSED, "cannot place %s:%s", table->name, obstacles);
 }
 
 /* Before the first tablet leaves.  Returns whether the parent's unique keys have to go. */
@@ -234,6 +261,8 @@ prepare(void *argument)
 			move_check(db, table, &table->tablets[i], destinations[i]);
 	}
 	*placement = (Placement){table, table->tablets, destinations, table->ntablets, false};
+	if (options.servers != NULL)
+		refuse_obstacles(db, table);
 	if (!table->is_placed && options.servers != NULL)
 		placement->drops_keys = say_what_is_lost(db, table);
 	for (const Server *server = servers; server->node != NULL; server++)

@@ -124,8 +124,10 @@ restore_key(Db *db, const Table *table, const PGresult *parts, int row)
 
 	for (int i = 0; i < indexes.count; i++)
 	{
-		if (indexes.items[i].comment != NULL && strcmp(indexes.items[i].comment, comment) == 0)
-			definition_create_index(db, &indexes.items[i], table->name, name);
+		if (indexes.items[i].comment == NULL || strcmp(indexes.items[i].comment, comment) != 0)
+			continue;
+		definition_create_index(db, &indexes.items[i], table->name, name);
+		definition_mark_index(db, table->name, &indexes.items[i]);
 	}
 	db_do_each(db,
 			   db_rows(db, "SELECT format('COMMENT ON INDEX %s IS NULL', unnest($1::regclass[]))",

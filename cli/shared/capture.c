@@ -26,6 +26,9 @@
 #define LOG_SUFFIX "_log"
 #define FUNCTION_SUFFIX "_capture"
 
+/* In SQL.  quote_ident() does not know the words that only PL/pgSQL reserves, such as "begin". */
+#define QUOTED_ATTNAME "'\"' || replace(attname, '\"', '\"\"') || '\"'"
+
 /*
  * Under REPEATABLE READ, a writer who has queued behind the start of the mirroring cannot
  * mirror a row that was in the log then.  With a very busy row that happens every time,
@@ -62,10 +65,12 @@ describe_column(Db *db, const char *source, const PGresult *key, int row)
 {
 	PGresult *found = db_rows(
 		db,
-		"WITH RECURSIVE types (type, attnotnull) AS ("
-		"    SELECT atttypid, attnotnull FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $2"
-		"    UNION ALL SELECT typbasetype, attnotnull FROM types JOIN pg_type ON oid = type) "
-		"SELECT quote_ident($2) AS name, attnotnull, format('%s.%I', typnamespace::regnamespace, typname) AS type "
+		"WITH RECURSIVE types (type, attname, attnotnull) AS ("
+		"    SELECT atttypid, attname, attnotnull FROM pg_attribute"
+		"    WHERE attrelid = $1::regclass AND attname = $2"
+		"    UNION ALL SELECT typbasetype, attname, attnotnull FROM types JOIN pg_type ON oid = type) "
+		"SELECT " QUOTED_ATTNAME " AS name, attnotnull,"
+		"    format('%s.%I', typnamespace::regnamespace, typname) AS type "
 		"FROM types JOIN pg_type ON oid = type WHERE typtype <> 'd'",
 		PARAMS(source, PQgetvalue(key, row, 0)));
 	KeyColumn column = {
@@ -84,7 +89,7 @@ static char *
 list_columns(Db *db, const char *source, const char *qualifier)
 {
 	return db_value(db,
-					"SELECT string_agg($2 || quote_ident(attname), ', ' ORDER BY attnum) "
+					"SELECT string_agg($2 || " QUOTED_ATTNAME ", ', ' ORDER BY attnum) "
 					"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0"
 					"    AND NOT attisdropped AND attgenerated = ''",
 					PARAMS(source, qualifier));

@@ -122,6 +122,24 @@ db_do_each(Db *db, PGresult *statements)
 	PQclear(statements);
 }
 
+/* Runs SQL that sees some schemas after pg_catalog.  Each of their names is followed by a comma. */
+void
+db_do_seeing(Db *db, const char *schemas, const char *sql)
+{
+	db_do(db,
+		  "SET LOCAL search_path = pg_catalog, %s pg_temp; %s; SET LOCAL search_path = " OUR_PATH,
+		  schemas, sql);
+}
+
+/* Likewise for the statements that a query has returned, which it frees. */
+void
+db_do_each_seeing(Db *db, const char *schemas, PGresult *statements)
+{
+	for (int i = 0; i < PQntuples(statements); i++)
+		db_do_seeing(db, schemas, PQgetvalue(statements, i, 0));
+	PQclear(statements);
+}
+
 PGresult *
 db_users_rows(Db *db, const char *sql, Params params)
 {

@@ -46,6 +46,8 @@ extern PGresult *db_rows(Db *db, const char *sql, Params params);
 extern char *db_value(Db *db, const char *sql, Params params);
 extern bool db_has_row(Db *db, const char *sql, Params params);
 extern void db_do_each(Db *db, PGresult *statements);
+extern void db_do_each_seeing(Db *db, const char *schemas, PGresult *statements);
+extern void db_do_seeing(Db *db, const char *schemas, const char *sql);
 
 /* An operator that the user's search_path cannot shadow. */
 #define OURS(symbol) " OPERATOR(pg_catalog." symbol ") "

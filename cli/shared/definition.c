@@ -89,6 +89,23 @@ definition_create_index(Db *db, const IndexDefinition *index, const char *table,
 	free(statement);
 }
 
+/* Gives a table's index that is like another the other's marks, as far as it can have them. */
+void
+definition_mark_index(Db *db, const char *table, const IndexDefinition *like)
+{
+	if (!like->is_replica_identity && !like->is_clustered)
+		return;
+
+	const IndexDefinition *index = definition_find_index(definition_indexes(db, table), like);
+
+	if (index != NULL && like->is_replica_identity)
+		db_do(db, "ALTER TABLE %s REPLICA IDENTITY USING INDEX %s", table, index->name);
+	if (index != NULL && like->is_clustered &&
+		db_has_row(db, "SELECT FROM pg_class WHERE oid = $1::regclass AND relkind = 'r'",
+				   PARAMS(table)))
+		db_do(db, "ALTER TABLE %s CLUSTER ON %s", table, index->name);
+}
+
 /* The columns of a table's partition key, in no order, as the text of an array of names. */
 char *
 definition_partition_key(Db *db, const char *table)
@@ -109,6 +126,24 @@ definition_tablespace(Db *db, const char *table)
 		db,
 		"SELECT coalesce(min(' TABLESPACE ' || quote_ident(spcname)), '') FROM pg_class c"
 		"    JOIN pg_tablespace s ON s.oid = reltablespace WHERE c.oid = $1::regclass",
+		PARAMS(table));
+}
+
+/*
+ * The schemas of the "=" operators that a table's dependents use, for db_do_seeing().
+ *
+ * The server cannot print the operator of JOIN USING, IS DISTINCT FROM, NULLIF or a simple
+ * CASE.  Read back without its schema, such a definition fails, or compares citext as text.
+ */
+char *
+definition_equality_schemas(Db *db, const char *table)
+{
+	return db_value(
+		db,
+		"SELECT coalesce(string_agg(DISTINCT oprnamespace::regnamespace || ',', ' '), '') "
+		"FROM pg_depend t JOIN pg_depend d USING (classid, objid)"
+		"    JOIN pg_operator o ON o.tableoid = d.refclassid AND o.oid = d.refobjid "
+		"WHERE t.refclassid = 'pg_class'::regclass AND t.refobjid = $1::regclass AND oprname = '='",
 		PARAMS(table));
 }
 

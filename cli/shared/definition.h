@@ -24,6 +24,17 @@
 	"(SELECT substr(text, strpos(text, indrelid::regclass || ' USING ')"                           \
 	"    + length(indrelid::regclass::text) + 1) FROM pg_get_indexdef(indexrelid) text)"
 
+/* In SQL about a row of pg_class: the action that repeats a replica identity without an index. */
+#define REPLICA_IDENTITY_ACTION                                                                    \
+	"CASE relreplident WHEN 'f' THEN 'REPLICA IDENTITY FULL' WHEN 'n' THEN 'REPLICA IDENTITY NOTHING' END"
+
+/* In SQL about the table $1: a query for the actions that repeat its columns' settings. */
+#define COLUMN_SETTING_ACTIONS                                                                     \
+	"SELECT format('ALTER %I ', attname) || unnest(ARRAY["                                         \
+	"    'SET STATISTICS ' || nullif(attstattarget, -1)::text,"                                    \
+	"    'SET (' || array_to_string(attoptions, ', ') || ')']) "                                   \
+	"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
+
 typedef struct IndexDefinition
 {
 	char *oid;
@@ -49,8 +60,10 @@ extern Indexes definition_indexes(Db *db, const char *relation);
 extern const IndexDefinition *definition_find_index(Indexes indexes, const IndexDefinition *like);
 extern void definition_create_index(Db *db, const IndexDefinition *index, const char *table,
 									const char *name);
+extern void definition_mark_index(Db *db, const char *table, const IndexDefinition *like);
 extern char *definition_partition_key(Db *db, const char *table);
 extern char *definition_tablespace(Db *db, const char *table);
+extern char *definition_equality_schemas(Db *db, const char *table);
 extern void definition_revoke_all(Db *db, const char *table);
 extern char *definition_fingerprint(Db *db, const char *table);
 extern char *definition_publication_of_new_tables(Db *db, const char *schema);

@@ -24,6 +24,12 @@ def leftovers(site):
     return sorted(name for (name,) in rows(site.db, query))
 
 
+def dump(site):
+    """In any order, and without the key that differs in each dump."""
+    text = site.cluster.client("pg_dump", site.name)
+    return sorted(line for line in text.splitlines() if "restrict " not in line)
+
+
 def work_table(site, suffix):
     [name] = [name for name in leftovers(site) if name.endswith(suffix)]
     return name

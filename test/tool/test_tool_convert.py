@@ -2,7 +2,7 @@
 
 import psycopg
 import pytest
-from conversions import ACCOUNTS, CONVERT, leftovers, tablets, while_mirroring
+from conversions import ACCOUNTS, CONVERT, dump, leftovers, tablets, while_mirroring
 from logs import CheckedCluster
 from nodes import JOBS, ROWS, Site, checksum, rows
 from pooler import pgbouncer
@@ -84,12 +84,6 @@ EVERYTHING = """
     ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO {role}"""
 
 
-def dump(site):
-    """In any order, and without the key that differs in each dump."""
-    text = site.cluster.client("pg_dump", site.name)
-    return sorted(line for line in text.splitlines() if "restrict " not in line)
-
-
 def test_everything_survives_there_and_back(site):
     db, role = site.db, site.role()
     db.execute(EVERYTHING.format(role=role))
@@ -167,6 +161,8 @@ def test_every_obstacle_is_listed_and_nothing_changed(site):
         CREATE FUNCTION richest() RETURNS SETOF accounts LANGUAGE sql AS 'TABLE accounts';
         CREATE TABLE history (was accounts[]);
         CREATE VIEW alone AS TABLE ONLY accounts;
+        CREATE FUNCTION own() RETURNS bigint RETURN (SELECT count(*) FROM ONLY accounts);
+        CREATE POLICY known ON entries USING (account IN (SELECT id FROM ONLY accounts));
         CREATE RULE never AS ON DELETE TO accounts DO INSTEAD NOTHING;
         CREATE FUNCTION number() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN NEW.id := 1; RETURN NEW; END';
@@ -185,6 +181,8 @@ def test_every_obstacle_is_listed_and_nothing_changed(site):
             "column was of table public.history",
             "rule never",
             "view public.alone reads it with ONLY",
+            "function public.own() reads it with ONLY",
+            "policy known on table public.entries reads it with ONLY",
             "trigger number sets the key",
             "publication everything",
         ):
@@ -257,6 +255,44 @@ def test_odd_names_and_a_hostile_search_path(site):
     site.tool("convert", "-t", table, "--plain")
     site.tool("convert", "-t", long, "--tablets", 2)
     assert (checksum(site.db, table), tablets(site, long), leftovers(site)) == (before, 2, [])
+
+
+@pytest.mark.parametrize("key", ["id", "begin"])
+def test_columns_named_by_words_of_plpgsql(site, key):
+    site.db.execute(f"""CREATE TABLE accounts (id int, begin int, strict int, PRIMARY KEY ({key}));
+        INSERT INTO accounts VALUES (1, 1, 1)""")
+    with while_mirroring(site, *CONVERT, "--tablets", 2) as said:
+        site.db.execute("UPDATE accounts SET strict = 2")
+    assert ("retrying" in said[0], rows(site.db, "TABLE accounts")) == (False, [(1, 1, 2)])
+
+
+def test_equality_that_is_printed_without_its_schema(site):
+    db = site.db
+    db.execute("""CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext;
+        SET search_path = public, ext;
+        CREATE TABLE accounts (id int PRIMARY KEY, name citext,
+            CHECK (name IS DISTINCT FROM 'root'));
+        INSERT INTO accounts VALUES (1, 'Ada'); CREATE TABLE guests AS SELECT 'ADA'::citext AS name;
+        CREATE VIEW known AS SELECT id FROM accounts JOIN guests USING (name);
+        CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER same BEFORE UPDATE ON accounts FOR EACH ROW
+            WHEN (OLD.name IS NOT DISTINCT FROM NEW.name) EXECUTE FUNCTION skip()""")
+    site.tool(*CONVERT, "--tablets", 2)
+    assert rows(db, "TABLE known") == [(1,)]
+    assert db.execute("UPDATE accounts SET name = 'ADA'").rowcount == 0
+    with pytest.raises(psycopg.errors.CheckViolation):
+        db.execute("INSERT INTO accounts VALUES (2, 'ROOT')")
+
+
+def test_a_publication_keeps_its_replica_identity(site):
+    site.db.execute("""CREATE TABLE accounts (id int PRIMARY KEY);
+        CREATE PUBLICATION changes FOR TABLE accounts;
+        CREATE PUBLICATION additions FOR TABLE accounts WITH (publish = 'insert')""")
+    command = [*CONVERT, "--tablets", 3, "--drop-primary-key"]
+    refused = site.tool(*command, status=2).stderr
+    assert ("publication changes" in refused, "additions" in refused) == (True, False)
+    site.db.execute("ALTER TABLE accounts REPLICA IDENTITY FULL")
+    site.tool(*command)
 
 
 def test_an_owner_who_is_no_superuser(site):

@@ -7,6 +7,7 @@ from conversions import (
     WHILE_MIRRORING,
     application,
     await_message,
+    dump,
     kill_at,
     leftovers,
     let_work,
@@ -72,6 +73,54 @@ def test_there_and_back(site, nodes, db):
     db.execute("""INSERT INTO accounts VALUES (1) ON CONFLICT ON CONSTRAINT "The key" DO NOTHING""")
     assert_no_leftovers(site, nodes)
     assert {one(node.db, "SELECT to_regclass('accounts')") for node in nodes.values()} == {None}
+
+
+@pytest.mark.parametrize("identity", ["FULL", "USING INDEX accounts_pkey"])
+def test_settings_come_back(site, nodes, identity):
+    site.db.execute(f"""CREATE EXTENSION citext;
+        CREATE TABLE accounts (id int PRIMARY KEY, name citext,
+            CHECK (name IS DISTINCT FROM 'root'));
+        ALTER TABLE accounts REPLICA IDENTITY {identity}, CLUSTER ON accounts_pkey,
+            ALTER name SET STATISTICS 7, ALTER name SET (n_distinct = 2)""")
+    nodes["a"].db.execute("CREATE EXTENSION citext")
+    site.tool(*CONVERT, "--tablets", 1)
+    before = dump(site)
+    site.tool(*PLACE, "--servers", "a")
+    with pytest.raises(psycopg.errors.CheckViolation):
+        site.db.execute("INSERT INTO accounts VALUES (1, 'ROOT')")
+    site.db.execute("ALTER SERVER a OPTIONS (DROP extensions)")
+    site.tool(*HOME)
+    assert dump(site) == before
+
+
+def test_what_cannot_stand_above_a_foreign_table_is_refused(site, nodes, db):
+    db.execute("""CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER audit AFTER UPDATE ON accounts REFERENCING NEW TABLE changed
+            EXECUTE FUNCTION nothing();
+        CREATE CONSTRAINT TRIGGER late AFTER UPDATE ON accounts
+            FOR EACH ROW EXECUTE FUNCTION nothing();
+        CREATE VIEW grouped AS SELECT id, balance FROM accounts GROUP BY id""")
+    before = dump(site)
+    refused = site.tool(*PLACE, "--servers", "a", status=2).stderr
+    for obstacle in ("trigger audit", "trigger late", "view public.grouped"):
+        assert obstacle in refused
+    assert dump(site) == before
+
+
+def test_an_owner_who_may_not_lock_the_table_is_refused(site, nodes):
+    owner = site.role()
+    site.db.execute(f"""GRANT CREATE ON SCHEMA public TO {owner}; ALTER SERVER a OWNER TO {owner};
+        CREATE USER MAPPING FOR {owner} SERVER a
+            OPTIONS (user 'postgres', password_required 'false');
+        SET ROLE {owner};
+        CREATE TABLE accounts (id int PRIMARY KEY) PARTITION BY HASH (id furrow.int4_tablet_ops);
+        SELECT furrow.create_tablets('accounts', 1);
+        REVOKE UPDATE, DELETE, TRUNCATE ON accounts FROM {owner}; RESET ROLE""")
+    before = dump(site)
+    for command in ([*PLACE, "--servers", "a"], [*CONVERT, "--plain"]):
+        assert "may not lock it" in site.tool(*command, "-U", owner, status=2).stderr
+    assert dump(site) == before
 
 
 def test_no_tablet_is_read_under_the_lock(site, nodes, db):
