@@ -96,6 +96,7 @@ add_combinations(Hashes *hashes, const IndexState *state, const AllowedValues *c
 {
 	const AllowedValues *allowed = &columns[column];
 
+	Assert(column < state->nhashed);
 	for (int i = 0; i < allowed->count; i++)
 	{
 		Hasher hasher = *so_far;
@@ -160,6 +161,7 @@ hashes_prepare(Hashes *hashes, Keys *keys)
 	int longest = 1;
 	bool all_given = true;
 
+	Assert(state->nhashed > 0);
 	hashes->list = NULL;
 	hashes->count = 0;
 	if (!find_slice(hashes, keys))
