@@ -176,13 +176,13 @@ def sizes(server: Server, rounds: int, only: str) -> Results:
                     [name, f"{each:,}", f"{theirs:,}", f"{ours:,}", times(ours / theirs)]
                 )
 
-    columns = ["B-tree", "furrow", "/ B-tree"]
-    yield Report("Pages before and after 50 updates of 10,000 rows:", ["Key", *columns], updated)
-    yield Report("Pages for 200,000 rows:", ["Key", "Rows for each", *columns], repeated)
+    titles = ["B-tree", "furrow", "/ B-tree"]
+    yield Report("Pages before and after 50 updates of 10,000 rows:", ["Key", *titles], updated)
+    yield Report("Pages for 200,000 rows:", ["Key", "Rows for each", *titles], repeated)
 
 
 def inserts_against_release(server: Server, rounds: int, only: str) -> Results:
-    settings = {**SETTINGS, **SMALL_POOL, "full_page_writes": "off"}
+    settings: Settings = {**SETTINGS, **SMALL_POOL, "full_page_writes": "off"}
     rows = []
     with (
         installed(server, FIRST_RELEASE) as release,
