@@ -123,8 +123,7 @@ copy_marks(Db *db, const Conversion *conversion, const IndexDefinition *old)
 	PQclear(tables);
 }
 
-/* Builds those that are missing, and analyzes the copy.  Returns false if the table has been
- * altered. */
+/* Builds the missing ones, and analyzes the copy.  Returns false if the table has been altered. */
 bool
 copy_indexes_build(const Conversion *conversion, const Capture *capture)
 {

@@ -38,8 +38,7 @@ start_mirroring(Move *move, Capture *mirror, int failures)
 	return is_current;
 }
 
-/* While writes are mirrored, the node's log can be applied only under the lock, so it is kept
- * short. */
+/* While writes are mirrored, the node's log can be applied only under a lock, so keep it short. */
 static bool
 keep_log_short(Move *move)
 {

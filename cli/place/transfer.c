@@ -303,8 +303,7 @@ retire_remote_table(const Move *move)
 	return is_ours;
 }
 
-/* Steps 6 and 7.  The old remote table stays locked until it is gone, so nobody writes to it in
- * vain. */
+/* Steps 6 and 7.  The old remote table stays locked until it is gone, so it can take no write. */
 void
 transfer_swap(Move *move)
 {
