@@ -16,21 +16,23 @@ static atomic_int steps;
 static void
 step(void)
 {
-	if (++steps == strtol(getenv("STOP_AT_STEP"), NULL, 10))
+	const char *wanted = getenv("STOP_AT_STEP");
+
+	if (wanted != NULL && ++steps == strtol(wanted, NULL, 10))
 		raise(SIGSTOP);
 }
 
 ssize_t
-send(int socket, const void *message, size_t length, int flags)
+send(int fd, const void *buf, size_t n, int flags)
 {
 	static const char commit[] = "COMMIT";
 	__typeof__(&send) next = dlsym(RTLD_NEXT, "send");
 
-	if (memmem(message, length, commit, sizeof(commit)) == NULL)
-		return next(socket, message, length, flags);
+	if (memmem(buf, n, commit, sizeof(commit)) == NULL)
+		return next(fd, buf, n, flags);
 	step();
 
-	ssize_t sent = next(socket, message, length, flags);
+	ssize_t sent = next(fd, buf, n, flags);
 
 	step();
 	return sent;
