@@ -321,16 +321,18 @@ capture_list(Db *db, const char *beginning)
 		PARAMS(beginning));
 }
 
-/* What to lock before capture_drop(): the table with the trigger, if any, and the log. */
+/*
+ * What to lock before capture_drop(): the table with the trigger, if any, and the log.
+ * Not a tablet's parent, which clients on a node lock after the tablet.
+ */
 char *
 capture_tables(Db *db, const char *prefix)
 {
-	return db_value(
-		db,
-		"SELECT ARRAY(SELECT coalesce(pg_partition_root(tgrelid), tgrelid) FROM pg_trigger"
-		"    WHERE tgfoid = to_regproc($1 || '" FUNCTION_SUFFIX "'))"
-		"    || array_remove(ARRAY[to_regclass($1 || '" LOG_SUFFIX "')], NULL)",
-		PARAMS(prefix));
+	return db_value(db,
+					"SELECT ARRAY(SELECT tgrelid::regclass FROM pg_trigger"
+					"    WHERE tgfoid = to_regproc($1 || '" FUNCTION_SUFFIX "') AND tgparentid = 0)"
+					"    || array_remove(ARRAY[to_regclass($1 || '" LOG_SUFFIX "')], NULL)",
+					PARAMS(prefix));
 }
 
 /* Drops the trigger and the log, as far as they exist. */

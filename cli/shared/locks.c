@@ -113,9 +113,11 @@ try_statement(const LockSet *set, const char *statement, int milliseconds)
 	const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
 	bool succeeded = PQresultStatus(result) == PGRES_COMMAND_OK;
 
-	/* A timeout that strikes just as one of several locks is granted is reported as a cancel. */
-	if (!succeeded &&
-		(state == NULL || (strcmp(state, "55P03") != 0 && strcmp(state, "57014") != 0)))
+	/*
+	 * Besides a timeout: one that strikes just as one of several locks is granted is reported
+	 * as a cancel, and a client that locks a partition before its parent can close a cycle.
+	 */
+	if (!succeeded && (state == NULL || strstr("55P03 57014 40P01", state) == NULL))
 		db_fail(set->db, result);
 	PQclear(result);
 	free(sql);

@@ -161,7 +161,9 @@ def test_undo(site, nodes, db):
     kill_at(site, WHILE_MIRRORING, *HOME)
     db.execute("UPDATE accounts SET balance = 1")
     assert leftovers(site)
-    site.tool(*PLACE, "--undo")
+    with nodes["a"].db.transaction():
+        nodes["a"].db.execute("UPDATE accounts_49152_65536 SET balance = 1")
+        site.tool(*PLACE, "--undo", "--retries", 0)
     assert (servers(site), one(db, "SELECT sum(balance) FROM accounts")) == ("aaaa", ROWS)
     assert_no_leftovers(site, nodes)
 
