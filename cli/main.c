@@ -46,8 +46,14 @@ execute_command(void)
 		case RUN:
 			run_command();
 			break;
+		case CONVERT:
+			convert_command();
+			break;
 		case PLACE:
 			place_command();
+			break;
+		case ALTER:
+			alter_command();
 			break;
 		case CHECK:
 			check_command();

@@ -135,7 +135,9 @@ kind_of(const char *type, bool is_built_in)
 		if (strcmp(type, kinds[i].type) == 0)
 			return kinds[i].kind;
 	}
-	return is_built_in ? VALUE_BUILT_IN : VALUE_OTHER;
+
+	/* The cast of xml keeps a declaration that its output, and so every copy, leaves out. */
+	return is_built_in && strcmp(type, "xml") != 0 ? VALUE_BUILT_IN : VALUE_OTHER;
 }
 
 static bool
@@ -222,6 +224,7 @@ sides_describe(Comparison *comparison, const Node *other)
 
 	sides[0].node = &coordinator;
 	sides[1].node = other;
+	sides[1].number = 1;
 	db_retry("the start", RETRY_AT_START, read_catalog, &catalogs[0]);
 	catalogs[1].name = options.with_table != NULL ? options.with_table : sides[0].table->name;
 	db_retry("the start", RETRY_AT_START, read_catalog, &catalogs[1]);
@@ -249,12 +252,12 @@ sides_describe(Comparison *comparison, const Node *other)
  *
  * With row_security off, a policy that would hide rows raises an error instead,
  * also under a view.  Index scans are off so that the answer is the table's even
- * if an index is damaged.  The joins are chosen for digest_sums_query().
+ * if an index is damaged.
  */
 Db *
-sides_begin_reading(const Comparison *comparison, int side)
+sides_begin_reading(const Comparison *comparison, const Side *share)
 {
-	Db *db = db_open(comparison->sides[side].node, READ_ONLY);
+	Db *db = db_open(share->node, READ_ONLY);
 
 	db_use_portable_formats(db);
 	db_do(db,
@@ -262,11 +265,33 @@ sides_begin_reading(const Comparison *comparison, int side)
 		  "SET LOCAL quote_all_identifiers = off; SET LOCAL row_security = off;"
 		  "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off;"
 		  "SET LOCAL enable_bitmapscan = off; SET LOCAL enable_seqscan = on;"
-		  "SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = off;"
-		  "SET LOCAL enable_nestloop = off;"
 		  "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = %d;"
 		  "SELECT set_config('client_connection_check_interval', '1s', true) "
 		  "WHERE version() ~ 'linux'",
 		  comparison->processes - 1);
 	return db;
+}
+
+/* Starts a query whose rows come one at a time, from sides_next_row(). */
+void
+sides_send_query(Db *db, const char *query)
+{
+	if (!PQsendQueryParams(db->conn, query, 0, NULL, NULL, NULL, NULL, 0) ||
+		!PQsetSingleRowMode(db->conn))
+		db_fail(db, NULL);
+}
+
+/* Waits for the next row, which the caller frees.  Returns NULL after the last. */
+PGresult *
+sides_next_row(Db *db)
+{
+	PGresult *row;
+
+	while ((row = PQgetResult(db->conn)) != NULL && PQresultStatus(row) != PGRES_SINGLE_TUPLE)
+	{
+		if (PQresultStatus(row) != PGRES_TUPLES_OK)
+			db_fail(db, row);
+		PQclear(row);
+	}
+	return row;
 }

@@ -129,6 +129,30 @@ without_modifier(const char *type)
 						 : psprintf("%.*s%s", (int) (open - type), type, close + 1);
 }
 
+/* Skips the schema in a type's name.  Returns NULL for a built-in type, which has none. */
+static const char *
+after_schema(const char *type)
+{
+	bool is_quoted = false;
+
+	for (; *type != '\0' && (is_quoted || *type != '('); type++)
+	{
+		is_quoted ^= *type == '"';
+		if (*type == '.' && !is_quoted)
+			return type + 1;
+	}
+	return NULL;
+}
+
+/* An enum moves with its tables under --schema, and each database has its place for extensions. */
+static bool
+is_same_type(const char *a, const char *b)
+{
+	if (after_schema(a) != NULL && after_schema(b) != NULL)
+		return strcmp(after_schema(a), after_schema(b)) == 0;
+	return strcmp(a, b) == 0;
+}
+
 /* Does every value of the file's type keep its meaning in the column, or else get an error? */
 static bool
 type_fits(const char *type, const PGresult *columns, int column)
@@ -139,7 +163,7 @@ type_fits(const char *type, const PGresult *columns, int column)
 		{"character varying", "text"}, {"text", "character varying"},
 	};
 
-	if (cell_equals(columns, column, "base_type", type))
+	if (is_same_type(type, cell_text(columns, column, "base_type")))
 		return true;
 
 	/* A modifier may round a value, but a limit on a string's length rejects it. */
@@ -153,7 +177,7 @@ type_fits(const char *type, const PGresult *columns, int column)
 		if (strcmp(from, widenings[i][0]) == 0 && strcmp(to, widenings[i][1]) == 0)
 			return true;
 	}
-	return strcmp(from, to) == 0;
+	return is_same_type(from, to);
 }
 
 static char **
@@ -166,6 +190,18 @@ names_in_files(const Export *export)
 			 "the manifest does not name the files' columns" HINT
 			 "List them with --columns, in the order of the query that was exported.");
 	return export->columns != NULL ? export->columns : split_names(options.columns, "--columns");
+}
+
+/* A line of JSON does not say where a column's own JSON begins. */
+static void
+warn_of_json_column(const Target *target, const char *name, const char *type)
+{
+	if (strcmp(type, "json") == 0 || strcmp(type, "jsonb") == 0)
+		warn("in column \"%s\" of %s, jsonl turns a JSON null into SQL's", name,
+			 target->table->name);
+	else if (strcmp(type, "json[]") == 0 || strcmp(type, "jsonb[]") == 0)
+		warn("in column \"%s\" of %s, jsonl turns a JSON array into a further dimension", name,
+			 target->table->name);
 }
 
 /* Returns the row of "columns" that takes the files' column of this number. */
@@ -185,6 +221,8 @@ match_column(Target *target, const PGresult *columns, const char *name, int numb
 	if (!cell_is_true(columns, column, "may_insert") &&
 		!cell_is_true(columns, column, "is_generated"))
 		refuse(target, psprintf("you may not INSERT into its column \"%s\"", name));
+	if (manifest.format == FORMAT_JSONL)
+		warn_of_json_column(target, name, cell_text(columns, column, "bare_type"));
 	target->has_same_types &= type != NULL && cell_equals(columns, column, "base_type", type);
 	return column;
 }
@@ -200,6 +238,9 @@ check_absent_column(Target *target, const PGresult *columns, int column)
 		refuse(target,
 			   psprintf("its column \"%s\" is NOT NULL and has no default, but the files lack it",
 						cell_text(columns, column, "attname")));
+	else if (!target->may_drop_rows)
+		warn("the files lack column %s of %s, so it will be null",
+			 cell_text(columns, column, "quoted"), target->table->name);
 }
 
 static void

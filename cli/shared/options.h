@@ -14,7 +14,9 @@ typedef enum Command
 	IMPORT = 1 << 5,
 	RUN = 1 << 2,
 	PLACE = 1 << 3,
+	ALTER = 1 << 7,
 	CHECK = 1 << 4,
+	CONVERT = 1 << 8,
 	COMPARE = 1 << 6
 } Command;
 
@@ -65,6 +67,8 @@ typedef struct Options
 
 	const char *servers;
 	double lock_timeout;
+	int tablets;
+	bool plain, coordinator, drop_primary_key, undo;
 
 	double duration;
 	int connections;
@@ -78,6 +82,7 @@ typedef struct Options
 	Format format;
 	Compression compression;
 	int compression_level;
+	bool has_retries;	 /* --retries was given */
 	bool has_table_list; /* export was given several tables, a pattern or a schema */
 } Options;
 

@@ -34,6 +34,9 @@
 /* Bounds the memory of Line.seen to some megabytes.  Further keys are looked up each time. */
 #define MAX_SEEN_KEYS 8192
 
+/* A key is busy if its next job was sent within this many jobs of the one before. */
+#define BUSY_KEY_GAP 64
+
 typedef struct SeenJob
 {
 	Datum key;
@@ -54,11 +57,14 @@ line_close(Line *line)
 	fate_scan_close(&line->entries);
 }
 
-/* Starts a scan of the places of a key that come before or after this one. */
+/* Starts a scan of the entries of a key whose place compares like this with the given one. */
 static void
-seek(Line *line, Datum key, ScanDirection direction, int64 place)
+seek(Line *line, Datum key, StrategyNumber strategy, int64 place)
 {
-	bool forward = ScanDirectionIsForward(direction);
+	static const RegProcedure comparisons[] = {[BTLessStrategyNumber] = F_INT8LT,
+											   [BTEqualStrategyNumber] = F_INT8EQ,
+											   [BTGreaterEqualStrategyNumber] = F_INT8GE,
+											   [BTGreaterStrategyNumber] = F_INT8GT};
 	ScanKeyData keys[2];
 
 	if (line->entries.scan == NULL)
@@ -66,8 +72,7 @@ seek(Line *line, Datum key, ScanDirection direction, int64 place)
 
 	/* ScanKeyInit() compares in the collation "C", which is the index's. */
 	ScanKeyInit(&keys[0], KEY_COLUMN, BTEqualStrategyNumber, F_TEXTEQ, key);
-	ScanKeyInit(&keys[1], PLACE_COLUMN, forward ? BTGreaterStrategyNumber : BTLessStrategyNumber,
-				forward ? F_INT8GT : F_INT8LT, Int64GetDatum(place));
+	ScanKeyInit(&keys[1], PLACE_COLUMN, strategy, comparisons[strategy], Int64GetDatum(place));
 	index_rescan(line->entries.scan, keys, lengthof(keys), NULL, 0);
 }
 
@@ -103,7 +108,7 @@ line_lock_end(Line *line, Datum key)
 					   ExclusiveLock);
 
 	/* An entry that is marked dead will do, and there may be many of those to skip. */
-	seek(line, key, BackwardScanDirection, PG_INT64_MAX);
+	seek(line, key, BTLessStrategyNumber, PG_INT64_MAX);
 	line->entries.scan->ignore_killed_tuples = false;
 	if (fate_next_entry(&line->entries, BackwardScanDirection))
 		last = current_place(line);
@@ -137,7 +142,7 @@ look_back(Line *line, Datum key, int64 place, Snapshot snapshot, TransactionId *
 	bool passed_own_removal = false;
 	Verdict verdict;
 
-	seek(line, key, BackwardScanDirection, place);
+	seek(line, key, BTLessStrategyNumber, place);
 	while (fate_next_entry(&line->entries, BackwardScanDirection) && current_place(line) >= floor)
 	{
 		while (fate_next_version(&line->entries, snapshot, &verdict))
@@ -230,6 +235,58 @@ line_turn(Line *line, TupleTableSlot *job, Fate fate, Snapshot snapshot, Transac
 	return turn;
 }
 
+/* Is there another job at this one's place, or one after it that has had the turn? */
+static bool
+is_overtaken(Line *line, TupleTableSlot *job, Datum key, int64 place)
+{
+	const Queue *queue = line->queue;
+	TupleTableSlot *row;
+	Verdict verdict;
+
+	seek(line, key, BTGreaterEqualStrategyNumber, place);
+	row = line->entries.row;
+	for (int64 ceiling = PG_INT64_MAX;
+		 fate_next_entry(&line->entries, ForwardScanDirection) && current_place(line) <= ceiling;)
+	{
+		while (fate_next_version(&line->entries, GetActiveSnapshot(), &verdict))
+		{
+			bool is_gone = verdict.fate == FATE_FINISHED || fate_is_own_removal(verdict);
+
+			if (DatumGetInt64(job_get(queue, row, JOB_ID)) ==
+				DatumGetInt64(job_get(queue, job, JOB_ID)))
+				continue;
+			if (DatumGetBool(job_get(queue, row, JOB_HAS_TURN)) ||
+				(!is_gone && current_place(line) == place))
+				return true;
+			if (!is_gone)
+				ceiling = current_place(line);
+		}
+	}
+	return false;
+}
+
+/*
+ * For a job that plain SQL has inserted with a place, as a restore does.  Can it
+ * have that place without two jobs of its key being out at once?
+ */
+bool
+line_admits(const Queue *queue, TupleTableSlot *job)
+{
+	Datum key = job_get(queue, job, JOB_KEY);
+	int64 place = DatumGetInt64(job_get(queue, job, JOB_PLACE));
+	TransactionId blocker;
+	Line line;
+
+	line_init(&line, queue);
+
+	bool admits = !is_overtaken(&line, job, key, place) &&
+				  (!DatumGetBool(job_get(queue, job, JOB_HAS_TURN)) ||
+				   look_back(&line, key, place, GetActiveSnapshot(), &blocker) == TURN_NOW);
+
+	line_close(&line);
+	return admits;
+}
+
 /* What is needed to find a job's successor, or NULL if the job stands in no line. */
 Departure *
 line_departure(const Queue *queue, TupleTableSlot *job)
@@ -241,9 +298,25 @@ line_departure(const Queue *queue, TupleTableSlot *job)
 	Departure *departure = palloc(sizeof(Departure));
 
 	departure->key = PointerGetDatum(PG_DETOAST_DATUM_COPY(job_get(queue, job, JOB_KEY)));
+	departure->id = DatumGetInt64(job_get(queue, job, JOB_ID));
 	departure->place = DatumGetInt64(job_get(queue, job, JOB_PLACE));
 	departure->had_turn = DatumGetBool(job_get(queue, job, JOB_HAS_TURN));
 	return departure;
+}
+
+/*
+ * Promotion costs an update, which a job can do without if the mark covers it or has
+ * room for it.  But the jobs of a busy key would then hold up all that were sent later.
+ */
+static bool
+is_worth_promoting(const Queue *queue, const Departure *departure, TupleTableSlot *job)
+{
+	Lane lane;
+	Position position;
+
+	return queue_locate_job(queue, job, &lane, &position) &&
+		   ((uint64) position.id - (uint64) departure->id <= BUSY_KEY_GAP ||
+			!board_can_recall_cheaply(queue->key, lane, position));
 }
 
 /*
@@ -269,39 +342,58 @@ try_to_promote(Writer *writer, TupleTableSlot *job)
 }
 
 /*
- * Makes the first unfinished job after a departure known to claims.  With a
- * writer it tries to promote that job.  Otherwise it announces the job where it
- * is, which is as safe but makes the next claim walk on from there.
+ * Makes the first unfinished job of the current scan known to claims, and returns
+ * whether there was one.  It tries to promote that job if "may_promote" is and
+ * stays true.  Otherwise it recalls the job where it is, which is as safe.
  */
-static void
-call_next(Line *line, const Departure *departure, Writer *writer)
+static bool
+call_first(Line *line, const Departure *departure, Writer *writer, bool *may_promote)
 {
 	Snapshot snapshot = GetActiveSnapshot();
-	bool may_promote = writer != NULL && departure->had_turn;
 	int64 ceiling = PG_INT64_MAX;
 	Verdict verdict;
 
-	seek(line, departure->key, ForwardScanDirection, departure->place);
 	while (fate_next_entry(&line->entries, ForwardScanDirection) && current_place(line) <= ceiling)
 	{
 		while (fate_next_version(&line->entries, snapshot, &verdict))
 		{
 			if (finished_lately(verdict, snapshot))
-				may_promote = false;
+				*may_promote = false;
 			if (verdict.fate == FATE_FINISHED)
 				continue;
 
 			/* Several versions of the job may be unfinished, and any may be the one that stays. */
 			ceiling = current_place(line);
-			if (may_promote && verdict.visible && try_to_promote(writer, line->entries.row))
-				return;
+			if (*may_promote && verdict.visible &&
+				is_worth_promoting(line->queue, departure, line->entries.row) &&
+				try_to_promote(writer, line->entries.row))
+				return true;
 			if (!fate_is_own_removal(verdict))
-				writer_announce_row(line->queue, line->entries.row);
+				writer_recall_row(line->queue, line->entries.row);
 		}
 	}
+	return ceiling != PG_INT64_MAX;
 }
 
-/* For a trigger.  It writes nothing, so a subscriber's rows stay like its publisher's. */
+/*
+ * Calls the first unfinished job after a departure.  That nearly always has the
+ * next place, which is asked for alone: a B-tree scan tests and copies all the
+ * matches on a page before it returns the first.
+ */
+static void
+call_next(Line *line, const Departure *departure, Writer *writer)
+{
+	bool may_promote = writer != NULL && departure->had_turn;
+	int64 next = Min(departure->place, PG_INT64_MAX - 1) + 1;
+
+	seek(line, departure->key, BTEqualStrategyNumber, next);
+	if (call_first(line, departure, writer, &may_promote))
+		return;
+	seek(line, departure->key, BTGreaterStrategyNumber, next);
+	call_first(line, departure, writer, &may_promote);
+}
+
+/* Writes and locks nothing.  In a trigger, that keeps a subscriber's rows like its publisher's. */
 void
 line_announce_next(const Queue *queue, const Departure *departure)
 {

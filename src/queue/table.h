@@ -17,7 +17,7 @@
 
 /* The partial indexes of format 2, as CREATE INDEX has them. */
 #define QUEUE_UNIQUE_INDEX "(unique_key) WHERE unique_key IS NOT NULL"
-#define QUEUE_LINE_INDEX "(key COLLATE \"C\", place) WHERE place IS NOT NULL"
+#define QUEUE_LINE_INDEX "(key COLLATE pg_catalog.\"C\", place) WHERE place IS NOT NULL"
 #define QUEUE_HISTORY_INDEX "(finished_at) WHERE finished_at IS NOT NULL"
 
 /*
@@ -84,6 +84,8 @@ extern bool queue_has_marks(const Queue *queue);
 extern bool queue_owns_column(const Queue *queue, int column);
 extern int queue_slice_of_key(const Queue *queue, Datum key);
 extern JobState queue_job_state(const Queue *queue, TupleTableSlot *job, TimestampTz now);
+extern bool queue_locate_job(const Queue *queue, TupleTableSlot *job, Lane *lane,
+							 Position *position);
 
 /* A column that the queue's format lacks is null. */
 static inline bool

@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "commands/defrem.h"
 #include "executor/spi.h"
+#include "hash/partition.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -30,6 +31,20 @@ tablet_choose_name(Oid parent, Oid schema, TabletRange range)
 							  psprintf("%05d_%05d", range.start, range.end), schema, false);
 }
 
+/* The FOR VALUES clause of a tablet. */
+char *
+tablet_sql_bound(Oid parent, TabletRange range)
+{
+	if (tablet_kind(parent) == RANGE_TABLETS)
+		return psprintf("FOR VALUES FROM (%d) TO (%d)", range.start, range.end);
+
+	int modulus = HASH_CODES / (range.end - range.start);
+	int remainder = hash_partition_remainder(range.start, modulus);
+
+	Assert(hash_partition_start(remainder, modulus) == range.start);
+	return psprintf("FOR VALUES WITH (MODULUS %d, REMAINDER %d)", modulus, remainder);
+}
+
 void
 tablet_execute(const char *statement)
 {
@@ -37,6 +52,15 @@ tablet_execute(const char *statement)
 	if (SPI_execute(statement, false, 0) < 0)
 		elog(ERROR, "could not execute \"%s\"", statement);
 	SPI_finish();
+}
+
+void
+tablet_execute_all(List *statements)
+{
+	ListCell *cell;
+
+	foreach(cell, statements)
+		tablet_execute(lfirst(cell));
 }
 
 /* The non-null strings that a query on the present catalog returns. */

@@ -4,7 +4,7 @@ import re
 
 import psycopg
 import pytest
-from manual import Page, every_page, quoted
+from manual import Page, broken_links_below, every_page, quoted
 
 from devtools.cluster import one
 from devtools.host import ROOT, run
@@ -74,6 +74,13 @@ def test_columns_of_views_and_functions(site):
         ]
 
 
+def test_operator_classes(site):
+    query = """SELECT array_agg(opcname::text) FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod
+               WHERE amname = 'hash' AND opcnamespace = 'furrow'::regnamespace"""
+    listed = [name for name in quoted(REFERENCE.section("Tablets")) if name.endswith("_ops")]
+    assert sorted(listed) == sorted(one(site.db, query))
+
+
 def test_index_options(site):
     options = {quoted(row["Option"])[0]: row for row in REFERENCE.rows("Option")}
     assert set(options) == in_source(r'add_\w+_reloption\(\w+,\s*"(\w+)"')
@@ -126,16 +133,34 @@ def test_the_manual_uses_only_names_that_exist():
 
     listed = "\n".join(quoted(REFERENCE.prose))
     for page in [Page("README.md"), *map(Page, ROOT.glob("docs/*.md"))]:
-        for name in re.findall(r"(?<![\w/])furrow\.([a-z_]+)", page.text):
+        for name in re.findall(r"(?<![\w/])furrow\.([a-z_][a-z_0-9]*)", page.text):
             assert re.search(rf"^(furrow\.|setof furrow\.)?{name}\b", listed, re.M), page.name
 
 
 @pytest.mark.parametrize("page", every_page(), ids=lambda page: page.name)
 def test_links(page):
-    for link in page.links():
-        if re.match(r"[a-z]+:", link):
-            continue
-        file, _, anchor = link.partition("#")
-        target = (page.path.parent / file).resolve() if file else page.path
-        assert target.exists(), link
-        assert not anchor or anchor in Page(target).anchors(), link
+    assert list(page.broken_links()) == []
+
+
+def test_links_in_the_installed_manual(tmp_path):
+    run(["debian/install-manual", tmp_path], ROOT)
+    assert broken_links_below(tmp_path) == []
+
+    (tmp_path / "src/queue/README.md").unlink()
+    assert tmp_path / "docs/queue.md" in dict(broken_links_below(tmp_path))
+
+
+def test_the_internals_name_files_and_tests_that_exist():
+    tests = "".join(path.read_text() for path in ROOT.glob("test/**/test_*.py"))
+    rows = list(Page("docs/internals.md").rows("What we do, and where"))
+    assert rows
+    for row in rows:
+        action, _, witness = row.values()
+        for name in quoted(action):
+            assert not name.startswith("src/") or (ROOT / name).exists(), name
+        names = [name for name in quoted(witness) if name.startswith("test_")]
+        assert names or witness.startswith("None"), action
+        for name in names:
+            assert f"def {name}(" in tests, name
+        for case in re.findall(r'"[^"]+"', witness):
+            assert case in tests, case

@@ -189,7 +189,7 @@ prefetcher_kernel_suffices(const Prefetcher *prefetcher)
 	return readahead_kernel_suffices(prefetcher->queue->readahead);
 }
 
-/* Leaves the dormant state, if that is where we are. */
+/* Gets ready for a step of the consumer.  A dormant prefetcher starts watching. */
 static void
 start_step(Prefetcher *prefetcher)
 {
@@ -337,11 +337,10 @@ settle_taken(Prefetcher *prefetcher)
 	{
 		int64 step_ns = clock_ns() - prefetcher->step_start_ns;
 		int64 ns = Min(step_ns, reads * prefetcher->policy.stall_ns);
+		int64 waited_ns = savings_note_stall(step_ns, ns, reads, prefetcher->step_waits);
 
-		savings_note_stall(step_ns, reads, prefetcher->step_waits);
 		readahead_arrived(&last->ticket, false);
-		targets_add_counts(
-			queue, (PrefetchCounts){.waited_ns = savings_note_wait(ns, prefetcher->step_waits)});
+		targets_add_counts(queue, (PrefetchCounts){.waited_ns = waited_ns});
 	}
 	else if (last != NULL)
 		targets_waited(prefetcher, last, prefetcher->step_start_ns, prefetcher->step_waits);
@@ -352,10 +351,8 @@ settle_taken(Prefetcher *prefetcher)
 static void
 count_stall(Prefetcher *prefetcher, int64 ns, int64 blocks)
 {
-	savings_note_stall(ns, blocks, prefetcher->step_waits);
-
-	PrefetchCounts counts = {
-		.waited_ns = savings_note_wait(Min(ns, blocks * MAX_STALL_NS), prefetcher->step_waits)};
+	PrefetchCounts counts = {.waited_ns = savings_note_stall(ns, Min(ns, blocks * MAX_STALL_NS),
+															 blocks, prefetcher->step_waits)};
 
 	policy_stalled(&prefetcher->policy, Max(ns / blocks, MIN_STALL_NS), blocks);
 	counts_publish(prefetcher->kind, prefetcher->node, &counts);
@@ -499,7 +496,7 @@ prefetcher_forget(Prefetcher *prefetcher)
 	close_relations(prefetcher);
 }
 
-/* Goes dormant, for "reads" more reads than the policy would. */
+/* Goes dormant until the backend has read as many blocks as the policy says, plus "reads". */
 void
 prefetcher_rest(Prefetcher *prefetcher, int reads)
 {
@@ -554,7 +551,10 @@ prefetcher_end(Prefetcher *prefetcher)
 	prefetcher_lose_queue(prefetcher);
 }
 
-/* That memory is gone, or going.  The prefetcher can begin again, and keeps what it has learnt. */
+/*
+ * Call this when the queue's memory has been freed, or is about to be.  The prefetcher
+ * keeps its policy, and makes a new queue when it needs one.
+ */
 void
 prefetcher_lose_queue(Prefetcher *prefetcher)
 {
