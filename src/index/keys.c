@@ -99,14 +99,15 @@ keys_comparison(Keys *keys, int column, Oid left, Oid right)
 	return info;
 }
 
-static void
+/* Returns how many elements the key's array has, if any. */
+static int
 unpack_argument(KeyList *list, ScanKey key)
 {
 	if (!(key->sk_flags & SK_SEARCHARRAY))
 	{
 		list->values = palloc(sizeof(Datum));
 		list->values[list->count++] = key->sk_argument;
-		return;
+		return 0;
 	}
 
 	ArrayType *array = DatumGetArrayTypeP(key->sk_argument);
@@ -124,6 +125,7 @@ unpack_argument(KeyList *list, ScanKey key)
 		if (!nulls[i])
 			list->values[list->count++] = list->values[i];
 	}
+	return count;
 }
 
 /* Replaces each value by its equals of another type. */
@@ -236,7 +238,7 @@ make_list(Keys *keys, ScanKey key)
 
 	list->type = keys_argument_type(keys, key);
 	list->collation = key->sk_collation;
-	unpack_argument(list, key);
+	keys->nelements += unpack_argument(list, key);
 	if (should_convert(keys, key))
 		convert_list(list, column_type);
 
@@ -276,6 +278,7 @@ keys_prepare(Keys *keys, const IndexState *state, ScanKey all, int count)
 	keys->all = all;
 	keys->count = count;
 	keys->lists = NULL;
+	keys->nelements = 0;
 
 	for (ScanKey key = all; key < all + count; key++)
 	{

@@ -14,6 +14,7 @@ typedef struct Keys
 	ScanKey all;
 	int count;
 	struct KeyList *lists; /* one for each key; NULL unless some key stands for a list of values */
+	int64 nelements;	   /* in all the keys' arrays, as they were given */
 	MemoryContext context; /* made when first needed, and reset for each new set of keys */
 } Keys;
 

@@ -7,6 +7,7 @@
 #include "catalog/index.h"
 #include "executor/executor.h"
 #include "index/rows.h"
+#include "storage/bufmgr.h"
 #include "utils/memutils.h"
 
 RowReader *
@@ -18,6 +19,14 @@ rows_begin(Relation table, Relation index)
 	reader->fetch = table_index_fetch_begin(table);
 	reader->slot = table_slot_create(table, NULL);
 	return reader;
+}
+
+/* Only of the heap do we know that a TID's block number is that of a block. */
+void
+rows_prefetch(Relation table, ItemPointer tid)
+{
+	if (table->rd_tableam == GetHeapamTableAmRoutine())
+		PrefetchBuffer(table, MAIN_FORKNUM, ItemPointerGetBlockNumber(tid));
 }
 
 /* Finds a version of an entry's row that the snapshot sees.  Safe under a leaf's lock. */

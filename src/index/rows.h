@@ -21,6 +21,7 @@ typedef struct RowReader
 } RowReader;
 
 extern RowReader *rows_begin(Relation table, Relation index);
+extern void rows_prefetch(Relation table, ItemPointer tid);
 extern bool rows_fetch(RowReader *reader, ItemPointerData tid, Snapshot snapshot, bool *all_dead);
 extern void rows_compute_values(RowReader *reader);
 extern void rows_end(RowReader *reader);

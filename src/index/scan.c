@@ -14,7 +14,6 @@
 #include "index/usable.h"
 #include "index/wal.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "storage/predicate.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -208,8 +207,8 @@ next_matches(IndexScanDesc scan, bool forward)
 	return true;
 }
 
-static RowReader *
-row_reader(IndexScanDesc scan)
+RowReader *
+scan_row_reader(IndexScanDesc scan)
 {
 	FurrowScan *fs = scan->opaque;
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(fs));
@@ -218,37 +217,6 @@ row_reader(IndexScanDesc scan)
 		fs->reader = rows_begin(scan->heapRelation, scan->indexRelation);
 	MemoryContextSwitchTo(caller);
 	return fs->reader;
-}
-
-/*
- * The server searches a unique index with a dirty snapshot, for upserts and
- * for logical replication.  The one rechecks a null wrongly and the other does
- * not recheck, so we do it.  Returns false if the row has another key.
- */
-static bool
-recheck_for_server(IndexScanDesc scan)
-{
-	FurrowScan *fs = scan->opaque;
-	RowReader *reader = row_reader(scan);
-	SnapshotData dirty;
-
-	InitDirtySnapshot(dirty);
-	scan->xs_recheck = false;
-
-	/* An undecided upsert can lose its TOAST at any moment.  Neither caller is in one itself. */
-	while (rows_fetch(reader, scan->xs_heaptid, &dirty, NULL))
-	{
-		if (dirty.speculativeToken == 0)
-		{
-			rows_compute_values(reader);
-			return conditions_match_row(&fs->conditions, reader->values, reader->isnull);
-		}
-		SpeculativeInsertionWait(dirty.xmin, dirty.speculativeToken);
-		CHECK_FOR_INTERRUPTS();
-	}
-
-	/* The caller will find it dead too, and have it marked. */
-	return true;
 }
 
 /* Supplies an index-only scan's columns.  Returns false if the row turns out to be invisible. */
@@ -269,7 +237,7 @@ supply_columns(IndexScanDesc scan, const Match *match)
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(fs));
 	bool visible = true;
 
-	row_reader(scan);
+	scan_row_reader(scan);
 	if (needs_key || match->unproven)
 		visible = rows_fetch(fs->reader, match->tid, scan->xs_snapshot, NULL);
 
@@ -306,24 +274,34 @@ scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 
 		scan->xs_heaptid = match->tid;
 		scan->xs_recheck = match->recheck;
-		if (unlikely(match->recheck) && scan->xs_snapshot->snapshot_type == SNAPSHOT_DIRTY &&
-			scan->indexRelation->rd_index->indisunique && !recheck_for_server(scan))
+		if (unlikely(match->recheck) && !recheck_entry(scan))
 			continue;
 		if (!scan->xs_want_itup || supply_columns(scan, match))
 			return true;
 	}
 }
 
-/* Adds the matches of the next leaf that has any, and returns how many.  0 is the end. */
+/*
+ * Adds the matches of the next leaf that has any, and returns how many.  0 is the
+ * end, and only then is the bitmap sure to have them all.
+ */
 int
 index_add_leaf_to_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 {
 	FurrowScan *fs = scan->opaque;
 
 	if (!next_matches(scan, true))
+	{
+		recheck_pending_rows(scan, bitmap);
 		return 0;
+	}
 	for (int i = 0; i < fs->nmatches; i++)
-		tbm_add_tuples(bitmap, &fs->matches[i].tid, 1, fs->matches[i].recheck);
+	{
+		if (fs->matches[i].recheck)
+			recheck_add_to_bitmap(scan, bitmap, &fs->matches[i].tid);
+		else
+			tbm_add_tuples(bitmap, &fs->matches[i].tid, 1, false);
+	}
 	return fs->nmatches;
 }
 

@@ -8,6 +8,7 @@
 #include "index/conditions.h"
 #include "index/node.h"
 #include "index/rows.h"
+#include "nodes/tidbitmap.h"
 
 /* A lookup allocates no more than this at first. */
 #define FEW_MATCHES 4
@@ -31,6 +32,14 @@ typedef struct Edge
 	IndexTuple key;
 } Edge;
 
+/* Rows that go into a bitmap only if they pass our own recheck. */
+typedef struct PendingRows
+{
+	ItemPointer rows;
+	Size count;
+	Size room;
+} PendingRows;
+
 typedef struct FurrowScan
 {
 	IndexState *state;
@@ -51,6 +60,7 @@ typedef struct FurrowScan
 	int tuple_bytes;
 
 	RowReader *reader;
+	PendingRows pending;
 	Buffer map;
 	Conditions conditions;
 	Match few_matches[FEW_MATCHES];
@@ -61,7 +71,13 @@ typedef struct FurrowScan
 extern void matches_collect(IndexScanDesc scan, const NodePage *node, const Position *from,
 							const Position *to);
 
+/* recheck.c */
+extern bool recheck_entry(IndexScanDesc scan);
+extern void recheck_add_to_bitmap(IndexScanDesc scan, TIDBitmap *bitmap, ItemPointer row);
+extern void recheck_pending_rows(IndexScanDesc scan, TIDBitmap *bitmap);
+
 /* scan.c */
+extern RowReader *scan_row_reader(IndexScanDesc scan);
 extern bool scan_next_leaf(IndexScanDesc scan, bool forward);
 extern void scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *bound);
 

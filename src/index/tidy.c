@@ -18,6 +18,7 @@
 #include "access/xlogrecovery.h"
 #include "common/hashfn.h"
 #include "index/node.h"
+#include "index/rows.h"
 #include "index/tidy.h"
 #include "index/wal.h"
 
@@ -162,14 +163,13 @@ end_of_block(const Tidying *tidying, int first)
 	return end;
 }
 
-/* Only of the heap do we know that a TID's block number is that of a block. */
 static void
 prefetch_block(const Tidying *tidying, int suspect)
 {
 	IndexTuple entry = tidying->contents.items[tidying->suspects[suspect].item].tuple;
 
-	if (tidying->table->rd_tableam == GetHeapamTableAmRoutine() && maintenance_io_concurrency > 0)
-		PrefetchBuffer(tidying->table, MAIN_FORKNUM, ItemPointerGetBlockNumber(&entry->t_tid));
+	if (maintenance_io_concurrency > 0)
+		rows_prefetch(tidying->table, &entry->t_tid);
 }
 
 /* Asks about the suspects of this many blocks, and of more for each that turns out dead. */

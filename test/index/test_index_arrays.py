@@ -4,9 +4,9 @@ import pytest
 from index_twins import measure
 from index_work import BY_BITMAP, BY_INDEX, same_as_table
 from logs import CheckedCluster
-from tables import plan_of
+from tables import plan_nodes, plan_of
 
-from devtools.cluster import one
+from devtools.cluster import configure, one
 
 ROWS = 20000
 
@@ -71,6 +71,35 @@ def test_repeats_nulls_and_other_conditions(db, scans, size):
     query = f"""SELECT a FROM x WHERE a = ANY ({numbers}) AND b = ANY ({numbers}::text[])
                 AND a > 1 AND c IN (2, 5)"""
     assert "x_key" in same_as_table(db, query, scans)
+
+
+@pytest.mark.parametrize("scans", [BY_INDEX, BY_BITMAP], ids=["index", "bitmap"])
+@pytest.mark.parametrize(
+    ("key", "options", "shown"),
+    [
+        ("b", "store_keys = off", "c"),
+        ("lower(b)", "store_keys = off", "c"),
+        ("long", "store_keys = on", "a"),
+    ],
+)
+def test_executor_rechecks_no_row_against_long_arrays(db, scans, key, options, shown):
+    """It would search them from the start for each. Some keys are too long to be stored."""
+    db.execute(
+        f"""CREATE TEMPORARY TABLE v WITH (fillfactor = 70) AS
+            SELECT a, b, c, repeat(b, CASE WHEN a % 9 = 0 THEN 600 ELSE 1 END) AS long FROM x;
+            CREATE INDEX v_key ON v USING furrow (a, ({key})) WITH (hash_columns = 2, {options});
+            UPDATE v SET c = -c WHERE a % 5 = 0; UPDATE v SET a = -a WHERE a % 7 = 0;
+            DELETE FROM v WHERE a % 11 = 0; ANALYZE v"""
+    )
+    query = f"""SELECT {shown} FROM v WHERE a = ANY (ARRAY(SELECT generate_series(1, 2000)))
+                AND {key} = ANY (ARRAY(SELECT {key} FROM v WHERE b::int BETWEEN 500 AND 2000))"""
+    configure(db, {"work_mem": "64kB"})
+    assert "v_key" in same_as_table(db, query, scans)
+
+    configure(db, scans)
+    nodes = list(plan_nodes(one(db, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")[0]["Plan"]))
+    assert nodes[0]["Actual Rows"] > 1000
+    assert nodes[0]["Rows Removed by Index Recheck"] == 0
 
 
 def test_generic_plan_keeps_both_arrays(db):
