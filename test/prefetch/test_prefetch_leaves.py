@@ -66,6 +66,18 @@ def test_leaves_are_read_ahead_within_the_scans_bounds(grown, name):
     assert only == QUERIES[name].startswith("SELECT id")
 
 
+def test_rows_that_the_index_rechecks_itself_are_read_ahead(grown):
+    with grown.connect() as connection:
+        connection.execute(
+            """CREATE TABLE IF NOT EXISTS bare AS TABLE by_furrow;
+               CREATE INDEX IF NOT EXISTS bare_id ON bare USING furrow (id) WITH (store_keys = off);
+               ANALYZE bare"""
+        )
+    off, on = off_and_on(grown, f"SELECT n FROM bare WHERE id = ANY ({KEYS})", kinds="ri")
+    assert on.stats.used > off.index_reads + off.table_reads / 2 > 200
+    assert on.stats.wasted <= 1
+
+
 @pytest.mark.parametrize("table", ["by_tree", "by_furrow"])
 def test_short_or_abandoned_scan_wastes_little(grown, table):
     query = (
