@@ -19,7 +19,10 @@ from devtools.host import (
     scratch,
 )
 
-SUPPORTED = (15, 16, 17, 18)
+SUPPORTED = (15, 16, 17, 18, 19)
+
+# The newest that conda-forge packages.
+DEFAULT_VERSION = 18
 
 # What Debian 12 packages.
 DEBIAN_VERSION = 15
@@ -59,7 +62,7 @@ class Server:
         self.version = self._config["VERSION"].split()[1]
         self.major = int(self.version[:2])
         if self.major not in SUPPORTED:
-            raise DevError(f"{pg_config} is PostgreSQL {self.version}; pg_furrow needs 15 to 18")
+            raise DevError(f"{pg_config} is PostgreSQL {self.version}; pg_furrow needs 15 to 19")
 
         postgres = self.program("postgres")
         if not postgres.exists():
@@ -211,7 +214,7 @@ def _of_version(major: int) -> Path | None:
 
 def _default() -> Path | None:
     try:
-        if found := conda_package("postgresql", str(SUPPORTED[-1]), "pg_config"):
+        if found := conda_package("postgresql", str(DEFAULT_VERSION), "pg_config"):
             return found
     except DevError as error:
         say(f"{error}\nfalling back on the system's PostgreSQL")
@@ -231,6 +234,6 @@ def find_server(major: int | None = None) -> Server:
 
     found = _default() if major is None else _of_version(major)
     if found is None:
-        wanted = f"PostgreSQL {major or '15 to 18'}"
+        wanted = f"PostgreSQL {major or '15 to 19'}"
         raise DevError(f"cannot find {wanted}: install micromamba, or set PG_CONFIG")
     return Server(found)

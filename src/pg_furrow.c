@@ -10,6 +10,7 @@
 #include "executor/executor.h"
 #include "index/index.h"
 #include "miscadmin.h"
+#include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/plancat.h"
 #include "optimizer/planner.h"
@@ -41,7 +42,6 @@ static shmem_request_hook_type next_shmem_request;
 static shmem_startup_hook_type next_shmem_startup;
 static ExecutorStart_hook_type next_executor_start;
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
-static get_relation_info_hook_type next_get_relation_info;
 static create_upper_paths_hook_type next_create_upper_paths;
 static ProcessUtility_hook_type next_process_utility;
 static object_access_hook_type next_object_access;
@@ -98,16 +98,38 @@ furrow_set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblE
 		next_set_rel_pathlist(root, rel, rti, rte);
 }
 
+/* The planner has read a table's catalogs, and not yet given it its parent's conditions. */
 static void
-furrow_get_relation_info(PlannerInfo *root, Oid relation, bool is_parent, RelOptInfo *rel)
+table_opened(PlannerInfo *root, RelOptInfo *rel)
 {
-	if (next_get_relation_info)
-		next_get_relation_info(root, relation, is_parent, rel);
 	if (planner_has_furrow_index(rel))
 		planner_hide_unusable(rel);
 	if (rel->reloptkind == RELOPT_OTHER_MEMBER_REL)
 		pruning_at_plan_time(root, rel);
 }
+
+#if HAVE_SIMPLE_REL_HOOK
+static build_simple_rel_hook_type next_build_simple_rel;
+
+static void
+furrow_build_simple_rel(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *rte)
+{
+	if (next_build_simple_rel)
+		next_build_simple_rel(root, rel, rte);
+	if (rte->rtekind == RTE_RELATION)
+		table_opened(root, rel);
+}
+#else
+static get_relation_info_hook_type next_get_relation_info;
+
+static void
+furrow_get_relation_info(PlannerInfo *root, Oid relation, bool is_parent, RelOptInfo *rel)
+{
+	if (next_get_relation_info)
+		next_get_relation_info(root, relation, is_parent, rel);
+	table_opened(root, rel);
+}
+#endif
 
 static void
 furrow_create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
@@ -227,8 +249,13 @@ _PG_init(void)
 	index_am_init(planner_estimate_cost);
 	next_set_rel_pathlist = set_rel_pathlist_hook;
 	set_rel_pathlist_hook = furrow_set_rel_pathlist;
+#if HAVE_SIMPLE_REL_HOOK
+	next_build_simple_rel = build_simple_rel_hook;
+	build_simple_rel_hook = furrow_build_simple_rel;
+#else
 	next_get_relation_info = get_relation_info_hook;
 	get_relation_info_hook = furrow_get_relation_info;
+#endif
 	next_create_upper_paths = create_upper_paths_hook;
 	create_upper_paths_hook = furrow_create_upper_paths;
 	next_process_utility = ProcessUtility_hook;

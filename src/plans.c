@@ -7,6 +7,7 @@
 #include "convoy/convoy.h"
 #include "exec/intercept.h"
 #include "executor/executor.h"
+#include "executor/instrument.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "plans.h"

@@ -7,16 +7,20 @@
 #ifndef FURROW_COMPAT_H
 #define FURROW_COMPAT_H
 
-#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
-#error "pg_furrow supports PostgreSQL 15 to 18"
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 200000
+#error "pg_furrow supports PostgreSQL 15 to 19"
 #endif
 
 #include "access/genam.h"
 #include "access/nbtree.h"
+#include "access/relscan.h"
+#include "access/tableam.h"
 #include "access/xloginsert.h"
 #include "common/relpath.h"
 #include "executor/executor.h"
+#include "executor/instrument.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "nodes/tidbitmap.h"
 #include "parser/parse_relation.h"
 #include "pgstat.h"
@@ -27,6 +31,7 @@
 #include "utils/guc_tables.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
 #if PG_VERSION_NUM >= 160000
@@ -35,6 +40,9 @@
 #if PG_VERSION_NUM >= 180000
 #include "storage/aio.h"
 #include "storage/io_worker.h"
+#endif
+#if PG_VERSION_NUM >= 190000
+#include "nodes/miscnodes.h"
 #endif
 
 /* Reads into the buffer pool can run in the background. */
@@ -57,6 +65,12 @@
 
 /* Upserts and foreign keys work with a unique index that is not a B-tree. */
 #define HAVE_OTHER_UNIQUE_METHODS (PG_VERSION_NUM >= 180000)
+
+/* The planner calls build_simple_rel_hook, and no longer get_relation_info_hook. */
+#define HAVE_SIMPLE_REL_HOOK (PG_VERSION_NUM >= 190000)
+
+/* The check of a foreign key may search the parent's index itself, without a query. */
+#define HAVE_DIRECT_KEY_CHECKS (PG_VERSION_NUM >= 190000)
 
 /*
  * 15.0 has only the names on the right.  Later releases of 15 keep them, so a
@@ -120,14 +134,92 @@ extern bool ignore_checksum_failure;
 #define compat_shared_prune_states(estate) NIL
 #endif
 
-/* "instrument" is not evaluated before 18, so it may name a field that is new there. */
-#if PG_VERSION_NUM >= 180000
-#define compat_index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                \
-	index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)
+/*
+ * From 19, a scan has options: whether it may mark pages all-visible, and whether it
+ * counts its I/O for EXPLAIN.  A scan that we begin for a node gets what the node would give it.
+ */
+#if PG_VERSION_NUM >= 190000
+#define compat_read_only_option(node) (ScanRelIsReadOnly(node) ? SO_HINT_REL_READ_ONLY : SO_NONE)
+#define compat_scan_options(node)                                                                  \
+	(compat_read_only_option(node) |                                                               \
+	 ((node)->ps.state->es_instrument & INSTRUMENT_IO ? SO_SCAN_INSTRUMENT : SO_NONE))
+#define compat_beginscan(table, snapshot, options)                                                 \
+	table_beginscan(table, snapshot, 0, NULL, options)
+#define compat_index_fetch_begin(table) table_index_fetch_begin(table, SO_NONE)
 #else
-#define compat_index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                \
-	index_beginscan(heap, index, snapshot, nkeys, norderbys)
+#define compat_scan_options(node) 0
+#define compat_beginscan(table, snapshot, options) table_beginscan(table, snapshot, 0, NULL)
+#define compat_index_fetch_begin(table) table_index_fetch_begin(table)
 #endif
+
+/* Makes the read stream of one heap scan count its I/O with that of another. */
+#if PG_VERSION_NUM >= 190000
+#define compat_share_io_counts(heap, with)                                                         \
+	((with)->rs_base.rs_instrument != NULL                                                         \
+		 ? read_stream_enable_stats((heap)->rs_read_stream, &(with)->rs_base.rs_instrument->io)    \
+		 : (void) 0)
+#else
+#define compat_share_io_counts(heap, with) ((void) 0)
+#endif
+
+/* An index scan of our own, and one for a node, whose fields' names begin with "prefix". */
+#if PG_VERSION_NUM >= 190000
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0, SO_NONE)
+#define compat_index_beginscan_for(node, prefix)                                                   \
+	index_beginscan((node)->ss.ss_currentRelation, (node)->prefix##_RelationDesc,                  \
+					(node)->ss.ps.state->es_snapshot, (node)->prefix##_Instrument,                 \
+					(node)->prefix##_NumScanKeys, (node)->prefix##_NumOrderByKeys,                 \
+					compat_read_only_option(&(node)->ss))
+#elif PG_VERSION_NUM >= 180000
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
+#define compat_index_beginscan_for(node, prefix)                                                   \
+	index_beginscan((node)->ss.ss_currentRelation, (node)->prefix##_RelationDesc,                  \
+					(node)->ss.ps.state->es_snapshot, &(node)->prefix##_Instrument,                \
+					(node)->prefix##_NumScanKeys, (node)->prefix##_NumOrderByKeys)
+#else
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                                       \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+#define compat_index_beginscan_for(node, prefix)                                                   \
+	index_beginscan((node)->ss.ss_currentRelation, (node)->prefix##_RelationDesc,                  \
+					(node)->ss.ps.state->es_snapshot, (node)->prefix##_NumScanKeys,                \
+					(node)->prefix##_NumOrderByKeys)
+#endif
+
+/*
+ * Returns an open index's table of methods, for the caller to change.  The change
+ * holds for this index in this backend, until its relcache entry is built anew.
+ *
+ * From 19, all indexes of a method share one constant table, so this gives the index
+ * a copy.  Each call makes another, so call it only if there is something to change.
+ */
+static inline IndexAmRoutine *
+compat_own_index_methods(Relation index)
+{
+#if PG_VERSION_NUM >= 190000
+	IndexAmRoutine *methods = MemoryContextAlloc(index->rd_indexcxt, sizeof(IndexAmRoutine));
+
+	*methods = *index->rd_indam;
+	index->rd_indam = methods;
+	return methods;
+#else
+	return index->rd_indam;
+#endif
+}
+
+/* A table for our handler to fill in and return.  Before 19, the server copies and frees it. */
+static inline IndexAmRoutine *
+compat_handler_methods(void)
+{
+#if PG_VERSION_NUM >= 190000
+	static IndexAmRoutine methods = {.type = T_IndexAmRoutine};
+
+	return &methods;
+#else
+	return makeNode(IndexAmRoutine);
+#endif
+}
 
 /* From 16 on, a DISTINCT aggregate over sorted input remembers its last value. */
 #if PG_VERSION_NUM >= 160000
@@ -312,10 +404,38 @@ smgr_bulk_finish(BulkWriteState *writer)
 	GetRelationPath(MyDatabaseId, compat_tablespace(rel), filenode, (rel)->rd_backend, MAIN_FORKNUM)
 #endif
 
+/* From 19, the server starts I/O workers as reads queue up, and this is the most that it will. */
+#if PG_VERSION_NUM >= 190000
+#define compat_io_workers() io_max_workers
+#else
+#define compat_io_workers() io_workers
+#endif
+
+/* Has StartReadBuffers() found the block being read already?  Before 19, it waits for that read. */
+#if PG_VERSION_NUM >= 190000
+#define compat_read_is_foreign(operation) ((operation)->foreign_io)
+#else
+#define compat_read_is_foreign(operation) false
+#endif
+
+/* The flags and counts of a buffer, which from 19 share 64 bits with its content lock */
+#if PG_VERSION_NUM >= 190000
+#define compat_buffer_state(descriptor) pg_atomic_read_u64(&(descriptor)->state)
+#else
+#define compat_buffer_state(descriptor) pg_atomic_read_u32(&(descriptor)->state)
+#endif
+
+/* The lock under which a test of visibility is sure to set a tuple's hint bits */
+#if PG_VERSION_NUM >= 190000
+#define COMPAT_LOCK_FOR_HINTS BUFFER_LOCK_EXCLUSIVE
+#else
+#define COMPAT_LOCK_FOR_HINTS BUFFER_LOCK_SHARE
+#endif
+
 /* Given effective_io_concurrency.  Before 18, that counts the blocks beside the one being read. */
 #if PG_VERSION_NUM >= 180000
 #define compat_bitmap_reads_in_flight(setting)                                                     \
-	Max(io_method == IOMETHOD_WORKER ? Min(setting, io_workers) : (setting), 1)
+	Max(io_method == IOMETHOD_WORKER ? Min(setting, compat_io_workers()) : (setting), 1)
 #else
 #define compat_bitmap_reads_in_flight(setting) ((setting) + 1)
 #endif
@@ -328,10 +448,15 @@ smgr_bulk_finish(BulkWriteState *writer)
 #endif
 
 /* A scan that is begun this way does not. */
-#if PG_VERSION_NUM / 10000 == 17
-#define compat_beginscan_bitmap(table, snapshot) table_beginscan_bm(table, snapshot, 0, NULL, true)
+#if PG_VERSION_NUM >= 190000
+#define compat_beginscan_bitmap(table, snapshot, options)                                          \
+	table_beginscan_bm(table, snapshot, 0, NULL, options)
+#elif PG_VERSION_NUM / 10000 == 17
+#define compat_beginscan_bitmap(table, snapshot, options)                                          \
+	table_beginscan_bm(table, snapshot, 0, NULL, true)
 #else
-#define compat_beginscan_bitmap(table, snapshot) table_beginscan_bm(table, snapshot, 0, NULL)
+#define compat_beginscan_bitmap(table, snapshot, options)                                          \
+	table_beginscan_bm(table, snapshot, 0, NULL)
 #endif
 
 /* An iterator of one's own over a bitmap that a scan is iterating over. */
@@ -427,11 +552,18 @@ compat_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated
 #if PG_VERSION_NUM >= 160000
 #define CompatUpdateIndexes TU_UpdateIndexes
 #define compat_only_summarizing(indexes) ((indexes) == TU_Summarizing)
-#define compat_insert_index_tuples(result, slot, estate, only_summarizing)                         \
-	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL, only_summarizing)
 #else
 #define CompatUpdateIndexes bool
 #define compat_only_summarizing(indexes) false
+#endif
+#if PG_VERSION_NUM >= 190000
+#define compat_insert_index_tuples(result, slot, estate, only_summarizing)                         \
+	ExecInsertIndexTuples(result, estate, (only_summarizing) ? EIIT_ONLY_SUMMARIZING : 0, slot,    \
+						  NIL, NULL)
+#elif PG_VERSION_NUM >= 160000
+#define compat_insert_index_tuples(result, slot, estate, only_summarizing)                         \
+	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL, only_summarizing)
+#else
 #define compat_insert_index_tuples(result, slot, estate, only_summarizing)                         \
 	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL)
 #endif
@@ -444,12 +576,50 @@ compat_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated
 #define compat_check_index_constraints(result, slot, estate, conflict, arbiters)                   \
 	ExecCheckIndexConstraints(result, slot, estate, conflict, arbiters)
 #endif
-#if PG_VERSION_NUM >= 160000
+#if PG_VERSION_NUM >= 190000
+#define compat_insert_index_tuples_on_conflict(result, slot, estate, conflict, arbiters)           \
+	ExecInsertIndexTuples(result, estate, EIIT_NO_DUPE_ERROR, slot, arbiters, conflict)
+#elif PG_VERSION_NUM >= 160000
 #define compat_insert_index_tuples_on_conflict(result, slot, estate, conflict, arbiters)           \
 	ExecInsertIndexTuples(result, slot, estate, false, true, conflict, arbiters, false)
 #else
 #define compat_insert_index_tuples_on_conflict(result, slot, estate, conflict, arbiters)           \
 	ExecInsertIndexTuples(result, slot, estate, false, true, conflict, arbiters)
+#endif
+
+/* These wait for whoever has the row locked. */
+#if PG_VERSION_NUM >= 190000
+#define compat_tuple_update(table, old, slot, command, snapshot, failure, mode, indexes)           \
+	table_tuple_update(table, old, slot, command, 0, snapshot, InvalidSnapshot, true, failure,     \
+					   mode, indexes)
+#define compat_tuple_delete(table, old, command, snapshot, failure)                                \
+	table_tuple_delete(table, old, command, 0, snapshot, InvalidSnapshot, true, failure)
+#else
+#define compat_tuple_update(table, old, slot, command, snapshot, failure, mode, indexes)           \
+	table_tuple_update(table, old, slot, command, snapshot, InvalidSnapshot, true, failure, mode,  \
+					   indexes)
+#define compat_tuple_delete(table, old, command, snapshot, failure)                                \
+	table_tuple_delete(table, old, command, snapshot, InvalidSnapshot, true, failure, false)
+#endif
+
+/* The type of the options that a table's access method gets with a new row */
+#if PG_VERSION_NUM >= 190000
+typedef uint32 CompatInsertOptions;
+#else
+typedef int CompatInsertOptions;
+#endif
+
+#if PG_VERSION_NUM >= 190000
+#define compat_xid_is_removable(horizon, xid) GlobalVisTestIsRemovableXid(horizon, xid, true)
+#else
+#define compat_xid_is_removable(horizon, xid) GlobalVisTestIsRemovableXid(horizon, xid)
+#endif
+
+/* Is the ModifyTable an UPDATE or a DELETE with FOR PORTION OF? */
+#if PG_VERSION_NUM >= 190000
+#define compat_changes_portion(plan) ((plan)->forPortionOf != NULL)
+#else
+#define compat_changes_portion(plan) false
 #endif
 
 /* The columns whose change keeps an update from being HOT */
@@ -496,6 +666,14 @@ compat_init_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated
 #define compat_copy_default(copy, i) ((copy)->defexprs[i])
 #endif
 
+#if PG_VERSION_NUM >= 190000
+#define compat_copy_is_binary(copy) ((copy)->opts.format == COPY_FORMAT_BINARY)
+#define compat_copy_is_csv(copy) ((copy)->opts.format == COPY_FORMAT_CSV)
+#else
+#define compat_copy_is_binary(copy) ((copy)->opts.binary)
+#define compat_copy_is_csv(copy) ((copy)->opts.csv_mode)
+#endif
+
 /* How copyfrom.c's private CopyMultiInsertBuffer begins, in every supported version */
 typedef struct CompatCopyBuffer
 {
@@ -515,6 +693,73 @@ compat_find_setting(const char *name)
 	while (strcmp((*setting)->name, name) != 0)
 		setting++;
 	return *setting;
+#endif
+}
+
+#if PG_VERSION_NUM >= 190000
+#define compat_real_setting(setting) (&(setting)->_real)
+#else
+#define compat_real_setting(setting) ((struct config_real *) (setting))
+#endif
+
+/* The times and the buffer usage of a node that is instrumented */
+#if PG_VERSION_NUM >= 190000
+#define compat_node_usage(node) (&(node)->instrument->instr)
+#else
+#define compat_node_usage(node) ((node)->instrument)
+#endif
+
+/* From 19, a descriptor that has been filled in column by column needs this before it is used. */
+#if PG_VERSION_NUM < 190000
+#define TupleDescFinalize(desc) ((void) 0)
+#endif
+
+/* Converts by the session's time zone.  A result out of range becomes infinite. */
+static inline TimestampTz
+compat_timestamp_to_instant(Timestamp local)
+{
+#if PG_VERSION_NUM >= 190000
+	ErrorSaveContext ignored = {.type = T_ErrorSaveContext};
+
+	return timestamp2timestamptz_safe(local, (Node *) &ignored);
+#else
+	int overflow;
+
+	return timestamp2timestamptz_opt_overflow(local, &overflow);
+#endif
+}
+
+/*
+ * Releases an exclusive lock on a page that a caught error has left.  The caller
+ * must have held no lock on any page, and no other lightweight lock.
+ *
+ * From 19 that is not a lightweight lock, and the server releases it only with the pin.
+ * Nothing lists a backend's locks, so this goes through the whole pool.
+ */
+static inline void
+compat_release_page_lock(void)
+{
+#if PG_VERSION_NUM >= 190000
+	for (Buffer buffer = 1; buffer <= NBuffers; buffer++)
+	{
+		BufferDesc *descriptor = GetBufferDescriptor(buffer - 1);
+		BufferTag tag = descriptor->tag;
+
+		/* Only a pinned buffer can be asked about.  The tag of one that we hold cannot change. */
+		if (!(compat_buffer_state(descriptor) & BM_LOCK_VAL_EXCLUSIVE) ||
+			!ReadRecentBuffer(BufTagGetRelFileLocator(&tag), BufTagGetForkNum(&tag), tag.blockNum,
+							  buffer))
+			continue;
+		if (BufferIsLockedByMe(buffer))
+		{
+			/* Unlocking lets interrupts through again, which the error has done already. */
+			HOLD_INTERRUPTS();
+			LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+		}
+		ReleaseBuffer(buffer);
+	}
+#else
+	LWLockReleaseAll();
 #endif
 }
 

@@ -11,6 +11,7 @@
 
 #include "access/htup_details.h"
 #include "common/result.h"
+#include "utils/tuplestore.h"
 
 /* A standby can replay the update to a release that it does not have yet. */
 static void

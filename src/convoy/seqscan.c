@@ -250,7 +250,8 @@ convoy_attach(SeqScanState *node, PlanState *root)
 
 	/* The node would do this next.  A parallel scan has it already. */
 	if (node->ss.ss_currentScanDesc == NULL)
-		node->ss.ss_currentScanDesc = table_beginscan(table, estate->es_snapshot, 0, NULL);
+		node->ss.ss_currentScanDesc =
+			compat_beginscan(table, estate->es_snapshot, compat_scan_options(&node->ss));
 
 	HeapScanDesc heap = (HeapScanDesc) node->ss.ss_currentScanDesc;
 

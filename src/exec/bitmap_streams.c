@@ -24,7 +24,7 @@
  * neighbouring blocks.  A tablespace's own effective_io_concurrency overrides this.
  */
 TableScanDesc
-bitmap_streams_begin_scan(Relation table, Snapshot snapshot)
+bitmap_streams_begin_scan(ScanState *node)
 {
 	int concurrency = effective_io_concurrency;
 	TableScanDesc volatile scan;
@@ -32,7 +32,8 @@ bitmap_streams_begin_scan(Relation table, Snapshot snapshot)
 	effective_io_concurrency = 0;
 	PG_TRY();
 	{
-		scan = compat_beginscan_bitmap(table, snapshot);
+		scan = compat_beginscan_bitmap(node->ss_currentRelation, node->ps.state->es_snapshot,
+									   compat_scan_options(node));
 	}
 	PG_FINALLY();
 	{
@@ -51,8 +52,9 @@ bitmap_streams_switch(BitmapStreams *streams, HeapScanDesc heap)
 		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(heap));
 
 		streams->no_blocks = tbm_begin_iterate(tbm_create(BLCKSZ, NULL), NULL, InvalidDsaPointer);
-		streams->second =
-			(HeapScanDesc) compat_beginscan_bitmap(heap->rs_base.rs_rd, heap->rs_base.rs_snapshot);
+		streams->second = (HeapScanDesc) compat_beginscan_bitmap(heap->rs_base.rs_rd,
+																 heap->rs_base.rs_snapshot, 0);
+		compat_share_io_counts(streams->second, heap);
 		MemoryContextSwitchTo(caller);
 	}
 	streams->draining = true;
@@ -76,7 +78,7 @@ bitmap_streams_continue(BitmapStreams *streams, HeapScanDesc heap, TBMIterator b
 	return true;
 }
 
-/* Call this after heap_endscan(), which ends the stream in use. */
+/* Call this after heap_endscan(), which ends the stream in use.  The other holds no block. */
 void
 bitmap_streams_end(BitmapStreams *streams)
 {

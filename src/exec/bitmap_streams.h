@@ -19,7 +19,7 @@ typedef struct BitmapStreams
 	TBMIterator no_blocks; /* over an empty bitmap */
 } BitmapStreams;
 
-extern TableScanDesc bitmap_streams_begin_scan(Relation table, Snapshot snapshot);
+extern TableScanDesc bitmap_streams_begin_scan(ScanState *node);
 extern void bitmap_streams_switch(BitmapStreams *streams, HeapScanDesc heap);
 extern bool bitmap_streams_continue(BitmapStreams *streams, HeapScanDesc heap, TBMIterator blocks);
 extern void bitmap_streams_end(BitmapStreams *streams);

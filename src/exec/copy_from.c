@@ -17,6 +17,7 @@
 #include "access/xlog.h"
 #include "catalog/catalog.h"
 #include "catalog/pg_authid.h"
+#include "common/compat.h"
 #include "exec/copy_from.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -106,7 +107,7 @@ slot_callbacks(Relation table)
 
 /* One that does not comes here with its first row. */
 static void
-tuple_insert(Relation table, TupleTableSlot *slot, CommandId command, int options,
+tuple_insert(Relation table, TupleTableSlot *slot, CommandId command, CompatInsertOptions options,
 			 struct BulkInsertStateData *bulk)
 {
 	enter_loop(watch_of(table));

@@ -113,7 +113,7 @@ translate_comparison(CompareType type, Oid family)
 Datum
 furrow_handler(PG_FUNCTION_ARGS)
 {
-	IndexAmRoutine *am = makeNode(IndexAmRoutine);
+	IndexAmRoutine *am = compat_handler_methods();
 
 	am->amstrategies = BTMaxStrategyNumber + SLICE_STRATEGIES;
 	am->amsupport = COMPARE_PROC;

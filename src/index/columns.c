@@ -45,7 +45,7 @@ index_tuple_columns_end(TupleDesc desc, IndexTuple tuple, int ncolumns)
 {
 	Size size = IndexTupleSize(tuple);
 	Size offset = IndexInfoFindDataOffset(tuple->t_info);
-	const bits8 *present = (const bits8 *) (tuple + 1);
+	const uint8 *present = (const uint8 *) (tuple + 1);
 
 	if (offset > size || size != MAXALIGN(size))
 		return 0;

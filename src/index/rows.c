@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/index.h"
+#include "common/compat.h"
 #include "executor/executor.h"
 #include "index/rows.h"
 #include "utils/memutils.h"
@@ -15,7 +16,7 @@ rows_begin(Relation table, Relation index)
 	RowReader *reader = palloc0(sizeof(RowReader));
 
 	reader->index = index;
-	reader->fetch = table_index_fetch_begin(table);
+	reader->fetch = compat_index_fetch_begin(table);
 	reader->slot = table_slot_create(table, NULL);
 	return reader;
 }

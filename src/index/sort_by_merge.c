@@ -9,6 +9,7 @@
 
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
+#include "common/compat.h"
 #include "executor/tuptable.h"
 #include "index/sort.h"
 #include "miscadmin.h"
@@ -53,6 +54,7 @@ merge_sort_begin(const IndexState *state, int memory_kb)
 	TupleDescInitEntry(desc, nkeys, NULL, TIDOID, -1, 0);
 	operators[nkeys - 1] = TIDLessOperator;
 	TupleDescInitEntry(desc, nkeys + 1, NULL, BYTEAOID, -1, 0);
+	TupleDescFinalize(desc);
 
 	for (int i = 0; i < nkeys; i++)
 		columns[i] = i + 1;

@@ -14,6 +14,7 @@
 
 #include <limits.h>
 
+#include "common/compat.h"
 #include "index/zones.h"
 #include "pgtime.h"
 #include "utils/timestamp.h"
@@ -70,9 +71,8 @@ zones_compare_as_instants(const void *a, const void *b)
 {
 	Timestamp first = DatumGetTimestamp(*(const Datum *) a);
 	Timestamp second = DatumGetTimestamp(*(const Datum *) b);
-	int overflow;
-	int result = timestamp_cmp_internal(timestamp2timestamptz_opt_overflow(first, &overflow),
-										timestamp2timestamptz_opt_overflow(second, &overflow));
+	int result = timestamp_cmp_internal(compat_timestamp_to_instant(first),
+										compat_timestamp_to_instant(second));
 
 	/* A value that overflows becomes infinite, and yet is not equal to infinity. */
 	return result != 0 ? result : timestamp_cmp_internal(first, second);

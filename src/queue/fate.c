@@ -23,7 +23,7 @@ fate_scan_open(FateScan *scan, Relation table, Oid index, int nkeys)
 {
 	InitNonVacuumableSnapshot(scan->unvacuumed, GlobalVisTestFor(table));
 	scan->index = index_open(index, AccessShareLock);
-	scan->scan = compat_index_beginscan(table, scan->index, &scan->unvacuumed, NULL, nkeys, 0);
+	scan->scan = compat_index_beginscan(table, scan->index, &scan->unvacuumed, nkeys);
 	scan->scan->xs_want_itup = true;
 	scan->row = table_slot_create(table, NULL);
 }

@@ -269,8 +269,7 @@ open_scan(Settlement *work, int nkeys)
 	Writer *writer = &work->writer;
 
 	work->index = index_open(writer->queue.id_index, AccessShareLock);
-	work->scan =
-		compat_index_beginscan(writer->queue.table, work->index, writer->snapshot, NULL, nkeys, 0);
+	work->scan = compat_index_beginscan(writer->queue.table, work->index, writer->snapshot, nkeys);
 	work->job = table_slot_create(writer->queue.table, NULL);
 }
 

@@ -14,6 +14,7 @@
 #include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
+#include "common/compat.h"
 #include "common/result.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -81,7 +82,7 @@ PG_FUNCTION_INFO_V1(furrow_dead_jobs);
 static void
 visit_jobs(const Queue *queue, TimestampTz now, JobVisitor visit, void *arg)
 {
-	TableScanDesc scan = table_beginscan(queue->table, GetActiveSnapshot(), 0, NULL);
+	TableScanDesc scan = compat_beginscan(queue->table, GetActiveSnapshot(), 0);
 	TupleTableSlot *job = table_slot_create(queue->table, NULL);
 
 	while (table_scan_getnextslot(scan, ForwardScanDirection, job))

@@ -272,9 +272,8 @@ writer_update(Writer *writer, ItemPointer old)
 
 	complete_draft(writer);
 
-	TM_Result result =
-		table_tuple_update(writer->queue.table, old, writer->draft, writer->command,
-						   writer->snapshot, InvalidSnapshot, true, &failure, &mode, &indexes);
+	TM_Result result = compat_tuple_update(writer->queue.table, old, writer->draft, writer->command,
+										   writer->snapshot, &failure, &mode, &indexes);
 
 	if (result != TM_Ok)
 		return result;
@@ -294,8 +293,8 @@ TM_Result
 writer_delete(Writer *writer, ItemPointer old)
 {
 	TM_FailureData failure;
-	TM_Result result = table_tuple_delete(writer->queue.table, old, writer->command,
-										  writer->snapshot, InvalidSnapshot, true, &failure, false);
+	TM_Result result =
+		compat_tuple_delete(writer->queue.table, old, writer->command, writer->snapshot, &failure);
 
 	if (result == TM_Ok && writer->extras != NULL)
 	{

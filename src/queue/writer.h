@@ -11,7 +11,7 @@
 #include "queue/table.h"
 
 /* The columns that an update sets, which is what a trigger's UPDATE OF goes by. */
-typedef bits32 ColumnSet;
+typedef uint32 ColumnSet;
 
 #define COLUMN_BIT(column) ((ColumnSet) 1 << (column))
 #define LEASE_COLUMNS                                                                              \

@@ -64,7 +64,7 @@ pool_max_reads(int readers)
 {
 	if (io_method != IOMETHOD_WORKER)
 		return INT_MAX;
-	return readers < io_workers ? 2 * io_workers / readers : 1;
+	return readers < compat_io_workers() ? 2 * compat_io_workers() / readers : 1;
 }
 
 BufferAccessStrategy
@@ -164,7 +164,10 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 		.forknum = MAIN_FORKNUM,
 		.strategy = ring,
 	};
-	if (StartReadBuffers(&read->operation, buffers, first, &accepted, flags))
+
+	/* Whoever has started a read sees it through. */
+	if (StartReadBuffers(&read->operation, buffers, first, &accepted, flags) &&
+		!compat_read_is_foreign(&read->operation))
 	{
 		/* Without background reads, all there is to gain is one large read for many. */
 		if (io_method == IOMETHOD_SYNC)

@@ -11,7 +11,7 @@
 #include "storage/bufmgr.h"
 
 /* Returns the state word of the block's buffer, or 0 if it has none. */
-static uint32
+static uint64
 buffer_state(Relation rel, BlockNumber block)
 {
 	/*
@@ -22,9 +22,8 @@ buffer_state(Relation rel, BlockNumber block)
 	{
 		Buffer buffer = PrefetchBuffer(rel, MAIN_FORKNUM, block).recent_buffer;
 
-		return BufferIsValid(buffer)
-				   ? pg_atomic_read_u32(&GetLocalBufferDescriptor(-buffer - 1)->state)
-				   : 0;
+		return BufferIsValid(buffer) ? compat_buffer_state(GetLocalBufferDescriptor(-buffer - 1))
+									 : 0;
 	}
 
 	BufferTag tag;
@@ -36,7 +35,7 @@ buffer_state(Relation rel, BlockNumber block)
 
 	LWLockAcquire(partition, LW_SHARED);
 	int id = BufTableLookup(&tag, hash);
-	uint32 state = id >= 0 ? pg_atomic_read_u32(&GetBufferDescriptor(id)->state) : 0;
+	uint64 state = id >= 0 ? compat_buffer_state(GetBufferDescriptor(id)) : 0;
 	LWLockRelease(partition);
 
 	return state;
@@ -45,7 +44,7 @@ buffer_state(Relation rel, BlockNumber block)
 Residence
 residence_of(Relation rel, BlockNumber block)
 {
-	uint32 state = buffer_state(rel, block);
+	uint64 state = buffer_state(rel, block);
 
 	if (state & BM_VALID)
 		return BLOCK_PRESENT;

@@ -11,9 +11,11 @@
 #include "hash/hash.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/lock.h"
 #include "tablet/tablet.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/tuplestore.h"
 
 /* The server rereads all bounds for each new partition, so this many take some seconds. */
 #define MAX_NEW_TABLETS 1024

@@ -163,7 +163,8 @@ form_for_half(const Dealer *dealer, const Half *half, HeapTuple row)
 static void
 deal_version(Dealer *dealer, HeapTuple row, Buffer buffer)
 {
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	/* rewrite_heap_tuple() goes by the hint bits that this test sets. */
+	LockBuffer(buffer, COMPAT_LOCK_FOR_HINTS);
 
 	bool is_dead = HeapTupleSatisfiesVacuum(row, dealer->oldest_xmin, buffer) == HEAPTUPLE_DEAD;
 

@@ -11,6 +11,7 @@
 
 #include "index/index.h"
 #include "prefetch/index/btree_page.h"
+#include "utils/rel.h"
 
 /* Takes a tuple that lies within its page.  Do its columns and its rows lie within it? */
 bool

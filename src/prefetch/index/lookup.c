@@ -7,6 +7,7 @@
 #include "prefetch/index/lookup.h"
 #include "prefetch/index/scout.h"
 #include "readahead/residence.h"
+#include "utils/rel.h"
 
 IndexLookup *
 lookup_begin(IndexScanDesc scan, ScanDirection direction)

@@ -11,6 +11,7 @@
 #include "prefetch/index/btree_parent.h"
 #include "prefetch/index/lookup.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
 typedef struct BtreeLookup
 {

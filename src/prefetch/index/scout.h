@@ -15,6 +15,7 @@
 #include "access/transam.h"
 #include "catalog/pg_am.h"
 #include "index/index.h"
+#include "utils/rel.h"
 
 /* Where the scan is. */
 typedef struct ScanPlace

@@ -91,7 +91,7 @@ replay_start(ReplayScout *scout, ScanDirection direction)
 	MemoryContext caller = MemoryContextSwitchTo(scout->context);
 
 	scout->second = compat_index_beginscan(scan->heapRelation, scan->indexRelation,
-										   scan->xs_snapshot, NULL, scan->numberOfKeys, 0);
+										   scan->xs_snapshot, scan->numberOfKeys);
 	MemoryContextSwitchTo(caller);
 
 	call_uncounted(scout, rescan_second);

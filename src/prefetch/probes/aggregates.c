@@ -11,6 +11,7 @@
 #include "access/transam.h"
 #include "catalog/pg_aggregate.h"
 #include "executor/nodeAgg.h"
+#include "executor/tuptable.h"
 #include "prefetch/probes/stage.h"
 #include "utils/fmgroids.h"
 #include "utils/syscache.h"

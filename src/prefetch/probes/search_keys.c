@@ -16,6 +16,7 @@
 #include "prefetch/report/reasons.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
 /* With more elements than this in its arrays, a scan soon starts to prefetch for itself. */
 #define MAX_SEARCHES 64

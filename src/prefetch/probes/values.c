@@ -91,6 +91,7 @@ registers_finish(Registers *registers)
 		TupleDescInitEntry(desc, column->target, NULL, column->like->vartype,
 						   column->like->vartypmod, 0);
 	}
+	TupleDescFinalize(desc);
 	registers->slot = ExecStoreAllNullTuple(MakeSingleTupleTableSlot(desc, &TTSOpsVirtual));
 	registers->knowledge = palloc(sizeof(Knowledge) * desc->natts);
 	for (int i = 0; i < desc->natts; i++)

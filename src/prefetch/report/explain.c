@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "common/compat.h"
 #include "nodes/nodeFuncs.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/report/explain.h"
@@ -12,7 +13,7 @@
 static inline int64
 reads_of(const PlanState *node)
 {
-	const Instrumentation *counted = node->instrument;
+	const Instrumentation *counted = node->instrument != NULL ? compat_node_usage(node) : NULL;
 
 	return counted != NULL ? counted->bufusage.shared_blks_read + counted->bufusage.local_blks_read
 						   : 0;

@@ -11,6 +11,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/tableam.h"
 #include "access/transam.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
@@ -58,7 +59,7 @@ assign_seed(double value, void *extra)
 void
 prefetch_init_seed(void)
 {
-	struct config_real *setting = (struct config_real *) compat_find_setting("seed");
+	struct config_real *setting = compat_real_setting(compat_find_setting("seed"));
 
 	real_assign_seed = setting->assign_hook;
 	setting->assign_hook = assign_seed;
@@ -218,6 +219,10 @@ modify_is_noisy(const ModifyTableState *node)
 	bool only_inserts =
 		plan->operation == CMD_INSERT && plan->onConflictAction != ONCONFLICT_UPDATE;
 
+	/* What is left of each row is inserted as if by a statement, whose AFTER triggers run at once.
+	 */
+	if (compat_changes_portion(plan))
+		return true;
 	return expr_is_noisy((Node *) list_make5(plan->withCheckOptionLists, plan->returningLists,
 											 plan->onConflictSet, plan->onConflictWhere,
 											 plan->mergeActionLists),

@@ -361,7 +361,7 @@ clear_up(PlanState *node, void *top)
 {
 	/* EXPLAIN ANALYZE would complain of the calls that were cut short. */
 	if (node != top && node->instrument != NULL)
-		INSTR_TIME_SET_ZERO(node->instrument->starttime);
+		INSTR_TIME_SET_ZERO(compat_node_usage(node)->starttime);
 
 	/* Only the end of a group does this, and a rescan frees the value. */
 	for (int i = 0; IsA(node, AggState) && i < ((AggState *) node)->numtrans; i++)
@@ -391,7 +391,8 @@ early_plan_call(const Intercept *intercept, ErrorData **error)
 
 		/* nextval() reports a sequence's end with its page locked.  Our caller holds no such lock.
 		 */
-		LWLockReleaseAll();
+		if ((*error)->sqlerrcode == ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED)
+			compat_release_page_lock();
 		clear_up(intercept->node, intercept->node);
 	}
 	PG_END_TRY();

@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "exec/limit.h"
 #include "executor/executor.h"
 #include "miscadmin.h"

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "prefetch/rows/held_rows.h"

@@ -14,7 +14,9 @@
 
 #include "access/htup_details.h"
 #include "access/relscan.h"
+#include "common/compat.h"
 #include "executor/executor.h"
+#include "executor/instrument.h"
 #include "executor/nodeAgg.h"
 #include "prefetch/rows/early_ctes.h"
 #include "prefetch/rows/early_expr.h"
@@ -243,6 +245,7 @@ raw_row_desc(const Driver *driver, const TupleTableSlot *home)
 	for (int i = 0; i < agg->numaggs; i++)
 		TupleDescInitEntry(desc, (AttrNumber) (input->natts + i + 1), NULL,
 						   agg->peragg[i].aggref->aggtype, -1, 0);
+	TupleDescFinalize(desc);
 	return desc;
 }
 

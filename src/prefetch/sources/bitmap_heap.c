@@ -124,9 +124,9 @@ static const PrefetchSource bitmap_source = {
 #if HAVE_BITMAP_READ_STREAM
 
 static TableScanDesc
-begin_scan(Relation table, Snapshot snapshot)
+begin_scan(ScanState *node)
 {
-	return bitmap_streams_begin_scan(table, snapshot);
+	return bitmap_streams_begin_scan(node);
 }
 
 /* Takes a turn of the page that was left to the scan's own read-ahead, and began at "start_ns". */
@@ -232,9 +232,10 @@ relay_next_tuple(TableScanDesc scan, TupleTableSlot *slot, bool *recheck, uint64
 #else /* !HAVE_BITMAP_READ_STREAM */
 
 static TableScanDesc
-begin_scan(Relation table, Snapshot snapshot)
+begin_scan(ScanState *node)
 {
-	return compat_beginscan_bitmap(table, snapshot);
+	return compat_beginscan_bitmap(node->ss_currentRelation, node->ps.state->es_snapshot,
+								   compat_scan_options(node));
 }
 
 /*
@@ -340,7 +341,7 @@ bitmap_heap_attach(BitmapHeapScanState *node, PlanState *root)
 
 	/* The node would do this once it has its bitmap.  Some versions have done it already. */
 	if (node->ss.ss_currentScanDesc == NULL)
-		node->ss.ss_currentScanDesc = begin_scan(table, estate->es_snapshot);
+		node->ss.ss_currentScanDesc = begin_scan(&node->ss);
 	if (node->ss.ss_currentScanDesc->rs_rd != table)
 		return;
 

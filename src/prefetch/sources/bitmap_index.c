@@ -16,6 +16,7 @@
 #include "access/gin_private.h"
 #include "access/gist_private.h"
 #include "access/spgist.h"
+#include "common/compat.h"
 #include "prefetch/index/tap.h"
 #include "prefetch/sources/probe_alarm.h"
 
@@ -127,21 +128,28 @@ get_tree_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 static bool
 replace_get_bitmap(Relation index)
 {
-	amgetbitmap_function *method = &index->rd_indam->amgetbitmap;
+	amgetbitmap_function method = index->rd_indam->amgetbitmap;
+	amgetbitmap_function ours;
 
-	if (*method == btgetbitmap)
-		*method = get_btree_bitmap;
-	else if (*method == gingetbitmap)
-		*method = get_gin_bitmap;
-	else if (*method == gistgetbitmap || *method == spggetbitmap)
-		*method = get_tree_bitmap;
-	else if (*method != get_btree_bitmap && *method != get_furrow_bitmap && index_is_furrow(index))
+	if (method == get_btree_bitmap || method == get_gin_bitmap || method == get_tree_bitmap ||
+		method == get_furrow_bitmap)
+		return true;
+
+	if (method == btgetbitmap)
+		ours = get_btree_bitmap;
+	else if (method == gingetbitmap)
+		ours = get_gin_bitmap;
+	else if (method == gistgetbitmap || method == spggetbitmap)
+		ours = get_tree_bitmap;
+	else if (index_is_furrow(index))
 	{
-		furrow_get_bitmap = *method;
-		*method = get_furrow_bitmap;
+		furrow_get_bitmap = method;
+		ours = get_furrow_bitmap;
 	}
-	return *method == get_btree_bitmap || *method == get_gin_bitmap || *method == get_tree_bitmap ||
-		   *method == get_furrow_bitmap;
+	else
+		return false;
+	compat_own_index_methods(index)->amgetbitmap = ours;
+	return true;
 }
 
 /* "table" is that of the bitmap heap scan above the node. */

@@ -30,6 +30,7 @@ typedef struct Listener
 	const Trigger *trigger;
 	KeyTask task;
 	Oid table; /* see QueuedCheck */
+	bool direct;
 	int ncolumns;
 	AttrNumber columns[INDEX_MAX_KEYS];
 } Listener;
@@ -55,6 +56,28 @@ check_hash(uint32 hash, Datum value, bool by_value, int16 length)
 	if (length == -1 && VARATT_IS_EXTERNAL(DatumGetPointer(value)))
 		return hash;
 	return hash_combine(hash, datum_image_hash(value, false, length));
+}
+
+/* Makes a pass for a check, unless it is of the other kind than "direct" says. */
+PassResult
+check_foresee(const CheckQueue *queue, uint32 number, bool direct, WriteForecast *forecast)
+{
+	if (number >= queue->length)
+		return PASS_NOT_YET;
+
+	const QueuedCheck *check = check_queue_at(queue, number);
+
+	if (check->direct != direct)
+		return PASS_NO_CHANGE;
+
+	const ForeignKey *key = foreign_key_find(check->constraint);
+	PartialRow *row =
+		key != NULL ? find_own_version(forecast, key_near_end(key, check->task)->table, &check->tid)
+					: NULL;
+
+	if (row != NULL)
+		foresee_key_task(forecast, key, check->task, row);
+	return PASS_MADE;
 }
 
 static void
@@ -138,9 +161,13 @@ hash_key(const Listener *listener, TupleTableSlot *row)
 		Form_pg_attribute attribute =
 			TupleDescAttr(row->tts_tupleDescriptor, listener->columns[i] - 1);
 		bool isnull;
+		Datum value = slot_getattr(row, listener->columns[i], &isnull);
 
-		hash = check_hash(hash, slot_getattr(row, listener->columns[i], &isnull),
-						  attribute->attbyval, attribute->attlen);
+		/* A direct check has its columns in the order of the parent's index. */
+		if (listener->direct)
+			hash += check_hash(0, value, attribute->attbyval, attribute->attlen);
+		else
+			hash = check_hash(hash, value, attribute->attbyval, attribute->attlen);
 	}
 	return hash;
 }
@@ -163,6 +190,7 @@ note_event(ExprState *condition, ExprContext *context, bool *isnull)
 			.tid = row->tts_tid,
 			.task = (uint8) listener->task,
 			.deferrable = listener->trigger->tgdeferrable,
+			.direct = listener->direct,
 		};
 
 		if (listener->trigger->tginitdeferred)
@@ -271,6 +299,7 @@ key_checks_follow(ResultRelInfo *result, EState *estate)
 			task == TASK_FIND_HEIR ? key->parent.table : key_far_end(key, task)->table;
 		listener->ncolumns = key->ncolumns;
 		memcpy(listener->columns, key_near_end(key, task)->columns, sizeof(listener->columns));
+		listener->direct = task == TASK_FIND_PARENT && direct_checks_follow(trigger->tgconstrindid);
 		result->ri_TrigWhenExprs[i] = &listener->condition;
 		trigger->tgqual = never_parsed;
 	}

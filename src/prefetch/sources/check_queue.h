@@ -6,6 +6,7 @@
 #define FURROW_PREFETCH_CHECK_QUEUE_H
 
 #include "nodes/execnodes.h"
+#include "prefetch/sources/change_reader.h"
 #include "prefetch/writes/foreign_keys.h"
 
 typedef struct QueuedCheck
@@ -15,7 +16,8 @@ typedef struct QueuedCheck
 	uint32 hash; /* of the key */
 	ItemPointerData tid;
 	uint8 task; /* a KeyTask */
-	bool deferrable;
+	bool deferrable : 1;
+	bool direct : 1; /* it runs no query, and its hash ignores the columns' order */
 } QueuedCheck;
 
 /* The checks are numbered from 0, in the order in which they will run. */
@@ -24,9 +26,10 @@ typedef struct CheckQueue
 	MemoryContext context;
 	SubTransactionId subtransaction; /* in which they will */
 	uint32 length;
-	uint32 next;   /* the one after the last that has been seen to run */
-	uint32 sure;   /* what that was when two in a row last came as expected */
-	bool on_track; /* the last one did */
+	uint32 next;		/* the one after the last that has been seen to run */
+	uint32 sure;		/* what that was when two in a row last came as expected */
+	bool on_track;		/* the last one did */
+	uint32 next_direct; /* the one after the last direct check that has been seen to run */
 
 	/* Private to check_queue.c */
 	const EState *statement; /* at whose end they run; NULL if that is not known */
@@ -40,5 +43,7 @@ extern CheckQueue *deferred_checks;
 
 extern const QueuedCheck *check_queue_at(const CheckQueue *queue, uint32 number);
 extern uint32 check_hash(uint32 hash, Datum value, bool by_value, int16 length);
+extern PassResult check_foresee(const CheckQueue *queue, uint32 number, bool direct,
+								WriteForecast *forecast);
 
 #endif /* FURROW_PREFETCH_CHECK_QUEUE_H */

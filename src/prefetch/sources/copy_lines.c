@@ -146,7 +146,8 @@ fetch_from_line(const PartialRow *row, AttrNumber column, NullableDatum *value)
 
 		if (result != FIELD_FOUND)
 			return result == FIELD_NULL ? COLUMN_KNOWN : COLUMN_UNKNOWN;
-		return column_from_field(row, column, field.data, field.len, copy->opts.binary, value);
+		return column_from_field(row, column, field.data, field.len, compat_copy_is_binary(copy),
+								 value);
 	}
 	return fetch_default(line, column, value);
 }

@@ -226,13 +226,13 @@ index_inserts_follow(const ResultRelInfo *result)
 	for (int i = 0; i < result->ri_NumIndices; i++)
 	{
 		Relation index = result->ri_IndexRelationDescs[i];
-		aminsert_function *method = &index->rd_indam->aminsert;
+		aminsert_function method = index->rd_indam->aminsert;
 
 		if (furrow_insert == NULL && index_is_furrow(index))
-			furrow_insert = *method;
-		if ((index->rd_rel->relam == BTREE_AM_OID && *method == btinsert) ||
-			(index->rd_rel->relam == HASH_AM_OID && *method == hashinsert) ||
-			(index_is_furrow(index) && *method == furrow_insert))
-			*method = insert_entry;
+			furrow_insert = method;
+		if ((index->rd_rel->relam == BTREE_AM_OID && method == btinsert) ||
+			(index->rd_rel->relam == HASH_AM_OID && method == hashinsert) ||
+			(index_is_furrow(index) && method == furrow_insert))
+			compat_own_index_methods(index)->aminsert = insert_entry;
 	}
 }

@@ -395,24 +395,23 @@ next_furrow_entry(IndexScanDesc scan, ScanDirection direction)
 
 /*
  * An index-only scan does not reach the tap for all-visible pages, so only the
- * index method sees it go from leaf to leaf.  Each open index has its own table
- * of methods in this backend, and we change that for good.  Other scans of the
- * index just pass through.
+ * index method sees it go from leaf to leaf.  We change the open index's own table
+ * of methods for good.  Other scans of the index just pass through.
  */
 static void
 follow_leaves(ScanTap *tap, PlanState *node, PlanState *root)
 {
 	Relation index = tap->scan->indexRelation;
-	IndexAmRoutine *methods = index->rd_indam;
+	amgettuple_function method = index->rd_indam->amgettuple;
 
 	tap->base.rel = &leaves_relation;
 	index_leaves_init(&tap->leaves, tap->scan, node, root);
-	if (methods->amgettuple == btgettuple)
-		methods->amgettuple = next_btree_entry;
-	else if (methods->amgettuple != next_furrow_entry && index_is_furrow(index))
+	if (method == btgettuple)
+		compat_own_index_methods(index)->amgettuple = next_btree_entry;
+	else if (method != next_furrow_entry && index_is_furrow(index))
 	{
-		furrow_get_tuple = methods->amgettuple;
-		methods->amgettuple = next_furrow_entry;
+		furrow_get_tuple = method;
+		compat_own_index_methods(index)->amgettuple = next_furrow_entry;
 	}
 }
 
@@ -427,9 +426,7 @@ open_index_scan(IndexScanState *node)
 {
 	if (node->iss_ScanDesc == NULL)
 	{
-		node->iss_ScanDesc = compat_index_beginscan(
-			node->ss.ss_currentRelation, node->iss_RelationDesc, node->ss.ps.state->es_snapshot,
-			&node->iss_Instrument, node->iss_NumScanKeys, node->iss_NumOrderByKeys);
+		node->iss_ScanDesc = compat_index_beginscan_for(node, iss);
 		if (node->iss_NumRuntimeKeys == 0 || node->iss_RuntimeKeysReady)
 			index_rescan(node->iss_ScanDesc, node->iss_ScanKeys, node->iss_NumScanKeys,
 						 node->iss_OrderByKeys, node->iss_NumOrderByKeys);
@@ -442,9 +439,7 @@ open_index_only_scan(IndexOnlyScanState *node)
 {
 	if (node->ioss_ScanDesc == NULL)
 	{
-		node->ioss_ScanDesc = compat_index_beginscan(
-			node->ss.ss_currentRelation, node->ioss_RelationDesc, node->ss.ps.state->es_snapshot,
-			&node->ioss_Instrument, node->ioss_NumScanKeys, node->ioss_NumOrderByKeys);
+		node->ioss_ScanDesc = compat_index_beginscan_for(node, ioss);
 		node->ioss_ScanDesc->xs_want_itup = true;
 		if (node->ioss_NumRuntimeKeys == 0 || node->ioss_RuntimeKeysReady)
 			index_rescan(node->ioss_ScanDesc, node->ioss_ScanKeys, node->ioss_NumScanKeys,

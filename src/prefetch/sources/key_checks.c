@@ -7,6 +7,8 @@
  * our record it is.  So it does not matter what has fired the trigger: the end of a
  * statement, a cascade, SET CONSTRAINTS or a commit.
  *
+ * From PostgreSQL 19, most checks for a parent run no query.  See direct_checks.c.
+ *
  * There is one reader for the backend, which so remembers whether checks have been
  * waiting.  Its targets are in the memory of the queue that it is working on.
  */
@@ -48,24 +50,13 @@ static uint32 awaited_hash;
 static PassResult
 pass_for_check(ChangeReader *unused, WriteForecast *forecast, uint32 number)
 {
-	if (number >= reader_queue->length)
-		return PASS_NOT_YET;
-
-	const QueuedCheck *check = check_queue_at(reader_queue, number);
-	const ForeignKey *key = foreign_key_find(check->constraint);
-	PartialRow *row =
-		key != NULL ? find_own_version(forecast, key_near_end(key, check->task)->table, &check->tid)
-					: NULL;
-
-	if (row != NULL)
-		foresee_key_task(forecast, key, check->task, row);
-	return PASS_MADE;
+	return check_foresee(reader_queue, number, false, forecast);
 }
 
 bool
 key_checks_are_waiting(void)
 {
-	return prefetch_forced ||
+	return prefetch_forced || direct_checks_are_waiting() ||
 		   (reader.pass != NULL && policy_wants_prefetch(&reader.prefetcher.policy));
 }
 
@@ -78,7 +69,7 @@ search_checks(CheckQueue *queue, uint32 first, uint32 count, const KeyQuery *que
 		const QueuedCheck *check = check_queue_at(queue, number);
 
 		if ((check->hash != query->hash && check->hash != query->second_half) ||
-			check->table != query->table)
+			check->table != query->table || check->direct)
 			continue;
 		if (number == queue->next && queue->on_track)
 			queue->sure = number;

@@ -12,6 +12,7 @@
 #include "prefetch/prefetch.h"
 #include "prefetch/sources/sources.h"
 #include "prefetch/sources/write_sources.h"
+#include "prefetch/writes/foreign_keys.h"
 
 typedef struct WriteWatch
 {
@@ -26,6 +27,17 @@ typedef struct WriteWatch
 	ResultCursor keyed; /* the tables whose foreign keys are followed */
 } WriteWatch;
 
+/* A lone row's checks are not recorded, but we have to know whether they wait. */
+static void
+follow_parents(const TriggerDesc *triggers)
+{
+	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+	{
+		if (key_task_of(triggers->triggers[i].tgfoid) == TASK_FIND_PARENT)
+			direct_checks_follow(triggers->triggers[i].tgconstrindid);
+	}
+}
+
 static void
 follow_indexes(WriteWatch *watch)
 {
@@ -33,7 +45,11 @@ follow_indexes(WriteWatch *watch)
 	const ResultRelInfo *result;
 
 	while ((result = result_cursor_next(&cursor, watch->intercept.node->state)) != NULL)
+	{
 		index_inserts_follow(result);
+		if (HAVE_DIRECT_KEY_CHECKS)
+			follow_parents(result->ri_TrigDesc);
+	}
 
 	/* There may be thousands of partitions. */
 	watch->look_again_at = 2 * watch->rows;

@@ -52,12 +52,12 @@ step_of(uint32 row_number)
 static void
 set_driver_running(const ProbeReader *reader, bool running)
 {
-	Instrumentation *instrument = reader->rows.driver->intercept.node->instrument;
+	PlanState *driver = reader->rows.driver->intercept.node;
 
-	if (instrument != NULL && running)
-		InstrStartNode(instrument);
-	else if (instrument != NULL)
-		InstrStopNode(instrument, 0);
+	if (driver->instrument != NULL && running)
+		InstrStartNode(driver->instrument);
+	else if (driver->instrument != NULL)
+		InstrStopNode(driver->instrument, 0);
 }
 
 /* On a fast device the kernel keeps up with an ascending run, and advice would get in its way. */

@@ -316,7 +316,7 @@ follow_index_of(Oid toast_table)
 	if (index != NULL)
 	{
 		if (index->rd_indam->amgettuple == btgettuple)
-			index->rd_indam->amgettuple = next_chunk;
+			compat_own_index_methods(index)->amgettuple = next_chunk;
 		followed = index->rd_indam->amgettuple == next_chunk;
 		remember_relation(RelationGetRelid(index), toast_table);
 	}

@@ -44,6 +44,10 @@ extern void index_inserts_follow(const ResultRelInfo *result);
 /* key_checks.c */
 extern bool key_checks_are_waiting(void);
 
+/* direct_checks.c */
+extern bool direct_checks_follow(Oid parent_index);
+extern bool direct_checks_are_waiting(void);
+
 /* check_queue.c */
 extern void key_checks_follow(ResultRelInfo *result, EState *estate);
 

@@ -49,7 +49,7 @@ static int
 scan_text(CopyFromState copy, int position, int end, char stop, StringInfo field)
 {
 	const char *input = copy->input_buf;
-	bool csv = copy->opts.csv_mode;
+	bool csv = compat_copy_is_csv(copy);
 	bool quoted = false;
 
 	for (; position < end; position++)
@@ -78,7 +78,7 @@ bool
 copy_find_line(CopyFromState copy, int start, LineSpan *line)
 {
 	line->start = start;
-	if (copy->opts.binary)
+	if (compat_copy_is_binary(copy))
 	{
 		line->end = skip_binary_fields(copy, start, list_length(copy->attnumlist));
 		return line->end >= 0;
@@ -93,7 +93,7 @@ copy_find_line(CopyFromState copy, int start, LineSpan *line)
 FieldResult
 copy_find_field(CopyFromState copy, LineSpan line, int number, StringInfo field)
 {
-	if (copy->opts.binary)
+	if (compat_copy_is_binary(copy))
 	{
 		int position = skip_binary_fields(copy, line.start, number);
 		int32 length;

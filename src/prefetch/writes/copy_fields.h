@@ -6,6 +6,7 @@
 #define FURROW_PREFETCH_COPY_FIELDS_H
 
 #include "commands/copyfrom_internal.h"
+#include "common/compat.h"
 
 /* The positions of a line in COPY's buffer.  The end is after the line break. */
 typedef struct LineSpan
@@ -28,7 +29,7 @@ extern FieldResult copy_find_field(CopyFromState copy, LineSpan line, int number
 static inline int
 copy_position(CopyFromState copy)
 {
-	return copy->opts.binary ? copy->raw_buf_index : copy->input_buf_index;
+	return compat_copy_is_binary(copy) ? copy->raw_buf_index : copy->input_buf_index;
 }
 
 #endif /* FURROW_PREFETCH_COPY_FIELDS_H */

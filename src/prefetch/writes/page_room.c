@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "common/compat.h"
 #include "prefetch/writes/tables.h"
 #include "storage/bufmgr.h"
 #include "utils/snapmgr.h"
@@ -42,8 +43,7 @@ room_left(Relation table, Page page, const PageClaims *claims)
 {
 	GlobalVisState *horizon = GlobalVisTestFor(table);
 	TransactionId prune_xid = ((PageHeader) page)->pd_prune_xid;
-	bool prunable =
-		TransactionIdIsNormal(prune_xid) && GlobalVisTestIsRemovableXid(horizon, prune_xid);
+	bool prunable = TransactionIdIsNormal(prune_xid) && compat_xid_is_removable(horizon, prune_xid);
 	int64 room = (int64) PageGetHeapFreeSpace(page);
 
 	for (int i = FirstOffsetNumber;
@@ -63,7 +63,7 @@ room_left(Relation table, Page page, const PageClaims *claims)
 			HEAP_XMAX_IS_LOCKED_ONLY(tuple->t_infomask))
 			room -= claims->claimed[i] ? size + (int64) sizeof(ItemIdData) : 0;
 		else if (prunable && !(tuple->t_infomask & HEAP_XMAX_IS_MULTI) &&
-				 GlobalVisTestIsRemovableXid(horizon, xmax))
+				 compat_xid_is_removable(horizon, xmax))
 			room += size;
 	}
 	return room;

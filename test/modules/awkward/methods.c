@@ -15,6 +15,7 @@
 #include "catalog/pg_am_d.h"
 #include "fmgr.h"
 #include "utils/fmgroids.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 
 PG_FUNCTION_INFO_V1(stateful_handler);
@@ -93,10 +94,20 @@ fetching_getbitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 	return hashgetbitmap(scan, bitmap);
 }
 
+/* From PostgreSQL 19 the original is constant, and a handler's result must last. */
+static IndexAmRoutine *
+copy_hash_methods(void)
+{
+	IndexAmRoutine *copy = MemoryContextAlloc(TopMemoryContext, sizeof(IndexAmRoutine));
+
+	*copy = *GetIndexAmRoutine(F_HASHHANDLER);
+	return copy;
+}
+
 Datum
 stateful_handler(PG_FUNCTION_ARGS)
 {
-	IndexAmRoutine *method = GetIndexAmRoutine(F_HASHHANDLER);
+	IndexAmRoutine *method = copy_hash_methods();
 
 	method->ambuild = build_as_hash;
 	method->amrescan = stateful_rescan;
@@ -108,7 +119,7 @@ stateful_handler(PG_FUNCTION_ARGS)
 Datum
 fetching_handler(PG_FUNCTION_ARGS)
 {
-	IndexAmRoutine *method = GetIndexAmRoutine(F_HASHHANDLER);
+	IndexAmRoutine *method = copy_hash_methods();
 
 	method->ambuild = build_as_hash;
 	method->amgettuple = fetching_gettuple;
