@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "compare/recheck.h"
-#include "portability/instr_time.h"
+#include "shared/clock.h"
 #include "shared/options.h"
 #include "shared/report.h"
 #include "shared/status_line.h"
@@ -159,16 +159,6 @@ look_at(const Comparison *comparison, const Selection *within, Suspects *before)
 	return look.after;
 }
 
-static double
-seconds_since(instr_time start)
-{
-	instr_time now;
-
-	INSTR_TIME_SET_CURRENT(now);
-	INSTR_TIME_SUBTRACT(now, start);
-	return INSTR_TIME_GET_DOUBLE(now);
-}
-
 /*
  * Like merge_rows(), but reports only the keys that differ at every look.  The last
  * look begins no sooner than --wait after the end of the first.
@@ -179,12 +169,11 @@ recheck_rows(const Comparison *comparison, const Selection *within, DifferenceFo
 {
 	Suspects *suspects = look_at(comparison, within, NULL);
 	double pause = FIRST_PAUSE;
-	instr_time start;
+	double start = clock_seconds();
 
-	INSTR_TIME_SET_CURRENT(start);
 	for (bool is_last = false; suspects->count > 0 && !is_last;)
 	{
-		double left = Max(options.wait - seconds_since(start), 0);
+		double left = Max(options.wait - (clock_seconds() - start), 0);
 
 		say("looking again at " INT64_FORMAT " %s", suspects->count,
 			suspects->count == 1 ? "key" : "keys");

@@ -3,9 +3,9 @@
  *	  Rows, rate and time left, on a terminal.
  */
 #include "postgres_fe.h"
+#include "shared/clock.h"
 
 #include <stdatomic.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "shared/options.h"
@@ -22,15 +22,6 @@ static double started;
 static double last_shown;
 static bool is_watched;
 
-static double
-now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double) time.tv_sec + (double) time.tv_nsec / 1e9;
-}
-
 /* "expected_rows" is an estimate, or 0. */
 void
 status_line_start(int pieces, int64 expected_rows)
@@ -38,7 +29,7 @@ status_line_start(int pieces, int64 expected_rows)
 	done_pieces = 0;
 	total_pieces = pieces;
 	total_rows = expected_rows;
-	last_shown = started = now();
+	last_shown = started = clock_seconds();
 
 	/* Rows that go to the same terminal would tear the line up. */
 	is_watched = !options.quiet && isatty(STDERR_FILENO) &&
@@ -75,9 +66,9 @@ share_done(void)
 void
 status_line_show(void)
 {
-	if (!is_watched || now() - last_shown < SHOW_INTERVAL)
+	if (!is_watched || clock_seconds() - last_shown < SHOW_INTERVAL)
 		return;
-	last_shown = now();
+	last_shown = clock_seconds();
 
 	double elapsed = last_shown - started;
 	double share = share_done();
@@ -101,5 +92,5 @@ char *
 status_line_summary(void)
 {
 	return psprintf(INT64_FORMAT " %s in %.2f s", (int64) done_rows,
-					done_rows == 1 ? "row" : "rows", now() - started);
+					done_rows == 1 ? "row" : "rows", clock_seconds() - started);
 }

@@ -11,7 +11,7 @@ from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
 from devtools import sample
 from devtools.cluster import one
 from devtools.host import DevError, as_server, run
-from devtools.server import SUPPORTED, find_server
+from devtools.server import DEFAULT_VERSION, SUPPORTED, find_server
 
 CHANGED_COLLATION = """SELECT FROM pg_collation
     WHERE collname = 'loose' AND collversion <> pg_collation_actual_version(oid)"""
@@ -20,7 +20,7 @@ CHANGED_COLLATION = """SELECT FROM pg_collation
 @pytest.fixture(scope="module")
 def servers():
     try:
-        found = [find_server(major) for major in (SUPPORTED[0], SUPPORTED[-1])]
+        found = [find_server(major) for major in (SUPPORTED[0], DEFAULT_VERSION)]
     except DevError as error:
         if SOAKING or "cannot find" not in str(error):
             raise

@@ -14,7 +14,7 @@ from nodes import Site
 from tables import run_cold
 
 from devtools.host import ROOT, DevError, free_port, need_packages, run
-from devtools.server import DEBIAN_VERSION, SUPPORTED, Server
+from devtools.server import DEBIAN_VERSION, DEFAULT_VERSION, SUPPORTED, Server
 
 META = json.loads((ROOT / "META.json").read_text())
 VERSION = META["version"]
@@ -125,7 +125,7 @@ def test_one_list_of_servers():
     assert tuple(map(int, (ROOT / "debian/pgversions").read_text().split())) == SUPPORTED
     if (workflow := ROOT / ".github/workflows/ci.yml").exists():
         tested = re.findall(r"\./dev test --pg (\d+)$", workflow.read_text(), re.MULTILINE)
-        assert tuple(map(int, tested)) == SUPPORTED
+        assert list(map(int, tested)) == [major for major in SUPPORTED if major <= DEFAULT_VERSION]
 
 
 def test_the_archive_follows_the_pgxn_specification(checkout, unpacked):
