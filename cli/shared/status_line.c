@@ -3,11 +3,11 @@
  *	  Rows, rate and time left, on a terminal.
  */
 #include "postgres_fe.h"
-#include "shared/clock.h"
 
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "shared/clock.h"
 #include "shared/options.h"
 #include "shared/status_line.h"
 #include "shared/report.h"

@@ -251,10 +251,15 @@ def test_single_rows_get_all_their_leaves_together(written, mode):
         assert observe(connection, insert.replace("touched", "plain")).stats.requested == 0
 
 
-def test_a_single_row_has_its_keys_checked_together(written):
-    outcome = run_cold(
-        written, one_by_one("INSERT INTO checked VALUES (w.owner, w.old)"), PLANNER, "ri"
-    )
+@pytest.mark.parametrize("parents", ["plain", "plain and partitioned"])
+def test_a_single_row_has_its_keys_checked_together(written, parents):
+    if parents != "plain" and written.server.major >= 19:
+        pytest.skip("19 checks for the two kinds of parent in different ways, and we follow each")
+    insert = {
+        "plain": "INSERT INTO sorted VALUES (w.owner % 2, w.old / 2, w.owner)",
+        "plain and partitioned": "INSERT INTO checked VALUES (w.owner, w.old)",
+    }[parents]
+    outcome = run_cold(written, one_by_one(insert), PLANNER, "ri")
     assert outcome.stats.used > 0.5 * (outcome.index_reads + outcome.table_reads) > 200
 
 
