@@ -7,6 +7,7 @@ from bench import (
     cold,
     cold_pgbench,
     compare,
+    convert,
     convoy,
     export,
     folders,
@@ -20,6 +21,7 @@ from bench import (
     savings,
     sharing,
     subscriber,
+    tablets,
 )
 from bench.report import Results
 from devtools.server import Server
@@ -27,10 +29,11 @@ from devtools.server import Server
 # Each takes the server, the number of rounds, and a text that selects cases.
 BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "cold-scans": cold.scans,
-    "cold-scans-local": cold.scans_local,
     "cold-probes": cold.probes,
     "cold-reports": cold.reports,
     "cold-writes": cold.writes,
+    "cold-capped": cold.capped,
+    "cold-local": cold.local,
     "cold-subscriber": subscriber.run,
     "cold-pgbench": cold_pgbench.run,
     "time-saved": savings.run,
@@ -59,7 +62,10 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "queue-features": queue_features.features,
     "queue-send": queue_features.send,
     "queue-wake": queue_features.wake,
+    "tablet-lookups": tablets.lookups,
     "backfill": backfill.by_key,
+    "convert": convert.convert,
+    "place": convert.place,
     "export-one-server": export.one_server,
     "export-nodes": export.nodes,
     "export-memory": export.memory,
