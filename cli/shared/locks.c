@@ -22,7 +22,7 @@
  */
 #include "postgres_fe.h"
 
-#include "portability/instr_time.h"
+#include "shared/clock.h"
 #include "shared/locks.h"
 #include "shared/options.h"
 #include "shared/report.h"
@@ -208,13 +208,9 @@ try_all(const LockSet *set, int milliseconds)
 }
 
 static int
-milliseconds_since(instr_time start)
+milliseconds_since(double start)
 {
-	instr_time now;
-
-	INSTR_TIME_SET_CURRENT(now);
-	INSTR_TIME_SUBTRACT(now, start);
-	return (int) INSTR_TIME_GET_MILLISEC(now);
+	return (int) ((clock_seconds() - start) * 1000);
 }
 
 /* Tries until it has all the locks, or --lock-timeout has passed. */
@@ -223,9 +219,8 @@ try_for_a_round(LockSet *set, bool with_gates)
 {
 	int limit =
 		options.lock_timeout > 0 ? Max((int) (options.lock_timeout * 1000), 1) : PG_INT32_MAX;
-	instr_time start;
+	double start = clock_seconds();
 
-	INSTR_TIME_SET_CURRENT(start);
 	if (with_gates && !open_gates(set, limit))
 		return false;
 	db_do(set->db, "SAVEPOINT furrow_try");

@@ -7,9 +7,9 @@ import pytest
 from differential import load
 from effort import wait_until
 from logs import CheckedCluster, check_log
-from tables import FORCED, OFF, cold_connection, plan_nodes, plan_of, run_cold
+from tables import FORCED, OFF, cold_connection, plan_nodes, plan_of, run_cold, stats
 
-from devtools.cluster import INDEX_SCANS_ONLY, one
+from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, one
 
 SCHEMA = [
     "CREATE EXTENSION pg_visibility",
@@ -71,6 +71,18 @@ def test_explain_still_shows_the_io_of_a_scan(created, scan):
             if node["Node Type"] == scan
         )
     assert node["I/O Count"] * node["Average I/O Size"] > 0.8 * node["Shared Read Blocks"] > 500
+
+
+def test_a_stream_that_joins_our_reads_repeats_none(created):
+    explain = "EXPLAIN (ANALYZE, FORMAT json) SELECT filler FROM parents WHERE b > '8'"
+    reads = []
+    created.settings = IO_MODES["direct-worker"]
+    for settings in (OFF, FORCED):
+        with cold_connection(created, SCANS["Bitmap Heap Scan"] | settings) as connection:
+            reads.append(one(connection, explain)[0]["Plan"]["Shared Read Blocks"])
+            used = stats(connection).used
+    created.start({})
+    assert reads[0] == reads[1] < 1.2 * used
 
 
 @pytest.mark.parametrize(

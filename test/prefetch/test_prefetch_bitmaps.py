@@ -64,6 +64,14 @@ INDEX_SCANS = {
 }
 
 
+def count_neighbours(cluster, condition):
+    """How many of the blocks that have matching rows come right after another such block."""
+    with cluster.connect() as connection:
+        rows = connection.execute(f"SELECT (ctid::text::point)[0] FROM items WHERE {condition}")
+        blocks = {block for (block,) in rows}
+    return sum(block - 1 in blocks for block in blocks)
+
+
 @pytest.mark.parametrize("scan", HEAP_SCANS)
 def test_table_is_read_ahead(cluster, mode, scan):
     marker, condition, settings = HEAP_SCANS[scan]
@@ -81,7 +89,10 @@ def test_table_is_read_ahead(cluster, mode, scan):
         assert on.stats.used > 0.8 * off.table_reads
     if scan != "parallel":
         # A read stream counts no hit for a neighbouring block that it found an I/O worker reading.
+        # From 19 it takes all neighbours together, so that each of them may be miscounted.
         miscounted = 10 if mode == "direct-worker" else 0
+        if miscounted and cluster.server.major >= 19:
+            miscounted += count_neighbours(cluster, condition)
         assert 0 <= on.table_reads - off.table_reads <= miscounted
         assert on.stats.wasted == 0
 
