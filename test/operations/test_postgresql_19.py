@@ -189,5 +189,7 @@ def test_tablets_can_be_merged_and_split_by_alter_table(db):
     starts = "SELECT array_agg(start_hash_code ORDER BY start_hash_code) FROM furrow.tablets"
     assert one(db, starts) == [0, 100, 32768, 49152]
     assert "Append" not in plan_of(db, "SELECT * FROM t WHERE id = 7")
-    found = "SELECT count(*) FROM generate_series(1, 1000) i WHERE (SELECT id FROM t WHERE id = i) > 0"
+    found = (
+        "SELECT count(*) FROM generate_series(1, 1000) i WHERE (SELECT id FROM t WHERE id = i) > 0"
+    )
     assert one(db, found) == 1000
