@@ -102,8 +102,7 @@ furrow_set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblE
 static void
 table_opened(PlannerInfo *root, RelOptInfo *rel)
 {
-	if (planner_has_furrow_index(rel))
-		planner_hide_unusable(rel);
+	planner_describe_indexes(root, rel);
 	if (rel->reloptkind == RELOPT_OTHER_MEMBER_REL)
 		pruning_at_plan_time(root, rel);
 }

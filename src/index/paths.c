@@ -23,6 +23,7 @@ typedef struct OrderColumn
 {
 	Expr *expr;
 	Oid less;
+	bool is_fixed; /* it has one value in the scan, so the query need not be ordered by it */
 } OrderColumn;
 
 /*
@@ -113,6 +114,8 @@ useful_pathkeys(PlannerInfo *root, RelOptInfo *rel, const OrderColumn *columns, 
 		Oid operator= backward ? get_commutator(columns[i].less) : columns[i].less;
 		List *found = compat_expression_pathkey(root, columns[i].expr, operator, rel->relids);
 
+		if (found == NIL && columns[i].is_fixed)
+			continue;
 		if (found == NIL || mixes_zones(columns[i].expr, linitial_node(PathKey, found)->pk_eclass))
 			break;
 		if (!EC_MUST_BE_REDUNDANT(linitial_node(PathKey, found)->pk_eclass))
@@ -140,8 +143,8 @@ reads_one_hash(const IndexPath *path, int nhashed)
 			if (IsA(condition, NullTest))
 				pinned |= ((NullTest *) condition)->nulltesttype == IS_NULL;
 			else if (IsA(condition, OpExpr))
-				pinned |= planner_is_lookup(((OpExpr *) condition)->opno,
-											path->indexinfo->opfamily[column]);
+				pinned |= planner_finds_one_hash(((OpExpr *) condition)->opno,
+												 path->indexinfo->opfamily[column]);
 		}
 		if (!pinned)
 			return false;
@@ -173,27 +176,64 @@ add_ordered_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 	}
 }
 
+/*
+ * The planner does not show a partial index the restrictions that its predicate
+ * implies.  But a scan needs those on the hashed columns, to know that it reads
+ * one hash.  Returns a copy of the index's description with them, if any.
+ */
+static IndexOptInfo *
+with_implied_keys(IndexOptInfo *index, int nhashed)
+{
+	RelOptInfo *rel = index->rel;
+	IndexOptInfo *shown = index;
+	Bitmapset *hashed = NULL;
+	ListCell *cell;
+
+	if (index->indpred == NIL)
+		return index;
+	pull_varattnos((Node *) list_truncate(list_copy(index->indextlist), nhashed), rel->relid,
+				   &hashed);
+
+	foreach(cell, list_difference_ptr(rel->baserestrictinfo, index->indrestrictinfo))
+	{
+		Bitmapset *used = NULL;
+
+		pull_varattnos((Node *) lfirst_node(RestrictInfo, cell)->clause, rel->relid, &used);
+		if (!bms_is_subset(used, hashed))
+			continue;
+		if (shown == index)
+			shown = memcpy(palloc(sizeof(IndexOptInfo)), index, sizeof(IndexOptInfo));
+		shown->indrestrictinfo = lappend(list_copy(shown->indrestrictinfo), lfirst(cell));
+	}
+	return shown;
+}
+
 static void
 add_sorted_column_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, int nhashed)
 {
 	OrderColumn columns[INDEX_MAX_KEYS];
 	int ncolumns = 0;
 
-	for (int i = nhashed; i < index->nkeycolumns; i++)
+	for (int i = 0; i < index->nkeycolumns; i++)
 	{
 		Oid type = index->opcintype[i];
 		Oid less = get_opfamily_member(index->opfamily[i], type, type, BTLessStrategyNumber);
 
 		/* The planner knows only the orders of B-tree families, which a user's need not have. */
 		if (!OidIsValid(get_equality_op_for_ordering_op(less, NULL)))
+		{
+			if (i < nhashed)
+				continue;
 			break;
+		}
 		columns[ncolumns++] = (OrderColumn){
 			canonicalize_ec_expression(list_nth_node(TargetEntry, index->indextlist, i)->expr, type,
 									   index->indexcollations[i]),
 			less,
+			i < nhashed || indexcol_is_bool_constant_for_query(root, index, i),
 		};
 	}
-	add_ordered_paths(root, rel, index, columns, ncolumns, nhashed);
+	add_ordered_paths(root, rel, with_implied_keys(index, nhashed), columns, ncolumns, nhashed);
 }
 
 static List *
@@ -222,8 +262,8 @@ add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, List *c
 		/* Beside the others, so that it can be part of a bitmap with them. */
 		create_paths_with(root, rel, lappend(without_tripwires(rel->indexlist), sliced));
 		if (has_useful_pathkeys(root, rel))
-			add_ordered_paths(root, rel, sliced, &(OrderColumn){lfirst(cell), Int4LessOperator}, 1,
-							  0);
+			add_ordered_paths(root, rel, sliced,
+							  &(OrderColumn){lfirst(cell), Int4LessOperator, false}, 1, 0);
 	}
 }
 
@@ -329,25 +369,4 @@ planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 			tripwires = lappend(tripwires, make_tripwire(index, nhashed, codes));
 	}
 	rel->indexlist = list_concat(rel->indexlist, tripwires);
-}
-
-/* Takes from a table the indexes that must be rebuilt, so that queries do without them. */
-void
-planner_hide_unusable(RelOptInfo *rel)
-{
-	ListCell *cell;
-
-	foreach(cell, rel->indexlist)
-	{
-		IndexOptInfo *index = lfirst_node(IndexOptInfo, cell);
-
-		if (!planner_is_furrow(index))
-			continue;
-
-		Relation relation = index_open(index->indexoid, NoLock);
-
-		if (RELKIND_HAS_STORAGE(relation->rd_rel->relkind) && !index_is_usable(relation))
-			rel->indexlist = foreach_delete_current(rel->indexlist, cell);
-		index_close(relation, NoLock);
-	}
 }
