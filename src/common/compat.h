@@ -31,7 +31,6 @@
 #include "utils/guc_tables.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
 #if PG_VERSION_NUM >= 160000
@@ -714,20 +713,16 @@ compat_find_setting(const char *name)
 #define TupleDescFinalize(desc) ((void) 0)
 #endif
 
-/* Converts by the session's time zone.  A result out of range becomes infinite. */
-static inline TimestampTz
-compat_timestamp_to_instant(Timestamp local)
-{
+/*
+ * Calls date2timestamp, date2timestamptz or timestamp2timestamptz in the form that
+ * raises no error.  A result that is out of range becomes infinite.
+ */
 #if PG_VERSION_NUM >= 190000
-	ErrorSaveContext ignored = {.type = T_ErrorSaveContext};
-
-	return timestamp2timestamptz_safe(local, (Node *) &ignored);
+#define compat_convert_time(function, value)                                                       \
+	function##_safe(value, (Node *) &(ErrorSaveContext){.type = T_ErrorSaveContext})
 #else
-	int overflow;
-
-	return timestamp2timestamptz_opt_overflow(local, &overflow);
+#define compat_convert_time(function, value) function##_opt_overflow(value, &(int){0})
 #endif
-}
 
 /*
  * Releases an exclusive lock on a page that a caught error has left.  The caller

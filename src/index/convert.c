@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "common/compat.h"
 #include "hash/hash.h"
 #include "index/convert.h"
 #include "utils/builtins.h"
@@ -65,7 +66,6 @@ static int
 datetime_to_equals(Oid from, Oid to, Datum value, Datum *equals)
 {
 	Timestamp result;
-	int overflow;
 
 	if (from == TIMESTAMPTZOID)
 		return instant_to_equals(DatumGetTimestampTz(value), to, equals);
@@ -73,13 +73,18 @@ datetime_to_equals(Oid from, Oid to, Datum value, Datum *equals)
 		return timestamp_to_date(DatumGetTimestamp(value), equals) ? 1 : 0;
 
 	if (from == TIMESTAMPOID)
-		result = timestamp2timestamptz_opt_overflow(DatumGetTimestamp(value), &overflow);
+		result = compat_convert_time(timestamp2timestamptz, DatumGetTimestamp(value));
 	else if (to == TIMESTAMPOID)
-		result = date2timestamp_opt_overflow(DatumGetDateADT(value), &overflow);
+		result = compat_convert_time(date2timestamp, DatumGetDateADT(value));
 	else
-		result = date2timestamptz_opt_overflow(DatumGetDateADT(value), &overflow);
+		result = compat_convert_time(date2timestamptz, DatumGetDateADT(value));
 	equals[0] = TimestampGetDatum(result);
-	return overflow == 0 ? 1 : 0;
+
+	/* A value that overflows becomes infinite, and yet is not equal to infinity. */
+	bool was_infinite = from == TIMESTAMPOID ? TIMESTAMP_NOT_FINITE(DatumGetTimestamp(value))
+											 : DATE_NOT_FINITE(DatumGetDateADT(value));
+
+	return was_infinite || !TIMESTAMP_NOT_FINITE(result) ? 1 : 0;
 }
 
 /* Goes by bytes, which is wrong under a nondeterministic collation.  Such a name has no hash. */

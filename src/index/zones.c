@@ -76,7 +76,7 @@ add_local_time(TimestampTz instant, long offset, Timestamp *times, int count)
 		if (times[i] == local)
 			return count;
 	}
-	if (!IS_VALID_TIMESTAMP(local) || compat_timestamp_to_instant(local) != instant)
+	if (!IS_VALID_TIMESTAMP(local) || compat_convert_time(timestamp2timestamptz, local) != instant)
 		return count;
 	if (count == MAX_LOCAL_TIMES)
 		elog(ERROR, "too many local times equal one instant");
@@ -121,8 +121,8 @@ zones_compare_as_instants(Datum a, Datum b)
 {
 	Timestamp first = DatumGetTimestamp(a);
 	Timestamp second = DatumGetTimestamp(b);
-	int result = timestamp_cmp_internal(compat_timestamp_to_instant(first),
-										compat_timestamp_to_instant(second));
+	int result = timestamp_cmp_internal(compat_convert_time(timestamp2timestamptz, first),
+										compat_convert_time(timestamp2timestamptz, second));
 
 	/* A value that overflows becomes infinite, and yet is not equal to infinity. */
 	return result != 0 ? result : timestamp_cmp_internal(first, second);

@@ -27,14 +27,29 @@ typedef struct WriteWatch
 	ResultCursor keyed; /* the tables whose foreign keys are followed */
 } WriteWatch;
 
-/* A lone row's checks are not recorded, but we have to know whether they wait. */
+/*
+ * A lone row's checks are not recorded, but we have to know whether they wait.  They
+ * cannot have if the backend has read nothing since the last such row.
+ */
 static void
-follow_parents(const TriggerDesc *triggers)
+follow_parents(const EState *estate)
 {
-	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+	static int64 reads;
+	ResultCursor cursor = {0};
+	const ResultRelInfo *result;
+
+	if (reads == pages_read())
+		return;
+	reads = pages_read();
+	while ((result = result_cursor_next(&cursor, estate)) != NULL)
 	{
-		if (key_task_of(triggers->triggers[i].tgfoid) == TASK_FIND_PARENT)
-			direct_checks_follow(triggers->triggers[i].tgconstrindid);
+		for (int i = 0; result->ri_TrigDesc != NULL && i < result->ri_TrigDesc->numtriggers; i++)
+		{
+			const Trigger *trigger = &result->ri_TrigDesc->triggers[i];
+
+			if (key_task_of(trigger->tgfoid) == TASK_FIND_PARENT)
+				direct_checks_follow(trigger->tgconstrindid);
+		}
 	}
 }
 
@@ -45,11 +60,7 @@ follow_indexes(WriteWatch *watch)
 	const ResultRelInfo *result;
 
 	while ((result = result_cursor_next(&cursor, watch->intercept.node->state)) != NULL)
-	{
 		index_inserts_follow(result);
-		if (HAVE_DIRECT_KEY_CHECKS)
-			follow_parents(result->ri_TrigDesc);
-	}
 
 	/* There may be thousands of partitions. */
 	watch->look_again_at = 2 * watch->rows;
@@ -107,6 +118,8 @@ watch_next(PlanState *input)
 	writing_first_row = ++watch->rows == 1;
 	if (watch->rows > 1 || key_checks_are_waiting())
 		follow_keys(watch, input->state);
+	else if (HAVE_DIRECT_KEY_CHECKS)
+		follow_parents(input->state);
 
 	/* With one table, there is then nothing more to find out. */
 	if (unlikely(watch->has_drivers) && watch->has_one_table)
