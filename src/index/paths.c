@@ -338,7 +338,7 @@ make_tripwire(IndexOptInfo *index, int nhashed, List *codes)
 	/* An index whose predicate holds gets a path even if no condition matches it. */
 	tripwire->shown.predOK = true;
 	tripwire->shown.amhasgettuple = tripwire->shown.amhasgetbitmap = false;
-	tripwire->shown.amcostestimate = (void (*)()) tripwire_estimate;
+	tripwire->shown.amcostestimate = tripwire_estimate;
 	return tripwire;
 }
 

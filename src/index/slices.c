@@ -269,7 +269,7 @@ slices_make_index(IndexOptInfo *index, Expr *code)
 	shown->canreturn[count] = index->canreturn[0];
 
 	shown->unique = false;
-	shown->amcostestimate = (void (*)()) convert_and_estimate;
+	shown->amcostestimate = convert_and_estimate;
 	return shown;
 }
 
