@@ -13,6 +13,7 @@
 #include "index/bounds.h"
 #include "index/convert.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 #include "utils/typcache.h"
 
 PG_FUNCTION_INFO_V1(furrow_row_bound);
