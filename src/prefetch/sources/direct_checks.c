@@ -114,10 +114,6 @@ static bool
 pass_check(CheckQueue *queue, Oid table, uint32 hash)
 {
 	static uint32 stride;
-
-	if (queue == NULL || queue->subtransaction != GetCurrentSubTransactionId())
-		return false;
-
 	uint32 next = queue->next_direct;
 	uint32 number = next - Min(next, NEAR_CHECKS);
 
@@ -161,7 +157,10 @@ read_for_checks(CheckQueue *queue, uint32 first)
 static bool
 follow_in_queue(CheckQueue *queue, Oid table, const uint32 *hashes, int count, bool read)
 {
-	uint32 first = queue != NULL ? queue->next_direct : 0;
+	if (queue == NULL || queue->subtransaction != GetCurrentSubTransactionId())
+		return false;
+
+	uint32 first = queue->next_direct;
 	bool found = false;
 
 	for (int i = 0; i < count; i++)
