@@ -152,7 +152,7 @@ def test_errors_are_those_of_stock(cold):
         ({**stranger, "row_security": "off"}, "COPY guarded TO STDOUT", "42501"),
         ({}, "COPY missing TO STDOUT", "42P01"),
         ({}, "COPY seen TO STDOUT", "42809"),
-        ({}, "COPY parts TO STDOUT", "42809"),
+        *([({}, "COPY parts TO STDOUT", "42809")] if cold.server.major < 19 else []),
         ({}, "COPY numbers TO STDOUT", "42809"),
         ({}, "COPY by_id TO STDOUT", "42809"),
         ({}, "COPY unfilled TO STDOUT", "0A000" if cold.server.major >= 18 else "42809"),
