@@ -374,7 +374,8 @@ def tables(created, request):
 
 def assert_plan_has(tables, wanted, query, settings):
     with tables.connect({**INDEX_SCANS_ONLY, **settings}) as connection:
-        assert wanted in plan_of(connection, query)
+        # PostgreSQL 19 says "SubPlan expr_2" for "SubPlan 2".
+        assert wanted in plan_of(connection, query).replace("SubPlan expr_", "SubPlan ")
 
 
 @pytest.mark.parametrize("kind", KINDS)

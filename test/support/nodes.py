@@ -41,6 +41,8 @@ class Site:
 
     def __init__(self, cluster, options="", extension=True):
         self.cluster = cluster
+        # PostgreSQL 19 has only standard strings.
+        self.odd_strings = f"standard_conforming_strings={cluster.server.major >= 19}"
         self.name = f"site{next(_numbers)}"
         self._stack = contextlib.ExitStack()
         self._admin(f"CREATE DATABASE {self.name} STRATEGY file_copy {options}")

@@ -89,7 +89,7 @@ def test_bounds_survive_other_settings(plain, key):
     first = (
         "DateStyle=SQL,DMY TimeZone=Asia/Kolkata extra_float_digits=-9 IntervalStyle=sql_standard"
     )
-    second = "DateStyle=Postgres,MDY TimeZone=America/Lima standard_conforming_strings=off"
+    second = f"DateStyle=Postgres,MDY TimeZone=America/Lima {plain.odd_strings}"
     begun, resumed = ({"PGOPTIONS": re.sub(r"(\S+)", r"-c \1", each)} for each in (first, second))
     kill_at_gate(plain, command, env=begun)
     assert counts(plain, "t") == {1: 300, 0: 700}

@@ -118,7 +118,7 @@ def test_settings_encoding_collation_and_column_order_make_no_difference(site, n
             "extra_float_digits = -3",
             "bytea_output = escape",
             "quote_all_identifiers = on",
-            "standard_conforming_strings = off",
+            other.odd_strings,
         ):
             other.db.execute(f"ALTER DATABASE {other.name} SET {setting}")
         site.db.execute(f"""CREATE TEXT SEARCH CONFIGURATION ours (COPY = simple);

@@ -248,7 +248,7 @@ def test_odd_names_and_a_hostile_search_path(site):
         CREATE FUNCTION trap.no(text, text) RETURNS bool LANGUAGE sql AS 'SELECT 1 / 0 = 1';
         CREATE OPERATOR trap.= (LEFTARG = text, RIGHTARG = text, FUNCTION = trap.no);
         ALTER DATABASE {site.name} SET search_path = trap, pg_catalog, public;
-        ALTER DATABASE {site.name} SET standard_conforming_strings = off""")
+        ALTER DATABASE {site.name} SET {site.odd_strings}""")
     with while_mirroring(site, "convert", "-t", table, "--tablets", 2) as said:
         site.db.execute(f"UPDATE {table} SET r = 0")
         before = checksum(site.db, table)

@@ -115,12 +115,15 @@ def column(rng, standard):
 
 @pytest.mark.parametrize("standard", [True, False], ids=["standard strings", "backslashes"])
 def test_scanner_agrees_with_the_server(site, tmp_path, standard):
-    settings = f"standard_conforming_strings = {standard}"
+    has_choice = site.cluster.server.major < 19
+    if not standard and not has_choice:
+        pytest.skip("PostgreSQL 19 has only standard strings")
     site.db.execute(f"""{PLAIN}; CREATE DOMAIN lo AS int;
         CREATE FUNCTION second(text, int) RETURNS int RETURN $2;
-        CREATE OPERATOR <-> (FUNCTION = second, LEFTARG = text, RIGHTARG = int);
-        ALTER DATABASE {site.name} SET {settings};
-        ALTER DATABASE {site.name} SET escape_string_warning = off""")
+        CREATE OPERATOR <-> (FUNCTION = second, LEFTARG = text, RIGHTARG = int)""")
+    if has_choice:
+        site.db.execute(f"""ALTER DATABASE {site.name} SET standard_conforming_strings = {standard};
+            ALTER DATABASE {site.name} SET escape_string_warning = off""")
     db = site.connect()
     rng = random.Random(SEED)
     for _ in range(scaled(3, 100)):

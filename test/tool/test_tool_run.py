@@ -186,7 +186,7 @@ def test_progress_of_a_stranger_on_a_node(site, placed):
 
 
 def test_settings_reach_the_leaders(site, placed):
-    for setting in ("default_text_search_config = german", "standard_conforming_strings = off"):
+    for setting in ("default_text_search_config = german", site.odd_strings):
         site.db.execute(f'ALTER DATABASE "{site.name}" SET {setting}')
     site.tool(*run("jobs", "to_tsvector('und') = ''"))
     assert counts(site, "jobs") == {1: ROWS}
