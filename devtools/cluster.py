@@ -160,6 +160,9 @@ class Cluster:
     def env(self) -> dict[str, str]:
         """An environment in which client programs reach this cluster and no other."""
         ours = {"PGHOST": str(self.socket), "PGPORT": str(self.port), "PGUSER": "postgres"}
+        if "beta" in self.server.version:
+            # A beta's libpq asks for a protocol that does not exist, which older poolers refuse.
+            ours["PGMAXPROTOCOLVERSION"] = "3.0"
         inherited = {name: value for name, value in os.environ.items() if name[:2] != "PG"}
         return inherited | self.server.env() | ours
 

@@ -57,7 +57,8 @@ def test_page_that_replay_has_not_filled_yet(pair, link, rewritten):
         try:
             answer = pool.submit(one, reader, query)
             with standby.connect() as watcher:
-                waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'BufferContent'"
+                waiting = """SELECT count(*) FROM pg_stat_activity
+                             WHERE wait_event IN ('BufferContent', 'BufferShared')"""
                 wait_until(lambda: answer.done() or one(watcher, waiting))
 
             # Splits every other leaf, which replay can do only if the reader has none locked.

@@ -31,6 +31,8 @@ def rows_before_error(cluster, query, error, settings):
 
 def test_gist_leaf_that_overflows_beyond_the_last_row_fetched(fresh):
     """The far point is within the circle's box, but its distance is too great for a float8."""
+    if fresh.server.major >= 19:
+        pytest.skip("from 19, such a distance is infinite and no error")
     with fresh.connect() as connection:
         connection.execute(
             """CREATE TABLE t AS SELECT i, point(i % 100, i / 100) AS p, repeat('x', 400) AS filler
