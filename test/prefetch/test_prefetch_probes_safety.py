@@ -120,6 +120,11 @@ def doubled_ctes(depth):
     return f"SELECT {LINK}, (WITH c0 AS {LINK} {ctes} TABLE c{depth}) FROM wanted w"
 
 
+def long_case(length):
+    branches = " ".join(f"WHEN kind = {n} THEN {LINK}" for n in range(length))
+    return f"SELECT CASE {branches} END FROM wanted w"
+
+
 LARGE_FORECASTS = {
     "unions": nested_unions(5),
     "CTEs": doubled_ctes(16),
@@ -128,16 +133,18 @@ LARGE_FORECASTS = {
                   FROM (SELECT id, ARRAY(SELECT generate_series(1, 1500)) AS many,
                                (ARRAY[n])[2:] AS few FROM wanted LIMIT 40) w""",
     "OR": "SELECT n FROM wanted w WHERE " + " OR ".join(f"{LINK} + n >= {n}" for n in range(400)),
-    "CASE": "SELECT CASE "
-    + " ".join(f"WHEN kind = {n} THEN {LINK}" for n in range(2000))
-    + " END FROM wanted w",
+    "CASE": long_case(2000),
 }
 
 
 @pytest.mark.parametrize("kind", LARGE_FORECASTS)
 def test_forecast_does_not_outgrow_its_plan(tables, kind):
     memory = "SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name ~ 'pg_furrow'"
-    script = f"DECLARE c NO SCROLL CURSOR FOR {LARGE_FORECASTS[kind]}; FETCH 25 c; {memory}"
+    # The planner of 19 takes cubic time to name its subplans.
+    query = (
+        long_case(500) if kind == "CASE" and tables.server.major >= 19 else LARGE_FORECASTS[kind]
+    )
+    script = f"DECLARE c NO SCROLL CURSOR FOR {query}; FETCH 25 c; {memory}"
     outcome = run_cold(tables, script, {**PLANNER, "statement_timeout": "5s"}, kinds="ri")
     assert outcome.stats.requested > 10
     assert outcome.rows[-1][0] < 100e6
