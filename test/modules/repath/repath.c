@@ -53,6 +53,12 @@ enforce_hint(PlannerInfo *root, RelOptInfo *rel, Index rti, RangeTblEntry *rte)
 	allow_if_hinted("enable_seqscan", "seq");
 	allow_if_hinted("enable_indexscan", "index");
 	allow_if_hinted("enable_bitmapscan", "bitmap");
+#ifdef PGS_SCAN_ANY
+	/* From PostgreSQL 19, the planner goes by the relation's own copy of those settings. */
+	rel->pgs_mask &= ~(uint64) PGS_SCAN_ANY;
+	rel->pgs_mask |= (enable_seqscan ? PGS_SEQSCAN : 0) | (enable_bitmapscan ? PGS_BITMAPSCAN : 0) |
+					 (enable_indexscan ? PGS_INDEXSCAN | PGS_INDEXONLYSCAN : 0);
+#endif
 
 	list_free_deep(rel->pathlist);
 	rel->pathlist = rel->partial_pathlist = NIL;
