@@ -14,6 +14,7 @@
 
 #include <limits.h>
 
+#include "common/compat.h"
 #include "index/zones.h"
 #include "pgtime.h"
 #include "utils/timestamp.h"
@@ -69,15 +70,13 @@ static int
 add_local_time(TimestampTz instant, long offset, Timestamp *times, int count)
 {
 	Timestamp local = instant + offset * USECS_PER_SEC;
-	int overflow;
 
 	for (int i = 0; i < count; i++)
 	{
 		if (times[i] == local)
 			return count;
 	}
-	if (!IS_VALID_TIMESTAMP(local) ||
-		timestamp2timestamptz_opt_overflow(local, &overflow) != instant)
+	if (!IS_VALID_TIMESTAMP(local) || compat_convert_time(timestamp2timestamptz, local) != instant)
 		return count;
 	if (count == MAX_LOCAL_TIMES)
 		elog(ERROR, "too many local times equal one instant");
@@ -122,9 +121,8 @@ zones_compare_as_instants(Datum a, Datum b)
 {
 	Timestamp first = DatumGetTimestamp(a);
 	Timestamp second = DatumGetTimestamp(b);
-	int overflow;
-	int result = timestamp_cmp_internal(timestamp2timestamptz_opt_overflow(first, &overflow),
-										timestamp2timestamptz_opt_overflow(second, &overflow));
+	int result = timestamp_cmp_internal(compat_convert_time(timestamp2timestamptz, first),
+										compat_convert_time(timestamp2timestamptz, second));
 
 	/* A value that overflows becomes infinite, and yet is not equal to infinity. */
 	return result != 0 ? result : timestamp_cmp_internal(first, second);

@@ -12,6 +12,7 @@
 #include "prefetch/prefetch.h"
 #include "prefetch/sources/sources.h"
 #include "prefetch/sources/write_sources.h"
+#include "prefetch/writes/foreign_keys.h"
 
 typedef struct WriteWatch
 {
@@ -25,6 +26,32 @@ typedef struct WriteWatch
 	bool takes_all_rows;
 	ResultCursor keyed; /* the tables whose foreign keys are followed */
 } WriteWatch;
+
+/*
+ * A lone row's checks are not recorded, but we have to know whether they wait.  They
+ * cannot have if the backend has read nothing since the last such row.
+ */
+static void
+follow_parents(const EState *estate)
+{
+	static int64 reads;
+	ResultCursor cursor = {0};
+	const ResultRelInfo *result;
+
+	if (reads == pages_read())
+		return;
+	reads = pages_read();
+	while ((result = result_cursor_next(&cursor, estate)) != NULL)
+	{
+		for (int i = 0; result->ri_TrigDesc != NULL && i < result->ri_TrigDesc->numtriggers; i++)
+		{
+			const Trigger *trigger = &result->ri_TrigDesc->triggers[i];
+
+			if (key_task_of(trigger->tgfoid) == TASK_FIND_PARENT)
+				direct_checks_follow(trigger->tgconstrindid);
+		}
+	}
+}
 
 static void
 follow_indexes(WriteWatch *watch)
@@ -91,6 +118,8 @@ watch_next(PlanState *input)
 	writing_first_row = ++watch->rows == 1;
 	if (watch->rows > 1 || key_checks_are_waiting())
 		follow_keys(watch, input->state);
+	else if (HAVE_DIRECT_KEY_CHECKS)
+		follow_parents(input->state);
 
 	/* With one table, there is then nothing more to find out. */
 	if (unlikely(watch->has_drivers) && watch->has_one_table)
