@@ -42,6 +42,8 @@ static const ColumnSet columns_set[] = {
 	[VERB_FAIL] = LEASE_COLUMNS | COLUMN_BIT(JOB_LAST_ERROR),
 	[VERB_EXTEND] = COLUMN_BIT(JOB_DUE_AT) | COLUMN_BIT(JOB_LEASED_UNTIL),
 	[VERB_RESEND] = LEASE_COLUMNS | COLUMN_BIT(JOB_ATTEMPTS),
+	[VERB_CANCEL] = 0,
+	[VERB_PURGE] = 0,
 };
 
 typedef struct Settlement
