@@ -230,11 +230,12 @@ def test_a_stranger_gets_nothing_and_asks_for_no_lock(theirs):
 
 def test_functions_on_internal_values_cannot_be_fed(theirs):
     found = [(n, types) for n, types in extension_objects(theirs.db) if "internal" in (types or [])]
-    assert len(found) == 11
+    assert len(found) == 12
     for name, types in found:
+        rest = "".join(", ROW(1)" if type_ == "record" else ", 1" for type_ in types[1:])
         for value in ("1", "'1'", "1::internal"):
             with pytest.raises((psycopg.ProgrammingError, psycopg.NotSupportedError)):
-                theirs.db.execute(f"SELECT furrow.{name}({value}{', 1' * (len(types) - 1)})")
+                theirs.db.execute(f"SELECT furrow.{name}({value}{rest})")
         strict = "SELECT bool_and(proisstrict) FROM pg_proc WHERE proname = %s"
         assert one(theirs.db, strict, name)
 
