@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "commands/progress.h"
+#include "index/node.h"
 #include "index/am.h"
 #include "index/load.h"
 #include "index/sort.h"
@@ -61,18 +62,6 @@ load_key(RowReader *reader, IndexTuple entry)
 	return true;
 }
 
-static bool
-is_peer(const IndexState *state, const NodeItem *a, const NodeItem *b)
-{
-	Position position;
-
-	if (a->hash != b->hash)
-		return false;
-	position_at(state, &position, a->hash, a->tuple);
-	position.tid = b->tuple->t_tid;
-	return position_compare_key(state, &position, b->tuple) == 0;
-}
-
 static void
 check_unique(Build *build, const NodeItem *entry)
 {
@@ -81,7 +70,7 @@ check_unique(Build *build, const NodeItem *entry)
 	RowReader *theirs = build->readers[1];
 	ListCell *cell;
 
-	if (build->peers != NIL && !is_peer(build->state, linitial(build->peers), entry))
+	if (build->peers != NIL && !node_items_are_peers(build->state, linitial(build->peers), entry))
 	{
 		MemoryContextReset(build->peer_context);
 		build->peers = NIL;

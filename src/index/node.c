@@ -155,3 +155,19 @@ node_contents(const IndexState *state, const NodePage *node)
 		page_damaged(index, InvalidBlockNumber, "the tuples on a page do not add up to its size");
 	return contents;
 }
+
+/*
+ * Do two entries differ only in their rows, as far as the index can tell?  Where it
+ * does not store the keys, different keys with one hash pass for equal.
+ */
+bool
+node_items_are_peers(const IndexState *state, const NodeItem *a, const NodeItem *b)
+{
+	Position position;
+
+	if (a->hash != b->hash)
+		return false;
+	position_at(state, &position, a->hash, a->tuple);
+	position.tid = b->tuple->t_tid;
+	return position_compare_key(state, &position, b->tuple) == 0;
+}

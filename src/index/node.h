@@ -56,5 +56,6 @@ position_compare(const IndexState *state, const Position *position, const NodePa
 
 	return position_compare_key(state, position, is_pivot ? pivot_key(&item) : item.tuple);
 }
+extern bool node_items_are_peers(const IndexState *state, const NodeItem *a, const NodeItem *b);
 
 #endif /* FURROW_INDEX_NODE_H */

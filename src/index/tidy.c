@@ -218,19 +218,6 @@ examine_marks(Tidying *tidying)
 		consult_table(tidying, tidying->suspects, tidying->nsuspects, true);
 }
 
-/* Could these be versions of one row?  Different keys with one hash only cost a question. */
-static bool
-differ_only_in_row(const IndexState *state, const NodeItem *a, const NodeItem *b)
-{
-	Position position;
-
-	if (a->hash != b->hash)
-		return false;
-	position_at(state, &position, a->hash, a->tuple);
-	position.tid = b->tuple->t_tid;
-	return position_compare_key(state, &position, b->tuple) == 0;
-}
-
 /* Marks what it finds dead among the entries that share their key with another. */
 static void
 find_old_versions(Tidying *tidying, const IndexState *state)
@@ -242,7 +229,7 @@ find_old_versions(Tidying *tidying, const IndexState *state)
 	tidying->nsuspects = 0;
 	for (int i = 0; i < count; i++)
 	{
-		bool like_next = i + 1 < count && differ_only_in_row(state, &items[i], &items[i + 1]);
+		bool like_next = i + 1 < count && node_items_are_peers(state, &items[i], &items[i + 1]);
 
 		if ((like_previous || like_next) && !items[i].dead)
 			add_suspect(tidying, i);
