@@ -145,9 +145,12 @@ create_parent(const Making *making)
 	Db *to = making->to;
 
 	create_schema_of(to, table->name);
-	db_do(to, "CREATE TABLE %s (%s) PARTITION BY %s; COMMENT ON TABLE %s IS '" PARENT_COMMENT "'",
-		  table->name, column_definitions(making->home, table->name),
-		  db_value(making->home, "SELECT pg_get_partkeydef($1)", PARAMS(table->oid)), table->name);
+	db_do_seeing(
+		to, definition_equality_schemas(making->home, table->name),
+		psprintf("CREATE TABLE %s (%s) PARTITION BY %s", table->name,
+				 column_definitions(making->home, table->name),
+				 db_value(making->home, "SELECT pg_get_partkeydef($1)", PARAMS(table->oid))));
+	db_do(to, "COMMENT ON TABLE %s IS '" PARENT_COMMENT "'", table->name);
 	add_checks(making->home, table->name, to, table->name);
 	add_indexes(to, table->name, definition_indexes(making->home, table->name));
 }
@@ -169,9 +172,11 @@ create_on_node(const Making *making)
 	if (!new_tablet_check_parent(to, new->table))
 		create_parent(making);
 	create_schema_of(to, new->name);
-	db_do(to, "CREATE TABLE %s (%s, CONSTRAINT " RANGE_CHECK " CHECK (%s >= %d AND %s < %d))%s",
-		  new->name, column_definitions(making->from, making->source), code, new->tablet->start,
-		  code, new->tablet->end, storage_options(making));
+	db_do_seeing(to, definition_equality_schemas(making->from, making->source),
+				 psprintf("CREATE TABLE %s (%s, CONSTRAINT " RANGE_CHECK
+						  " CHECK (%s >= %d AND %s < %d))%s",
+						  new->name, column_definitions(making->from, making->source), code,
+						  new->tablet->start, code, new->tablet->end, storage_options(making)));
 	db_do(to, "COMMENT ON TABLE %s IS '" TABLET_COMMENT "%s'", new->name, new->token);
 }
 

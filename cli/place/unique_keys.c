@@ -18,6 +18,7 @@
 #include "shared/locks.h"
 #include "shared/report.h"
 
+/* An array follows: the name of the key, the comment on its index, and that on its constraint. */
 #define PART_COMMENT "pg_furrow key, format " PLACEMENT_FORMAT ", of "
 
 /* The names of the parent's unique indexes with commas between them, or NULL. */
@@ -82,14 +83,16 @@ unique_keys_hand_down(Table *table)
 		db,
 		db_rows(
 			db,
-			"WITH keys AS (SELECT c.oid, relname, conname FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
-			"    LEFT JOIN pg_constraint ON conindid = indexrelid AND conrelid = indrelid AND contype <> 'f'"
+			"WITH keys AS (SELECT c.oid, conname, ARRAY[relname::text, obj_description(c.oid, 'pg_class'),"
+			"        obj_description(k.oid, 'pg_constraint')]::text AS description"
+			"    FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
+			"    LEFT JOIN pg_constraint k ON conindid = indexrelid AND conrelid = indrelid AND contype <> 'f'"
 			"    WHERE indrelid = $1::regclass AND (indisunique OR indisexclusion)),"
 			"tablets AS (SELECT oid::regclass AS name, pg_get_expr(relpartbound, oid) AS bounds"
 			"    FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = $1) "
 			"SELECT statement FROM ("
 			"    SELECT 1, format('COMMENT ON INDEX %s IS %L', inhrelid::regclass, '" PART_COMMENT
-			"' || relname)"
+			"' || description)"
 			"    FROM keys JOIN pg_inherits ON inhparent = oid"
 			"    UNION ALL SELECT 2, format('ALTER TABLE %s DETACH PARTITION %s', $1, name) FROM tablets"
 			"    UNION ALL SELECT 3, CASE WHEN conname IS NULL THEN format('DROP INDEX %s', oid::regclass)"
@@ -107,7 +110,8 @@ list_parts(Db *db, const Table *table)
 {
 	return db_rows(
 		db,
-		"SELECT description AS comment, min(indrelid) AS tablet, array_agg(indexrelid) AS indexes "
+		"SELECT description AS comment, min(indrelid) AS tablet, array_agg(indexrelid) AS indexes,"
+		"    substr(description, length('" PART_COMMENT "') + 1) AS key "
 		"FROM pg_index JOIN pg_description ON classoid = 'pg_class'::regclass AND objoid = indexrelid "
 		"WHERE indrelid = ANY " FAMILY " AND starts_with(description, '" PART_COMMENT "') "
 		"GROUP BY 1 HAVING count(DISTINCT indrelid) = cardinality" FAMILY " - 1 "
@@ -119,7 +123,8 @@ static void
 restore_key(Db *db, const Table *table, const PGresult *parts, int row)
 {
 	char *comment = cell_text(parts, row, "comment");
-	char *name = db_identifier(db, comment + strlen(PART_COMMENT));
+	char *key = cell_text(parts, row, "key");
+	char *name = db_value(db, "SELECT quote_ident(($1::text[])[1])", PARAMS(key));
 	Indexes indexes = definition_indexes(db, cell_text(parts, row, "tablet"));
 
 	for (int i = 0; i < indexes.count; i++)
@@ -132,6 +137,14 @@ restore_key(Db *db, const Table *table, const PGresult *parts, int row)
 	db_do_each(db,
 			   db_rows(db, "SELECT format('COMMENT ON INDEX %s IS NULL', unnest($1::regclass[]))",
 					   PARAMS(cell_text(parts, row, "indexes"))));
+	db_do_each(
+		db,
+		db_rows(
+			db,
+			"SELECT format('COMMENT ON %s IS %L', object, comment) FROM unnest("
+			"    ARRAY[format('INDEX %s.%s', $1::text, $3::text), format('CONSTRAINT %s ON %s', $3, $2::text)],"
+			"    ($4::text[])[2:3]) AS comments (object, comment) WHERE comment IS NOT NULL",
+			PARAMS(table->schema, table->name, name, key)));
 	say("%s has its key %s again", table->name, name);
 }
 

@@ -42,6 +42,7 @@ typedef struct IndexDefinition
 	char *columns;	  /* from USING on, which is the same for equal indexes of two tables */
 	char *constraint; /* such as PRIMARY KEY (id), or NULL */
 	char *tablespace; /* unquoted, or empty */
+	char *schemas;	  /* as from definition_equality_schemas() */
 	char *comment;
 	bool is_unique;
 	bool is_primary;

@@ -48,8 +48,11 @@ def test_there_and_back(site, nodes, db):
         ALTER TABLE accounts ADD CHECK (balance >= 0),
             ADD twice int GENERATED ALWAYS AS (balance * 2) STORED;
         ALTER TABLE accounts ADD CONSTRAINT small CHECK (id < 9) NOT VALID;
+        COMMENT ON CONSTRAINT "The key" ON accounts IS 'NULL'; COMMENT ON INDEX "The key" IS '';
+        COMMENT ON INDEX by_name IS 'it''s "{{one}}", \\ or\ntwo';
         GRANT SELECT ON accounts_00000_16384 TO {role}""")
-    described = ("psql", "-Xd", site.name, "-c", r"\d accounts*")
+    commands = [r"\d accounts*", r"\dd", "SELECT obj_description('by_name'::regclass)"]
+    described = ("psql", "-Xd", site.name, *(f"--command={command}" for command in commands))
     before, content = site.cluster.client(*described), checksum(db, "accounts")
 
     refused = site.tool("place", "-t", "accounts", "--servers", "a", status=2).stderr
@@ -91,6 +94,22 @@ def test_settings_come_back(site, nodes, identity):
     site.db.execute("ALTER SERVER a OPTIONS (DROP extensions)")
     site.tool(*HOME)
     assert dump(site) == before
+
+
+def test_expressions_keep_an_equality_from_another_schema(site, nodes):
+    for each in (site, nodes["a"]):
+        each.db.execute("CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext")
+    site.db.execute("""BEGIN; SET LOCAL search_path = public, ext;
+        CREATE TABLE accounts (id int PRIMARY KEY, name citext,
+            is_root bool GENERATED ALWAYS AS (name IS NOT DISTINCT FROM 'root') STORED);
+        CREATE INDEX ON accounts (id) WHERE nullif(name, 'root') IS NULL; COMMIT""")
+    operators = """SELECT pg_get_expr(indpred, indrelid) FROM pg_index WHERE indpred IS NOT NULL"""
+    before = set(rows(site.db, operators))
+    site.tool(*CONVERT, "--tablets", 1)
+    site.tool(*PLACE, "--servers", "a")
+    site.db.execute("INSERT INTO accounts VALUES (1, 'ROOT')")
+    assert rows(site.db, "SELECT is_root FROM accounts") == [(True,)]
+    assert set(rows(site.db, operators)) == set(rows(nodes["a"].db, operators)) == before
 
 
 def test_what_cannot_stand_above_a_foreign_table_is_refused(site, nodes, db):
