@@ -40,6 +40,10 @@ static const char *const queries[] = {
 	"        THEN format('its owner may not create tables in schema %s', relnamespace::regnamespace) END]) "
 	"FROM given, pg_class WHERE oid = source",
 
+	"SELECT format('identity column %I needs a newer extension: run ALTER EXTENSION pg_furrow UPDATE', attname) "
+	"FROM given, pg_attribute WHERE attrelid = source AND attidentity <> '' AND NOT attisdropped"
+	"    AND to_regproc('furrow.exchange_identities') IS NULL",
+
 	"SELECT 'it has tablets on other servers: bring them back with pg_furrow place --coordinator' "
 	"FROM given WHERE EXISTS (SELECT FROM pg_class WHERE oid = ANY (family) AND relkind = 'f' AND relispartition)",
 
@@ -53,12 +57,10 @@ static const char *const queries[] = {
 	"        THEN 'belongs to an extension' END]) "
 	"FROM given, pg_class c LEFT JOIN pg_am a ON a.oid = relam WHERE c.oid = ANY (family)",
 
-	/* What depends on it, on a tablet, on their row types or on an identity's sequence. */
+	/* What depends on it, on a tablet or on their row types. */
 	", referenced AS ("
 	"    SELECT tableoid AS class, oid FROM given, pg_class WHERE oid = ANY (family)"
-	"    UNION ALL SELECT tableoid, unnest(ARRAY[oid, typarray]) FROM given, pg_type WHERE typrelid = ANY (family)"
-	"    UNION ALL SELECT classid, objid FROM given, pg_depend JOIN pg_sequence ON seqrelid = objid"
-	"    WHERE classid = 'pg_class'::regclass AND refobjid = source AND deptype = 'i') "
+	"    UNION ALL SELECT tableoid, unnest(ARRAY[oid, typarray]) FROM given, pg_type WHERE typrelid = ANY (family)) "
 	"SELECT DISTINCT format('%s depends on %s', pg_describe_object(classid, objid, objsubid),"
 	"    pg_describe_object(refclassid, refobjid, 0)) "
 	"FROM given, referenced r JOIN pg_depend ON refclassid = class AND refobjid = r.oid,"
@@ -193,6 +195,26 @@ add_obstacles(StringInfo list, Db *db, const Conversion *conversion, const char 
 	}
 	PQclear(found);
 	free(sql);
+}
+
+/*
+ * The server runs such a function's stored body, which has the table's OID.  No lock keeps a
+ * call from loading that before the swap, and then it cannot open the table afterwards.
+ */
+void
+obstacles_warn_of_functions(Db *db, const Conversion *conversion)
+{
+	char *functions =
+		db_value(db,
+				 "SELECT string_agg(DISTINCT objid::regprocedure::text, ', ') FROM pg_depend "
+				 "WHERE classid = 'pg_proc'::regclass AND refclassid = 'pg_class'::regclass"
+				 "    AND refobjid = $1",
+				 PARAMS(conversion->table->oid));
+
+	if (functions != NULL)
+		warn("a call of %s fails if it meets the swap, and has to be retried" HINT
+			 "That does not happen to a function whose body is a string instead of BEGIN ATOMIC.",
+			 functions);
 }
 
 /* Fails with the list of the obstacles, if there is any. */

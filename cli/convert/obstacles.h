@@ -8,5 +8,6 @@
 #include "convert/conversion.h"
 
 extern void obstacles_refuse(Db *db, const Conversion *conversion);
+extern void obstacles_warn_of_functions(Db *db, const Conversion *conversion);
 
 #endif /* FURROW_CLI_OBSTACLES_H */

@@ -14,13 +14,13 @@
 #include "shared/definition.h"
 
 /* Every query is about the old table $1, and gets these. */
-#define GIVEN                                                                                                   \
-	"WITH given AS (SELECT $1::regclass AS source, $2::bool AS is_partitioned, $3::bool AS has_unique_keys),"   \
-	"dependents AS (SELECT DISTINCT classid, objid FROM pg_depend"                                              \
-	"    WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::regclass),"                                 \
-	"sequences AS (SELECT objid::regclass AS sequence, attname, attidentity, deptype = 'i' AS is_identity, s.*" \
-	"    FROM pg_depend JOIN pg_sequence s ON seqrelid = objid"                                                 \
-	"        JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid"                                 \
+#define GIVEN                                                                                                 \
+	"WITH given AS (SELECT $1::regclass AS source, $2::bool AS is_partitioned, $3::bool AS has_unique_keys)," \
+	"dependents AS (SELECT DISTINCT classid, objid FROM pg_depend"                                            \
+	"    WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::regclass),"                               \
+	"sequences AS (SELECT objid::regclass AS sequence, attname, attidentity, deptype = 'i' AS is_identity"    \
+	"    FROM pg_depend JOIN pg_sequence ON seqrelid = objid"                                                 \
+	"        JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid"                               \
 	"    WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = $1::regclass) "
 
 #define POLICY_CONDITIONS                                                                          \
@@ -43,25 +43,17 @@ static const char *const before_drop[] = {
 
 	"SELECT format('ALTER SEQUENCE %s OWNED BY %s.%I', sequence, source, attname) "
 	"FROM given, sequences WHERE NOT is_identity",
+
+	/* The sequence that ADD GENERATED creates goes to the old table, and is dropped with it. */
+	"SELECT unnest(ARRAY[format('ALTER TABLE %s ALTER %I ADD GENERATED %s AS IDENTITY', source, attname,"
+	"        CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END),"
+	"    format('SELECT furrow.exchange_identities(%L, pg_get_serial_sequence(%L, %L))',"
+	"        sequence, source, attname)]) "
+	"FROM given, sequences WHERE is_identity",
 };
 
 /* For those that make anew what has gone with the old table.  A null stands for no statement. */
 static const char *const after_drop[] = {
-	"SELECT format('ALTER TABLE %s ALTER %I ADD GENERATED %s AS IDENTITY (SEQUENCE NAME %s START %s"
-	"    INCREMENT %s MINVALUE %s MAXVALUE %s CACHE %s %s)', source, attname,"
-	"    CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, sequence, seqstart,"
-	"    seqincrement, seqmin, seqmax, seqcache, CASE WHEN seqcycle THEN 'CYCLE' END) "
-	"FROM given, sequences WHERE is_identity",
-
-	/* Default privileges may have given the new sequence more than the old one had. */
-	"SELECT format('REVOKE ALL ON SEQUENCE %s FROM %s', sequence, " GRANTEE ") "
-	"FROM sequences JOIN pg_class c ON c.oid = sequence, pg_default_acl, aclexplode(defaclacl) "
-	"WHERE is_identity AND defaclobjtype = 'S' AND grantee <> relowner",
-
-	"SELECT format('GRANT %s ON SEQUENCE %s TO %s %s', privilege_type, sequence, " GRANTEE ","
-	"    CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END) "
-	"FROM sequences JOIN pg_class ON oid = sequence, aclexplode(relacl) WHERE is_identity",
-
 	"SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', source, conname, pg_get_constraintdef(oid)) "
 	"FROM given, pg_constraint WHERE conrelid = source AND contype = 'c' AND NOT convalidated",
 
@@ -101,7 +93,6 @@ static const char *const after_drop[] = {
 	"    ELSE type END, identity, description) "
 	"FROM given, pg_description, pg_identify_object(classoid, objoid, objsubid) "
 	"WHERE (classoid, objoid) IN (SELECT 'pg_class'::regclass, source"
-	"    UNION ALL SELECT 'pg_class', sequence FROM sequences"
 	"    UNION ALL SELECT 'pg_class', indexrelid FROM pg_index"
 	"    WHERE indrelid = source AND indisvalid AND (has_unique_keys OR NOT indisunique)"
 	"    UNION ALL SELECT tableoid, oid FROM pg_constraint"
@@ -132,27 +123,6 @@ add_to_script(StringInfo script, PGresult *statements)
 	for (int i = 0; i < PQntuples(statements); i++)
 		appendStringInfo(script, "%s;\n", PQgetvalue(statements, i, 0));
 	PQclear(statements);
-}
-
-/* No command hands an identity's sequence to another table, so the new one goes on from the old. */
-static void
-add_sequence_values(StringInfo script, Db *db, const Conversion *conversion)
-{
-	PGresult *sequences = ask(db, conversion, "SELECT sequence FROM sequences WHERE is_identity");
-
-	for (int i = 0; i < PQntuples(sequences); i++)
-	{
-		char *name = PQgetvalue(sequences, i, 0);
-
-		add_to_script(
-			script,
-			db_rows(db,
-					psprintf("SELECT format('SELECT pg_catalog.setval(%%L, %%L, %%L)', $1::text,"
-							 "    last_value, is_called) FROM %s",
-							 name),
-					PARAMS(name)));
-	}
-	PQclear(sequences);
 }
 
 /* All that replace_table() alters or drops, for locks_take(). */
@@ -196,7 +166,6 @@ replace_table(Db *db, const Conversion *conversion)
 	add_to_script(&script, copy_indexes_renames(db, conversion));
 	for (size_t i = 0; i < lengthof(after_drop); i++)
 		add_to_script(&script, ask(db, conversion, after_drop[i]));
-	add_sequence_values(&script, db, conversion);
 
 	db_do_seeing(db, definition_equality_schemas(db, table->oid), script.data);
 	empty_copy_name_parts(db, conversion, table->name);

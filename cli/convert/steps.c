@@ -45,6 +45,7 @@ steps_begin(Db *db, Conversion *conversion)
 {
 	db_use_portable_formats(db);
 	obstacles_refuse(db, conversion);
+	obstacles_warn_of_functions(db, conversion);
 	db_do(db, "LOCK TABLE %s IN ACCESS SHARE MODE", conversion->table->name);
 
 	/* Some DDL gets past that lock.  The fingerprint comes first, so it will be noticed. */

@@ -168,6 +168,22 @@ on_failure(Db *db, bool insist)
 }
 
 /*
+ * A key of the copy may fail where the table's does not, since the copy may still have a row
+ * whose deletion was only logged.  Deferred, that would fail the client's commit.  This
+ * returns the statement that has such keys checked while we can catch the error.
+ */
+static char *
+undefer_keys(Db *db, const char *copy)
+{
+	return db_value(db,
+					"SELECT coalesce('SET CONSTRAINTS ' || string_agg(format('%s.%I',"
+					"    connamespace::regnamespace, conname), ', ') || ' IMMEDIATE;', '') "
+					"FROM pg_constraint WHERE conrelid = ANY " FAMILY
+					"    AND condeferrable AND conparentid = 0",
+					PARAMS(copy));
+}
+
+/*
  * It deletes one row that is just like OLD, so the key need not be unique, and a
  * writer whose snapshot is too old for the copy finds none.  Once something is in
  * the log, there is no point in going on.
@@ -177,24 +193,25 @@ mirroring(Db *db, const Capture *capture, const char *copy, bool insist)
 {
 	char *matches = has_old_key(capture);
 
-	return psprintf("  IF NOT EXISTS (SELECT FROM %s) THEN BEGIN\n"
-					"    IF TG_OP <> 'INSERT' THEN\n"
-					"      DELETE FROM %s r WHERE %s AND (r.tableoid, r.ctid) = (\n"
-					"        SELECT r.tableoid, r.ctid FROM %s r\n"
-					"        WHERE %s AND pg_catalog.record_image_eq(ROW(%s), ROW(%s)) LIMIT 1);\n"
-					"      IF NOT FOUND THEN RAISE no_data_found; END IF;\n"
-					"    END IF;\n"
-					"    IF TG_OP <> 'DELETE' THEN\n"
-					"      INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s);\n"
-					"    END IF;\n"
-					"    RETURN NULL;\n"
-					"  EXCEPTION WHEN OTHERS THEN\n"
-					"    %s\n"
-					"  END; END IF;\n",
-					capture->log, copy, matches, copy, matches,
-					list_columns(db, capture->source, "r."),
-					list_columns(db, capture->source, "OLD."), copy, capture->columns,
-					list_columns(db, capture->source, "NEW."), on_failure(db, insist));
+	return psprintf(
+		"  IF NOT EXISTS (SELECT FROM %s) THEN BEGIN\n"
+		"    IF TG_OP <> 'INSERT' THEN\n"
+		"      DELETE FROM %s r WHERE %s AND (r.tableoid, r.ctid) = (\n"
+		"        SELECT r.tableoid, r.ctid FROM %s r\n"
+		"        WHERE %s AND pg_catalog.record_image_eq(ROW(%s), ROW(%s)) LIMIT 1);\n"
+		"      IF NOT FOUND THEN RAISE no_data_found; END IF;\n"
+		"    END IF;\n"
+		"    IF TG_OP <> 'DELETE' THEN\n"
+		"      %s\n"
+		"      INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s);\n"
+		"    END IF;\n"
+		"    RETURN NULL;\n"
+		"  EXCEPTION WHEN OTHERS THEN\n"
+		"    %s\n"
+		"  END; END IF;\n",
+		capture->log, copy, matches, copy, matches, list_columns(db, capture->source, "r."),
+		list_columns(db, capture->source, "OLD."), undefer_keys(db, copy), copy, capture->columns,
+		list_columns(db, capture->source, "NEW."), on_failure(db, insist));
 }
 
 static void

@@ -5,8 +5,8 @@
  * No deadlock.  Clients lock tables in any order, so we never wait for one
  * relation while we hold another: we wait for one, and only try the rest.  If one
  * of those is taken, we let go of everything and wait for that one instead.  Nor
- * do we lock out writers first and readers later.  A client that has read a table and goes on to
- *write it is let past our request by the server.
+ * do we lock out writers first and readers later.  A client that has read a table
+ * and goes on to write it is let past our request by the server.
  *
  * No long queue.  Whoever comes after our request waits behind it, so a round of
  * tries ends after --lock-timeout.  The next round begins only when the

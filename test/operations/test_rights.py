@@ -15,9 +15,10 @@ THEIRS = f"""{JOBS}; {PLAIN};
     ALTER TABLE jobs ADD CHECK (n >= 0);
     CREATE INDEX by_id ON plain USING furrow (id);
     CREATE TABLE bare (id int) PARTITION BY RANGE (furrow.hash_code(id));
+    CREATE TABLE counted (id int GENERATED ALWAYS AS IDENTITY);
     CREATE PUBLICATION everything FOR TABLE plain;
     SELECT furrow.create_queue('q'); SELECT furrow.send('q', '1')"""
-LOCK_ALL = """LOCK jobs, plain, bare, furrow_queues.q;
+LOCK_ALL = """LOCK jobs, plain, bare, counted, furrow_queues.q;
     ALTER INDEX by_id SET (store_keys = on)"""
 
 DENIED = errors.InsufficientPrivilege
@@ -69,6 +70,10 @@ CASES = {
     "tablet_grants(regclass,regclass)": (
         f"SELECT count(*) FROM furrow.tablet_grants('{TABLET}', 'plain')",
         [(3,)],
+    ),
+    "exchange_identities(regclass,regclass)": (
+        "SELECT furrow.exchange_identities('counted_id_seq', 'counted_id_seq')",
+        DENIED,
     ),
     "queue_trigger()": ("SELECT furrow.queue_trigger()", errors.TriggerProtocolViolated),
     "create_queue(text,integer,integer,boolean)": ("SELECT furrow.create_queue('r')", DENIED),

@@ -133,6 +133,8 @@ def test_every_function_and_view(trapped):
         "SELECT furrow.create_tablets('public.h', 2, true), furrow.tablet_opclass('int')",
         "ALTER TABLE public.h ADD FOREIGN KEY (up) REFERENCES public.h",
         "SELECT furrow.split_tablet('public.h_00000_32768'); DROP TABLE public.h",
+        "CREATE TABLE public.c (id int GENERATED ALWAYS AS IDENTITY)",
+        "SELECT furrow.exchange_identities('public.c_id_seq', 'public.c_id_seq')",
         "SELECT furrow.tablet_hash(1, 0), furrow.tablet_hash_as_int2(1, 0)",
         "SELECT furrow.tablet_hash_as_int4(3000000000, 0), furrow.tablet_hash_as_int8(1, 0)",
         "SELECT furrow.tablet_hash_as_float4('1', 0), furrow.tablet_hash_as_float8('1', 0)",

@@ -80,6 +80,7 @@ EVERYTHING = """
     COMMENT ON CONSTRAINT in_region ON accounts IS 'out';
     COMMENT ON TRIGGER late ON accounts IS 'trigger'; COMMENT ON STATISTICS both_columns IS 'both';
     COMMENT ON SEQUENCE accounts_id_seq IS 'sequence';
+    CREATE TABLE guests (id bigint DEFAULT nextval('accounts_id_seq'));
     ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {role};
     ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO {role}"""
 
@@ -90,10 +91,11 @@ def test_everything_survives_there_and_back(site):
     db.execute(f"ALTER DATABASE {site.name} SET extra_float_digits = -5")
     before, content = dump(site), checksum(db, "accounts")
 
-    said = site.tool(*CONVERT, "--tablets", 4, "--dry-run").stdout.decode()
-    assert (
-        said == "would convert public.accounts to 4 tablets by HASH (id furrow.int8_tablet_ops)\n"
+    said = site.tool(*CONVERT, "--tablets", 4, "--dry-run")
+    assert said.stdout.decode() == (
+        "would convert public.accounts to 4 tablets by HASH (id furrow.int8_tablet_ops)\n"
     )
+    assert "a call of public.total() fails if it meets the swap" in said.stderr
     assert dump(site) == before
 
     for count in (4, 2):
@@ -282,6 +284,17 @@ def test_equality_that_is_printed_without_its_schema(site):
     assert db.execute("UPDATE accounts SET name = 'ADA'").rowcount == 0
     with pytest.raises(psycopg.errors.CheckViolation):
         db.execute("INSERT INTO accounts VALUES (2, 'ROOT')")
+
+
+def test_an_identity_needs_the_updated_extension(site):
+    site.db.execute("""DROP TABLE IF EXISTS jobs; DROP EXTENSION pg_furrow;
+        CREATE EXTENSION pg_furrow VERSION '0.1.0';
+        CREATE TABLE accounts (id int GENERATED ALWAYS AS IDENTITY)""")
+    command = [*CONVERT, "--key", "id", "--tablets", 3]
+    assert "identity column id needs a newer extension" in site.tool(*command, status=2).stderr
+    site.db.execute("ALTER EXTENSION pg_furrow UPDATE")
+    site.tool(*command)
+    assert one(site.db, "INSERT INTO accounts DEFAULT VALUES RETURNING id") == 1
 
 
 def test_a_publication_keeps_its_replica_identity(site):

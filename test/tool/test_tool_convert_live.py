@@ -1,5 +1,7 @@
 """pg_furrow convert beside clients, old snapshots and DDL."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 from conversions import (
@@ -124,6 +126,38 @@ def test_a_writer_whose_snapshot_is_older_than_the_copy(site, db):
     old.execute("UPDATE accounts SET balance = 7 WHERE id = 1; COMMIT")
     assert "a write could not be repeated" in finish(process).stderr
     assert rows(db, "SELECT id, balance FROM accounts WHERE balance <> 0") == [(1, 7)]
+
+
+@pytest.mark.parametrize("layout", [[4], [3, "--drop-primary-key"]], ids=["hash", "range"])
+def test_a_deferred_key_of_the_copy_does_not_fail_a_commit(site, db, layout):
+    """The writer cannot delete the old row from the copy, where the new one then duplicates it."""
+    db.execute("""DROP TABLE entries; ALTER TABLE accounts DROP CONSTRAINT accounts_pkey,
+        ADD PRIMARY KEY (id) DEFERRABLE INITIALLY DEFERRED""")
+    old = old_snapshot(site)
+    process = site.start(*CONVERT, "--tablets", *layout)
+    await_message(process, "waiting for older")
+    old.execute("INSERT INTO accounts (id, balance) VALUES (1, 7)")
+    old.execute("DELETE FROM accounts WHERE id = 1 AND balance = 0; COMMIT")
+    finish(process)
+    assert rows(db, "SELECT balance FROM accounts WHERE id = 1") == [(7,)]
+
+
+def test_an_identity_keeps_its_sequence(site):
+    db, caller = site.db, site.connect()
+    db.execute("CREATE TABLE accounts (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY)")
+    db.execute("PREPARE add AS INSERT INTO accounts DEFAULT VALUES RETURNING id; EXECUTE add")
+    stop_at(site, "%RENAME TO furrow_convert_%_old%")
+    db.execute("SELECT pg_advisory_lock(1)")
+    process = site.start(*TO_FOUR)
+    wait_until(lambda: site.sessions("wait_event = 'advisory'"))
+    with ThreadPoolExecutor() as pool:
+        drawn = pool.submit(one, caller, "SELECT nextval('accounts_id_seq')")
+        wait_until(lambda: one(db, "SELECT pg_blocking_pids(%s)", caller.info.backend_pid))
+        db.execute("SELECT pg_advisory_unlock(1)")
+        assert drawn.result() == 2
+    finish(process)
+    assert rows(db, "SELECT lastval(), currval('accounts_id_seq')") == [(1, 1)]
+    assert (tablets(site), one(db, "EXECUTE add")) == (4, 3)
 
 
 def test_a_transaction_without_a_snapshot_is_not_waited_for(site, db):
