@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import BENCHMARKS, demo, page
+from bench import BENCHMARKS, PUBLISHED, demo, page
 from devtools import compat
 from devtools.cluster import Cluster
 from devtools.host import ROOT, DevError, need_packages, say, scratch
@@ -36,14 +36,15 @@ def test(server: Server, arguments: list[str]) -> int:
 
 
 def benchmark(server: Server, options: argparse.Namespace) -> None:
-    if options.pg or options.rounds or options.only:
-        for name in options.names:
+    names = options.names or list(PUBLISHED)
+    if options.pg or options.rounds or options.only or not PUBLISHED.keys() >= set(names):
+        for name in names:
             page.measure(
                 page.Job(name, server.major, options.rounds or ROUNDS, options.only), server
             )
     else:
-        jobs = [job for job in page.jobs() if job.name in options.names]
-        if missing := set(options.names) - {job.name for job in jobs}:
+        jobs = [job for job in page.jobs() if job.name in names]
+        if missing := set(names) - {job.name for job in jobs}:
             raise DevError(f"{page.PAGE} has no place for the figures of {missing.pop()}")
         progress = scratch() / "benchmarks-done"
         if not options.resume:
@@ -97,10 +98,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     options, rest = parser.parse_known_args()
     if rest and options.command != "test":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if known := {"bench": list(BENCHMARKS), "soak": list(PARTS)}.get(options.command):
-        if unknown := set(options.names) - set(known):
-            parser.error(f"there is no {unknown.pop()!r}; choose from {', '.join(known)}")
-        options.names = options.names or list(known)
+    known = {"bench": list(BENCHMARKS), "soak": list(PARTS)}.get(options.command)
+    if known and (unknown := set(options.names) - set(known)):
+        parser.error(f"there is no {unknown.pop()!r}; choose from {', '.join(known)}")
     if options.command == "bench" and options.rounds is not None and options.rounds < 1:
         bench.error("--rounds must be at least 1")
     return options, rest
@@ -130,7 +130,7 @@ def main() -> int:
         case "lint":
             lint(server, options.fix)
         case "soak":
-            soak(server, options.names, options.source)
+            soak(server, options.names or PARTS, options.source)
         case "compat":
             compat.check(server, options.old, options.new)
         case "bench":

@@ -28,7 +28,10 @@ from bench.report import Results
 from devtools.server import Server
 
 # Each takes the server, the number of rounds, and a text that selects cases.
-BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
+Benchmark = Callable[[Server, int, str], Results]
+
+# Those whose figures are in docs/benchmarks.md.
+PUBLISHED: dict[str, Benchmark] = {
     "cold-scans": cold.scans,
     "cold-probes": cold.probes,
     "cold-reports": cold.reports,
@@ -39,17 +42,11 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "cold-pgbench": cold_pgbench.run,
     "time-saved": savings.run,
     "prefetch-slow": prefetch.slow,
-    "prefetch-cold-index": prefetch.cold_index,
     "prefetch-joins": joins.run,
     "prefetch-local": prefetch.local,
-    "prefetch-layouts": prefetch.layouts,
-    "prefetch-waste": prefetch.waste,
     "prefetch-capped": sharing.capped,
-    "prefetch-clients": sharing.clients,
-    "prefetch-against-release": prefetch.against_release,
     "convoy-slow": convoy.slow,
     "convoy-cached": convoy.cached,
-    "convoy-fractions": convoy.fractions,
     "index-builds": index.builds,
     "index-lookups": index.lookups,
     "index-writes": index.writes,
@@ -57,13 +54,11 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "index-conditions": index_cliffs.conditions,
     "index-arrays": index_cliffs.arrays,
     "index-sizes": index_cliffs.sizes,
-    "index-against-release": index_cliffs.inserts_against_release,
     "overhead": overhead.run,
     "queue-recipe": queue_recipe.run,
     "queue-drain": queue.drain,
     "queue-steady": queue.steady,
     "queue-empty": queue.empty,
-    "queue-against-release": queue_features.against_release,
     "queue-features": queue_features.features,
     "queue-send": queue_features.send,
     "queue-wake": queue_features.wake,
@@ -78,3 +73,17 @@ BENCHMARKS: dict[str, Callable[[Server, int, str], Results]] = {
     "import": folders.imports,
     "compare": compare.run,
 }
+
+# These force a plan, need a debug setting or compare with an old release, so they only print.
+FOR_DEVELOPERS: dict[str, Benchmark] = {
+    "prefetch-cold-index": prefetch.cold_index,
+    "prefetch-layouts": prefetch.layouts,
+    "prefetch-waste": prefetch.waste,
+    "prefetch-clients": sharing.clients,
+    "convoy-fractions": convoy.fractions,
+    "prefetch-against-release": prefetch.against_release,
+    "index-against-release": index_cliffs.inserts_against_release,
+    "queue-against-release": queue_features.against_release,
+}
+
+BENCHMARKS = PUBLISHED | FOR_DEVELOPERS

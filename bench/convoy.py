@@ -14,7 +14,7 @@ from bench.memory import memory_limit
 from bench.report import Plot, Report, Results, ratio, seconds, times
 from devtools.cluster import IO_MODES, Cluster, Connection, Settings, io_modes, one
 from devtools.host import say
-from devtools.server import Server
+from devtools.server import DEFAULT_VERSION, Server
 
 MB_PER_SECOND = 125
 ROWS = 1_600_000
@@ -214,7 +214,7 @@ def slow(server: Server, rounds: int, only: str) -> Results:
                     continue
                 runs = compare(cluster, case, rounds, VARIANTS if case in (EQUAL, MIXED) else TWO)
                 rows += _rows(name, case, runs)
-                if case == MIXED and mode == DIRECT:
+                if case == MIXED and mode == "buffered" and server.major == DEFAULT_VERSION:
                     yield _plot(runs)
     yield Report("", HEADER, rows)
 

@@ -9,7 +9,7 @@ from bench.index import INSERTS, SETTINGS, connected, insert_rate, use_only
 from bench.measure import take_turns, timed
 from bench.prefetch import FIRST_RELEASE
 from bench.report import Report, Results, rate, ratio, seconds, times
-from devtools.cluster import INDEX_SCANS_ONLY, Cluster, Connection, Settings, configure, one
+from devtools.cluster import Cluster, Connection, Settings, configure, one
 from devtools.compat import installed
 from devtools.host import DevError, say
 from devtools.server import Server
@@ -63,7 +63,7 @@ def conditions(server: Server, rounds: int, only: str) -> Results:
     with connected(server, SMALL_POOL) as (_, db):
         db.execute(EVENTS)
         db.execute("VACUUM ANALYZE events")
-        configure(db, {**INDEX_SCANS_ONLY, "plan_cache_mode": "force_generic_plan"})
+        configure(db, {"plan_cache_mode": "force_generic_plan"})
         indexed = ""
         for name, (columns, condition, values, order) in CONDITIONS.items():
             if only not in name:

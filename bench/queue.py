@@ -147,8 +147,9 @@ def steady(server: Server, rounds: int, only: str) -> Results:
                 pace = [f"--rate={STEADY_RATE}", f"--time={RUN_SECONDS}"]
                 with rig.copy_of(name) as db, rig.old_snapshot(db):
                     db.execute("CREATE UNLOGGED TABLE claims (at timestamptz, took interval)")
-                    # Plans made while the table is tiny would scan all of it for ever after.
-                    db.execute(f"ALTER DATABASE {name} SET enable_seqscan = off")
+                    if name == "plain":
+                        # Plans made while the table is tiny would scan all of it for ever after.
+                        db.execute(f"ALTER DATABASE {name} SET enable_seqscan = off")
                     shift = rig.work(db, script, load, 2 * RUN_SECONDS, *pace)
                     first = float(one(db, p99.format("<", "min(at) +")))
                     last = float(one(db, p99.format(">", "max(at) -")))

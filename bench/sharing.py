@@ -51,12 +51,6 @@ PAUSE_SECONDS = 0.01
 # Keys that are four pages apart, so that the kernel sees no reason to read ahead.
 KEYS = range(250, LOOKED_UP.rows, 250)
 
-# By the name of the plan's node.
-SCAN_KINDS: dict[str, Settings] = {
-    "Index Scan": INDEX_SCANS_ONLY,
-    "Bitmap Heap Scan": {**INDEX_SCANS_ONLY, "enable_bitmapscan": "on", "enable_indexscan": "off"},
-}
-
 
 @dataclass(frozen=True)
 class Scans:
@@ -85,6 +79,15 @@ def _create(cluster: Cluster, *tables: Table) -> None:
 
 def _range_query(table: Table, first: int, rows: int) -> str:
     return f"SELECT sum(abalance) FROM {table.name} WHERE aid >= {first} AND aid < {first + rows}"
+
+
+def _page_query(table: Table, first: int, rows: int) -> str:
+    page = f"SELECT abalance FROM {table.name} WHERE aid >= {first} ORDER BY aid LIMIT {rows}"
+    return f"SELECT sum(abalance) FROM ({page}) page"
+
+
+# Two ways to ask for the same rows, by the node that the planner chooses for each.
+SCAN_KINDS = {"Index Scan": _page_query, "Bitmap Heap Scan": _range_query}
 
 
 def _check_plan(db: Connection, query: str, node: str) -> None:
@@ -124,11 +127,11 @@ def _look_up(db: Connection, scans: Sequence[Future[float]]) -> list[float]:
 def _beside(cluster: Cluster, case: Scans, settings: Settings) -> CappedRun:
     cluster.start({**IO_MODES[case.mode], **settings})
     rows = SCANNED_ROWS // case.count
-    queries = [_range_query(SPARSE, 1 + n * rows, rows) for n in range(case.count)]
+    queries = [SCAN_KINDS[case.node](SPARSE, 1 + n * rows, rows) for n in range(case.count)]
 
     with contextlib.ExitStack() as stack:
         db = stack.enter_context(cluster.connect())
-        links = [stack.enter_context(cluster.connect(SCAN_KINDS[case.node])) for _ in queries]
+        links = [stack.enter_context(cluster.connect()) for _ in queries]
         for table in (SPARSE, LOOKED_UP):
             one(db, "SELECT pg_prewarm(%s)", table.index)
         for link, query in zip(links, queries, strict=True):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench import BENCHMARKS, cold, headline, page
+from bench import FOR_DEVELOPERS, PUBLISHED, cold, headline, page
 from devtools.host import DevError
 
 
@@ -12,10 +12,21 @@ def block(arguments, figures):
 
 def test_the_page_has_figures_of_every_benchmark():
     jobs = page.jobs()
-    assert {job.name for job in jobs} == set(BENCHMARKS)
+    assert {job.name for job in jobs} == set(PUBLISHED)
     for job, found in zip(jobs, page.BLOCK.finditer(page.PAGE.read_text()), strict=True):
         assert f"`./dev bench {job}`" in found[2]
         assert "| --- |" in found[2]
+
+
+def test_the_other_benchmarks_are_listed_for_developers():
+    text = (page.PAGE.parent / "development.md").read_text()
+    assert [name for name in FOR_DEVELOPERS if f"`{name}`" not in text] == []
+
+
+def test_the_figures_need_no_debug_setting_outside_the_repeated_experiments():
+    repeated = {"prefetch-local", "prefetch-slow"}
+    for job, found in zip(page.jobs(), page.BLOCK.finditer(page.PAGE.read_text()), strict=True):
+        assert "direct-" not in found[2] or job.name in repeated, job
 
 
 def test_a_run_rewrites_its_own_figures_and_a_failure_none(server, tmp_path):
