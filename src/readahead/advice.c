@@ -18,6 +18,10 @@
 
 #if HAVE_RANGE_ADVICE
 
+/*
+ * Asks the kernel to read a range of the relation's main fork into its page cache.
+ * Does not wait for the read.
+ */
 void
 advice_give(Relation rel, BlockRange range)
 {
@@ -30,9 +34,12 @@ advice_give(Relation rel, BlockRange range)
 #define MIN_BLOCKS_TO_OPEN 4
 
 /*
- * The storage manager advises one block at a time, and each call becomes a
- * request of its own at the device.  It keeps its descriptors to itself, so a
- * large request takes one of ours.  Returns false if there is none to be had.
+ * Gives advice for a whole range with one posix_fadvise() call.  Returns false if the
+ * range crosses a segment boundary or the file cannot be opened.
+ *
+ * smgrprefetch() takes one block at a time here, and each call becomes a request of
+ * its own at the device. md.c does not expose its file descriptors, so we open the
+ * segment ourselves.
  */
 static bool
 advise_through_file(Relation rel, BlockRange range)
@@ -78,9 +85,9 @@ advice_give(Relation rel, BlockRange range)
 #endif /* !HAVE_RANGE_ADVICE */
 
 /*
- * The blocks that the kernel has read from devices for this process so far.
- * Advice does not say whether it was needed, and this does.  It stays at zero
- * on systems that keep no such count.
+ * Returns how many blocks the kernel has read from devices for this process so far,
+ * or 0 on systems that keep no such count.  posix_fadvise() does not say whether the
+ * blocks were cached already, so callers compare this count before and after.
  */
 int64
 advice_device_reads(void)

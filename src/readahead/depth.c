@@ -18,46 +18,78 @@
  * and only to the best round of the last half second or so: on a busy server a
  * backend often hears of its read late, though the device was on time, and
  * fewer reads would not mend that.  TCP's BBR sizes its window in the same way.
+ *
+ * Nothing here takes a lock or reads the clock.  The caller must keep others from
+ * changing the DeviceModel, and passes in the time.
  */
 #include "postgres.h"
 
 #include "readahead/depth.h"
 
-/* On a volume with 3,000 reads a second, this many queue for under three milliseconds. */
+/*
+ * The depth of a device that has not been measured.  Even on a volume that is capped
+ * at 3,000 reads a second, this many queue for under three milliseconds.
+ */
 #define INITIAL_DEPTH 8
 
-/* A queue of under one latency keeps the device busy between two batches of requests. */
+/*
+ * The target latency, as a multiple of the unloaded latency.  A short queue keeps the
+ * device busy between two batches of requests, and this one delays other sessions by
+ * less than one read.
+ */
 #define TARGET_FACTOR 1.75
 
 /*
- * Readers that fill the device with one read each would double the queue with
- * a second.  At such shares the target keeps well clear of that.
+ * If several readers have at most SMALL_SHARE reads each, the target is lower.  Where
+ * one read each already fills the device, a second each would double the latency and
+ * gain nothing.  The lower target keeps well clear of that.
  */
 #define SMALL_SHARE 2
 #define SMALL_SHARE_FACTOR 1.55
 
-/* Starting a batch of reads takes about this long, which on a fast device is not queueing. */
+/*
+ * The target is at least this much above the unloaded latency.  Starting a batch of
+ * reads takes about this long, which on a fast device would otherwise look like
+ * queueing.
+ */
 #define MIN_QUEUE_NS 400000
 
 /* A read within this factor of the unloaded latency has not queued. */
 #define UNQUEUED_FACTOR 1.25
 
-/* A round lasts this many target latencies, and needs as many samples to lower the depth. */
+/*
+ * A round is the series of samples after which the depth may be lowered once.  It
+ * lasts this many target latencies and has at least this many samples, so that no
+ * single read decides.
+ */
 #define ROUND_LENGTH 4
 
 /* The best round is remembered for between one and two stretches of this many rounds. */
 #define STRETCH_ROUNDS 32
 
-/* A drain costs three latencies, or a quarter of a percent of the rounds between two. */
+/*
+ * In a drain, every reader makes one read at a time until DRAIN_SAMPLES have been
+ * timed, to measure the unloaded latency afresh.  With so many rounds between two
+ * drains, that takes a quarter of a percent of the time.
+ */
 #define DRAIN_SAMPLES 3
 #define ROUNDS_BETWEEN_DRAINS 200
 
-/* Readers that start together disturb the first drain, so the next ones come sooner. */
+/*
+ * Readers that start together disturb the first drain.  So with several readers the
+ * second comes after only this many rounds, and the pause then grows to
+ * ROUNDS_BETWEEN_DRAINS.
+ */
 #define FIRST_DRAIN_PAUSE 8
 
-/* A reader that waits for the device asks for its share several times in this long. */
+/*
+ * The shortest period in which readers are counted.  A reader that is waiting for the
+ * device renews its share several times in this long, so none that is active is
+ * missed.
+ */
 #define MIN_PERIOD_NS 20000000
 
+/* Initializes the model of a device of which nothing is known yet. */
 void
 depth_init(DeviceModel *model)
 {
@@ -70,8 +102,10 @@ depth_init(DeviceModel *model)
 }
 
 /*
- * Counts a reader as active, once in each period.  "counted_in" belongs to the
- * reader, and starts at zero.  There is nothing to undo when it stops or dies.
+ * Counts a reader as active in the current period, and starts a new period if it is
+ * time.  "counted_in" is the reader's own note of the last period that has counted
+ * it, and starts at zero.  A reader that stops or dies just drops out of later
+ * periods, and needs no cleanup.
  */
 void
 depth_count_reader(DeviceModel *model, uint64 *counted_in, int64 now_ns)
@@ -90,12 +124,18 @@ depth_count_reader(DeviceModel *model, uint64 *counted_in, int64 now_ns)
 	*counted_in = model->period;
 }
 
+/*
+ * Returns the number of readers that share the depth, which is at least 1.  The
+ * current period may not have counted all of them yet, so the previous one's count is
+ * a minimum.
+ */
 int
 depth_readers(const DeviceModel *model)
 {
 	return Max(Max(model->readers, model->readers_before), 1);
 }
 
+/* Returns the latency, in nanoseconds, above which a read counts as late. */
 static int64
 target_latency(const DeviceModel *model, int64 unloaded_ns)
 {
@@ -106,7 +146,10 @@ target_latency(const DeviceModel *model, int64 unloaded_ns)
 	return Max((int64) ((double) unloaded_ns * factor), unloaded_ns + MIN_QUEUE_NS);
 }
 
-/* The reads a second at which the depth just meets the target latency.  0 if that is not known. */
+/*
+ * Returns the reads a second that the device does if the full depth is in flight and
+ * each read takes the target latency.  Returns 0 if no latency has been measured.
+ */
 double
 depth_rate(const DeviceModel *model, int max_depth)
 {
@@ -117,13 +160,17 @@ depth_rate(const DeviceModel *model, int max_depth)
 			   : 0;
 }
 
+/* Is a drain in progress?  It ends with its last sample, or when its time is up. */
 static bool
 is_draining(const DeviceModel *model, int64 now_ns)
 {
 	return model->drain_samples > 0 && now_ns < model->drain_end_ns;
 }
 
-/* The reads that one reader may have in flight.  The first is one that it would make anyway. */
+/*
+ * Returns how many reads each reader may have in flight.  That is at least one, since
+ * a backend would make that read without us too.
+ */
 int
 depth_share(const DeviceModel *model, int max_depth, int64 now_ns)
 {
@@ -132,6 +179,7 @@ depth_share(const DeviceModel *model, int max_depth, int64 now_ns)
 	return Max((int) Min(model->depth, max_depth) / depth_readers(model), 1);
 }
 
+/* Records the latency of a read that did not queue, and recomputes the median. */
 static void
 add_unloaded_sample(UnloadedLatency *unloaded, int64 latency_ns)
 {
@@ -153,8 +201,9 @@ add_unloaded_sample(UnloadedLatency *unloaded, int64 latency_ns)
 }
 
 /*
- * The depth that a rate calls for.  Its readers need not all have had reads in
- * flight at once, so it does not speak for more of them than there are now.
+ * Returns the depth that would meet the target latency at a rate that was shown
+ * earlier, now that there are "readers".  The readers of that time need not all have
+ * had reads in flight at once, so we count no more of them than there are now.
  */
 static double
 depth_for(ShownRate rate, int readers)
@@ -163,8 +212,11 @@ depth_for(ShownRate rate, int readers)
 }
 
 /*
- * Adjusts the depth at the end of a round of samples.  "unloaded" is the unloaded
- * latency for the size of the round's last read, which stands for the others.
+ * Ends a round of samples and starts the next.  If most of its reads were late, this
+ * lowers the depth, by at most half.  It also starts a drain if one is due.
+ *
+ * "unloaded" is the unloaded latency for the size of the round's last read, which
+ * stands for the others.
  */
 static void
 end_round(DeviceModel *model, UnloadedLatency *unloaded, int64 target_ns, int64 now_ns)
@@ -218,8 +270,12 @@ end_round(DeviceModel *model, UnloadedLatency *unloaded, int64 target_ns, int64 
 }
 
 /*
- * Was the read made with no read-ahead in its way?  Other readers' reads from
- * before a drain are gone once a read that was started after them has completed.
+ * Returns true if no read-ahead was queued in front of this read, so that it shows
+ * the unloaded latency.
+ *
+ * With several readers that is so only during a drain, and only once their earlier
+ * reads have completed.  We take that to be when the first read that was started in
+ * the drain completes, and note the time in model->drained_ns.
  */
 static bool
 was_unloaded(DeviceModel *model, const ReadSample *sample, int64 now_ns)
@@ -236,8 +292,10 @@ was_unloaded(DeviceModel *model, const ReadSample *sample, int64 now_ns)
 }
 
 /*
- * The first samples may have met a hiccup of the device.  All later reads would
- * then be taken for hits in a cache, so until we are sure, those count too.
+ * Returns true if a read was so much faster than the first few samples that those
+ * were probably slow by chance.  The caller then takes it as a sample too.  Otherwise
+ * every later read would be mistaken for a hit in a cache, and the estimate would
+ * never be corrected.
  */
 static bool
 casts_doubt(const UnloadedLatency *unloaded, const ReadSample *sample)
@@ -245,7 +303,10 @@ casts_doubt(const UnloadedLatency *unloaded, const ReadSample *sample)
 	return unloaded->nsamples < UNLOADED_SAMPLES && 2 * sample->latency_ns < unloaded->median_ns;
 }
 
-/* Raises the depth so that each reader may have "share" reads in flight. */
+/*
+ * Raises the depth, up to "max_depth", so that each reader may have "share" reads in
+ * flight.  Never lowers it.
+ */
 static void
 raise_depth(DeviceModel *model, double share, int max_depth, int64 now_ns)
 {
@@ -256,7 +317,11 @@ raise_depth(DeviceModel *model, double share, int max_depth, int64 now_ns)
 		model->unsettled_ns = now_ns;
 }
 
-/* Takes in a read that has completed. */
+/*
+ * Updates the model with a read that has just completed.  A read within the target
+ * latency may raise the depth at once.  Late reads are counted, and lower it only at
+ * the end of their round.
+ */
 void
 depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, int64 now_ns)
 {
@@ -285,11 +350,14 @@ depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, in
 	int64 target_ns = target_latency(model, unloaded_ns);
 	double targets = (double) sample->latency_ns / (double) target_ns;
 
-	/* One reader speaks for all only if they had had time to fill their shares when it began. */
+	/*
+	 * A sample counts only its own reader's reads in flight.  We may assume that the others
+	 * had as many only if the shares had been steady for a whole latency when it began.
+	 */
 	bool speaks_for_all =
 		depth_readers(model) == 1 || now_ns - 2 * sample->latency_ns >= model->unsettled_ns;
 
-	/* Far below the knee, latency says nothing about how far off that is. */
+	/* A read that did not queue at all cannot tell how far off the knee is, so we double. */
 	bool doubles =
 		model->doubling && (double) sample->latency_ns <= (double) unloaded_ns * UNQUEUED_FACTOR;
 
@@ -297,7 +365,7 @@ depth_add_sample(DeviceModel *model, const ReadSample *sample, int max_depth, in
 		raise_depth(model, sample->in_flight / (doubles ? 0.5 : Max(targets, 0.5)), max_depth,
 					now_ns);
 
-	/* A read that was found complete does not show that the device is late. */
+	/* If the reader did not wait, the read may have ended long ago, so it cannot count as late. */
 	if (!sample->waited || draining)
 		return;
 	model->round_samples++;

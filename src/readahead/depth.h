@@ -26,7 +26,7 @@ typedef struct ReadSample
 	bool waited;   /* if not, it may have completed much earlier than "latency_ns" says */
 } ReadSample;
 
-/* The rate that some reads have shown. */
+/* The throughput that one round of samples has shown, as the depth that it would justify. */
 typedef struct ShownRate
 {
 	double share; /* the reads for each reader that would meet the target latency at that rate */
@@ -48,7 +48,7 @@ typedef struct DeviceModel
 	double round_time;	/* and of their latencies, in targets */
 	bool doubling;		/* no round has been late since the start, or since the last drain */
 
-	/* And never below the best round of this stretch of rounds, or of the one before. */
+	/* The best rounds of this stretch and of the one before.  The depth is not cut below them. */
 	ShownRate best[2];
 	int rounds_in_stretch;
 

@@ -3,7 +3,7 @@
  *	  Shares each device's depth among all who read ahead on this server.
  *
  * A tablespace stands for a device.  This file keeps a model of each in shared
- * memory, and depth.c does the thinking.  The models are only advice: no
+ * memory, and depth.c does the arithmetic.  The models are only advice: no
  * result depends on them, and no process owns any part of one.
  */
 #include "postgres.h"
@@ -19,15 +19,21 @@
 #include "storage/spin.h"
 #include "utils/memutils.h"
 
-/* Tablespaces that are read ahead after this many others share the last model. */
+/*
+ * The number of models in shared memory, which is far more tablespaces than most
+ * servers have.  Any further tablespaces share the last model.
+ */
 #define MAX_DEVICES 128
 
-/* A process that cannot see the others must leave them room on any device. */
+/*
+ * The greatest depth without the preload.  Such a process cannot see the other
+ * readers, so it keeps to a depth that leaves them room on any device.
+ */
 #define LONE_MAX_DEPTH 16
 
 struct Device
 {
-	pg_atomic_uint32 tablespace; /* InvalidOid until it is taken, which is for good */
+	pg_atomic_uint32 tablespace; /* InvalidOid while free; once set, it never changes */
 	slock_t mutex;				 /* protects the model */
 	DeviceModel model;
 };
@@ -35,7 +41,7 @@ struct Device
 int governor_max_depth = GOVERNOR_DEFAULT_MAX_DEPTH;
 
 static Device *devices;
-static bool alone;
+static bool alone; /* the models are in this process's own memory */
 
 /*
  * A backend counts as one reader of a device, since its scans mostly take turns.
@@ -74,7 +80,10 @@ governor_shmem_startup(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
-/* Gives a process models of its own, where the library is not preloaded. */
+/*
+ * Allocates the models in this process's own memory.  It takes the place of
+ * governor_shmem_startup() if the library is not preloaded.
+ */
 void
 governor_start_alone(void)
 {
@@ -83,13 +92,21 @@ governor_start_alone(void)
 	init_devices();
 }
 
+/*
+ * The upper limit on any device's depth: furrow.max_prefetch_reads, or less without
+ * the preload.
+ */
 static inline int
 max_depth(void)
 {
 	return alone ? Min(governor_max_depth, LONE_MAX_DEPTH) : governor_max_depth;
 }
 
-/* Takes the tablespace that a file is really in, so not InvalidOid for the database's default. */
+/*
+ * Returns the Device for a tablespace, and assigns a free one if it has none yet.
+ * The caller must pass the tablespace's real OID, and not InvalidOid for the
+ * database's default.
+ */
 Device *
 governor_find_device(Oid tablespace)
 {
@@ -105,14 +122,21 @@ governor_find_device(Oid tablespace)
 	return &devices[MAX_DEVICES - 1];
 }
 
-/* Counts the caller among the device's readers for the next moments, and updates "share". */
+/*
+ * Counts this backend among the readers of share->device, and fills in the rest of
+ * "share".  The count lapses after some 20 to 40 ms, so call this before each batch
+ * of reads.
+ */
 void
 governor_update_share(DeviceShare *share)
 {
 	governor_update_group_share(share, &counted_in[share->device - devices]);
 }
 
-/* The same for processes that read as one.  They pass "period" among them, starting at zero. */
+/*
+ * Like governor_update_share(), for several processes that count as one reader, such
+ * as a convoy.  They must pass the value of *period among them.  It starts at zero.
+ */
 void
 governor_update_group_share(DeviceShare *share, uint64 *period)
 {
@@ -138,6 +162,7 @@ governor_report(Device *device, const ReadSample *sample)
 	SpinLockRelease(&device->mutex);
 }
 
+/* SQL function behind the view furrow.devices.  Returns a row for each Device in use. */
 Datum
 furrow_get_devices(PG_FUNCTION_ARGS)
 {

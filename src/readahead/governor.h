@@ -13,7 +13,7 @@
 
 typedef struct Device Device;
 
-/* One reader's claim on a device.  It needs no release. */
+/* One reader's share of a device's depth.  It lapses by itself, and is never released. */
 typedef struct DeviceShare
 {
 	Device *device;

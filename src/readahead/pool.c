@@ -27,6 +27,7 @@
 #include "storage/proclist.h"
 #include "utils/memutils.h"
 
+/* One read, from its start until pool_finish().  The struct is then kept for reuse. */
 typedef struct PoolRead
 {
 	dlist_node link;
@@ -42,9 +43,12 @@ static int reads_in_flight;
 static int blocks_in_flight;
 
 /*
- * A page that has arrived lasts about one turn of the clock sweep.  With
- * twice its share of the pool ahead of each busy backend, few are lost.  In a
- * pool so small that a backend has no pins to spare, the answer is 0.
+ * Returns how many blocks a reader may have read ahead and not yet used.  "rel" may
+ * be NULL, which stands for any relation in shared buffers.
+ *
+ * An unpinned page survives about one turn of the clock sweep.  If each busy backend
+ * is ahead by twice its share of the pool, few pages are evicted before use.  The
+ * result is 0 if the pool is so small that this backend may pin no more buffers.
  */
 int
 pool_max_blocks(Relation rel)
@@ -55,9 +59,12 @@ pool_max_blocks(Relation rel)
 }
 
 /*
- * How many reads each of "readers" should have in flight at most.  I/O workers
- * make one read each at a time, so as many backends as there are workers do
- * better by reading for themselves.  Fewer keep one more queued for each worker.
+ * Returns the most reads that each of "readers" should have in flight under this
+ * io_method.
+ *
+ * Only io_method = worker sets a limit.  An I/O worker makes one read at a time, so
+ * two reads for each keep them all busy.  With as many readers as workers, the
+ * readers do better by making one read each themselves.
  */
 int
 pool_max_reads(int readers)
@@ -67,6 +74,7 @@ pool_max_reads(int readers)
 	return readers < compat_io_workers() ? 2 * compat_io_workers() / readers : 1;
 }
 
+/* Makes a buffer access strategy whose ring has about this many buffers. */
 BufferAccessStrategy
 pool_make_ring(int blocks)
 {
@@ -80,6 +88,10 @@ pool_share(Relation rel)
 	return (int) (RelationUsesLocalBuffers(rel) ? GetLocalPinLimit() / 2 : GetAdditionalPinLimit());
 }
 
+/*
+ * Waits for a read unless it has completed, and takes it off the list of reads in
+ * flight.  The wait is counted as read time in the I/O statistics.
+ */
 static void
 pool_finish(PoolRead *read)
 {
@@ -102,6 +114,11 @@ pool_finish(PoolRead *read)
 	dlist_push_head(&spare, &read->link);
 }
 
+/*
+ * Returns how many of "wanted" blocks can be started now, in reads of full size,
+ * without waiting for an earlier read.  Removes the completed reads from the list
+ * first.
+ */
 int
 pool_room(Relation rel, int wanted)
 {
@@ -127,7 +144,10 @@ pool_room(Relation rel, int wanted)
 	return Max(reads, 0) * size;
 }
 
-/* Waits until some of "wanted" blocks fit in this backend's share, and returns how many. */
+/*
+ * Waits for the oldest reads until another fits within this backend's limits on pins
+ * and on concurrent I/O.  Returns how many of "wanted" blocks that read may have.
+ */
 static int
 pool_make_room(Relation rel, int wanted)
 {
@@ -140,7 +160,11 @@ pool_make_room(Relation rel, int wanted)
 	return count;
 }
 
-/* Starts one read at "first", and returns how many blocks that has dealt with. */
+/*
+ * Starts one read of up to "count" blocks from "first", and keeps no pin.  Returns
+ * how many blocks StartReadBuffers() has accepted, which is fewer if it meets one
+ * that is in the pool.
+ */
 static int
 pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockNumber first,
 			   int count, int flags)
@@ -152,7 +176,7 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 		dlist_push_head(&spare, &fresh->link);
 	}
 
-	/* It stays spare until nothing more can fail. */
+	/* It stays on the spare list until the read has started, so that an error cannot leak it. */
 	PoolRead *read = dlist_head_element(PoolRead, link, &spare);
 	Buffer buffers[MAX_IO_COMBINE_LIMIT] = {InvalidBuffer};
 	int accepted = count;
@@ -165,11 +189,11 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 		.strategy = ring,
 	};
 
-	/* Whoever has started a read sees it through. */
+	/* A read that another backend has started is left to that backend. */
 	if (StartReadBuffers(&read->operation, buffers, first, &accepted, flags) &&
 		!compat_read_is_foreign(&read->operation))
 	{
-		/* Without background reads, all there is to gain is one large read for many. */
+		/* io_method = sync reads only now.  We still gain one large read for many small. */
 		if (io_method == IOMETHOD_SYNC)
 			WaitReadBuffers(&read->operation);
 		else
@@ -191,13 +215,18 @@ pool_start_one(const Readahead *owner, Relation rel, BufferAccessStrategy ring, 
 	return accepted;
 }
 
-/* Reads are started between these two calls.  Whatever waits there first submits what is staged. */
+/*
+ * Enters AIO's batch mode, which pool_start() needs.  Until pool_exit_batch(), reads
+ * are only staged, so any code that waits must submit them first, as pool_finish()
+ * does.
+ */
 void
 pool_enter_batch(void)
 {
 	pgaio_enter_batchmode();
 }
 
+/* Is any process waiting on the condition variable? */
 static bool
 has_sleepers(ConditionVariable *variable)
 {
@@ -209,10 +238,13 @@ has_sleepers(ConditionVariable *variable)
 }
 
 /*
- * A process that needs a block of a submitted read completes the read itself.
- * One that came before the read was submitted sleeps instead, and under
- * io_uring nothing wakes it until we wait for the read.  We might never do so:
- * the leader of a parallel scan may be about to wait for that very process.
+ * Returns true if another process is asleep on one of the read's buffers or on its
+ * I/O handle.  The caller must then wait for the read.
+ *
+ * A process that needs a block of a submitted read completes the read itself.  One
+ * that came before the read was submitted sleeps instead, and under io_uring nothing
+ * wakes it until we wait for the read.  We might never do so: the leader of a
+ * parallel scan may be about to wait for that very process.
  */
 static bool
 others_sleep_on(PoolRead *read)
@@ -227,6 +259,10 @@ others_sleep_on(PoolRead *read)
 	return has_sleepers(&pgaio_ctl->io_handles[pgaio_wref_get_id(&read->operation.io_wref)].cv);
 }
 
+/*
+ * Leaves batch mode, which submits the staged reads, and completes those of them that
+ * another process is already waiting for.
+ */
 void
 pool_exit_batch(void)
 {
@@ -244,7 +280,11 @@ pool_exit_batch(void)
 	}
 }
 
-/* With "foreground" this backend makes the reads itself, instead of an I/O worker. */
+/*
+ * Starts reading a range of blocks on behalf of "owner".  The caller must have called
+ * pool_enter_batch().  "ring" may be NULL.  With "foreground", this backend makes the
+ * reads itself instead of leaving them to an I/O worker.
+ */
 void
 pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, BlockRange range,
 		   bool foreground)
@@ -256,6 +296,7 @@ pool_start(const Readahead *owner, Relation rel, BufferAccessStrategy ring, Bloc
 							   pool_make_room(rel, range.count - done), flags);
 }
 
+/* Waits for the read of "owner" that includes this block number, if one is in flight. */
 void
 pool_await(const Readahead *owner, BlockNumber block)
 {
@@ -275,8 +316,9 @@ pool_await(const Readahead *owner, BlockNumber block)
 }
 
 /*
- * io_uring completes a read only when someone waits for it, so one that we
- * forgot would keep its buffers pinned.
+ * Waits for all reads of "owner".  Every owner must call this in the end: io_uring
+ * completes a read only when someone waits for it, so a forgotten one would keep its
+ * buffers pinned.
  */
 void
 pool_await_all(const Readahead *owner)

@@ -27,9 +27,10 @@
 #define RECENT_BLOCKS 2048
 
 /*
- * A rough model of the kernel's own read-ahead: it starts at a block that
- * follows a cached one, takes this many with it, and works only upward, near
- * the highest block so far.
+ * A rough model of Linux's own read-ahead, for saves_a_wait().  It starts at a block
+ * that follows a cached one, and reads KERNEL_WINDOW blocks from there.  It works
+ * only upward, so we expect it only within KERNEL_REACH blocks of the highest block
+ * requested so far.
  */
 #define KERNEL_WINDOW 32
 #define KERNEL_REACH 128
@@ -37,7 +38,9 @@
 /* From this many blocks on, the time of a read depends on its size as well as on the latency. */
 #define LARGE_READ_BLOCKS 4
 
-/* So many reads of one process hardly queue behind each other, as when each of its readers has one.
+/*
+ * Up to this many reads of one process hardly queue behind each other, as when each
+ * of a statement's readers has one in flight.  See ReadTicket.crowded.
  */
 #define FEW_READS 4
 
@@ -71,6 +74,7 @@ typedef struct ReadFile
 	int kernel_blocks;		  /* requests that it would have met, since one counted as a wait */
 } ReadFile;
 
+/* A block that has been requested, and whose read has not been started yet. */
 typedef struct PendingBlock
 {
 	ReadFile *file;
@@ -103,12 +107,14 @@ struct Readahead
 static uint64 recent_advice[RECENT_BLOCKS];
 static TimestampTz recent_statement;
 
+/* Identifies a block among those of all files.  Keys sort by file and then by block. */
 static inline uint64
 advice_key(Oid filenode, BlockNumber block)
 {
 	return (uint64) filenode << 32 | block;
 }
 
+/* Returns the one entry of recent_advice in which this block can be. */
 static inline uint64 *
 advice_slot(Oid filenode, BlockNumber block)
 {
@@ -116,20 +122,27 @@ advice_slot(Oid filenode, BlockNumber block)
 	return &recent_advice[(filenode * 613 + block) % RECENT_BLOCKS];
 }
 
+/* Has this statement requested the block lately?  A collision can make us forget that. */
 static inline bool
 was_advised(Oid filenode, BlockNumber block)
 {
 	return *advice_slot(filenode, block) == advice_key(filenode, block);
 }
 
-/* Does a block that is not in the buffer pool come through the kernel's cache? */
+/*
+ * Returns true under buffered I/O, where reads go through the kernel's page cache,
+ * and false under direct I/O.
+ */
 bool
 readahead_kernel_caches(void)
 {
 	return !compat_direct_io();
 }
 
-/* Can and may this relation be read ahead, under the present settings?  NULL stands for any. */
+/*
+ * Returns false if the relation's effective_io_concurrency is 0, or under direct I/O
+ * on a server without AIO.  If "rel" is NULL, only the second is tested.
+ */
 bool
 readahead_possible(Relation rel)
 {
@@ -139,9 +152,10 @@ readahead_possible(Relation rel)
 }
 
 /*
- * Under these settings a read lets a damaged page into the pool, zeroed or as
- * it is.  That is only for pages that a query really asks for, so callers make
- * no request and read nothing ahead themselves while this is true.
+ * Returns true if zero_damaged_pages or ignore_checksum_failure is on.  A read then
+ * lets a damaged page into the buffer pool, which must happen only to pages that a
+ * query really asks for.  So while this is true, callers must make no request and
+ * read no page early themselves.
  */
 bool
 readahead_would_hide_damage(void)
@@ -149,7 +163,10 @@ readahead_would_hide_damage(void)
 	return zero_damaged_pages || ignore_checksum_failure;
 }
 
-/* How many blocks can be read ahead without pushing each other out of memory.  "rel" may be NULL.
+/*
+ * Returns how many blocks a reader may have read ahead and not yet used, before they
+ * would evict each other.  "rel" may be NULL, which stands for any relation in shared
+ * buffers.
  */
 int
 readahead_max_blocks(Relation rel)
@@ -157,7 +174,10 @@ readahead_max_blocks(Relation rel)
 	return readahead_kernel_caches() ? INT_MAX : pool_max_blocks(rel);
 }
 
-/* Makes a reader in the current memory context. */
+/*
+ * Makes a reader in the current memory context.  The caller must see to it that
+ * readahead_end() is called, also after an error.
+ */
 Readahead *
 readahead_begin(void)
 {
@@ -171,7 +191,10 @@ readahead_begin(void)
 	return ra;
 }
 
-/* Makes the reads recycle about this many buffers, and leave the rest of the pool alone. */
+/*
+ * Under direct I/O, makes the reader's reads go through a ring of about this many
+ * buffers, so that a pass over a large table does not evict the rest of the pool.
+ */
 void
 readahead_use_ring(Readahead *ra, int blocks)
 {
@@ -179,7 +202,10 @@ readahead_use_ring(Readahead *ra, int blocks)
 		ra->ring = pool_make_ring(blocks);
 }
 
-/* For tests: gives the reader its share of the server's bound, whatever the device can use. */
+/*
+ * Makes the reader take its share of furrow.max_prefetch_reads instead of the
+ * measured depth.  This is for furrow.debug_force_prefetch.
+ */
 void
 readahead_use_max_depth(Readahead *ra)
 {
@@ -187,8 +213,9 @@ readahead_use_max_depth(Readahead *ra)
 }
 
 /*
- * On a device with at least this latency, the reader is going to take the place of
- * the kernel's read-ahead.  So each of its requests saves a wait, ascending or not.
+ * Declares that on a device with at least this unloaded latency, the reader will stay
+ * ahead of the kernel's own read-ahead.  Its requests for ascending blocks then count
+ * as saving a wait, where they would otherwise count as REQUEST_DUPLICATES_KERNEL.
  */
 void
 readahead_outrun_kernel(Readahead *ra, int64 latency_ns)
@@ -202,7 +229,10 @@ outruns_kernel(const Readahead *ra, const DeviceQueue *queue)
 	return ra->outrun_from_ns > 0 && queue->share.latency_ns >= ra->outrun_from_ns;
 }
 
-/* Would the kernel read ahead of an ascending run as well as this reader? */
+/*
+ * Returns true if the kernel's own read-ahead would serve a run of ascending blocks
+ * as well as this reader, so that the caller need not request them.
+ */
 bool
 readahead_kernel_suffices(const Readahead *ra)
 {
@@ -228,6 +258,7 @@ readahead_end(Readahead *ra)
 	pfree(ra);
 }
 
+/* Renews the reader's share of one device, within what the io_method can use. */
 static void
 update_share(const Readahead *ra, DeviceQueue *queue)
 {
@@ -238,6 +269,10 @@ update_share(const Readahead *ra, DeviceQueue *queue)
 		queue->share.reads = Min(queue->share.reads, pool_max_reads(queue->share.readers));
 }
 
+/*
+ * Returns the reader's DeviceQueue for the relation's tablespace.  A new one is made
+ * in the current memory context, which must be the reader's.
+ */
 static DeviceQueue *
 find_queue(Readahead *ra, Relation rel)
 {
@@ -259,6 +294,7 @@ find_queue(Readahead *ra, Relation rel)
 	return queue;
 }
 
+/* Returns the reader's ReadFile for the relation, and makes it if there is none. */
 static ReadFile *
 find_file(Readahead *ra, Relation rel)
 {
@@ -281,7 +317,12 @@ find_file(Readahead *ra, Relation rel)
 	return file;
 }
 
-/* Would the caller have waited for this block, had it not asked? */
+/*
+ * Returns true if the caller would have had to wait for this block without our
+ * request, and false if the kernel's read-ahead would probably have brought it in
+ * time.  Of the blocks that the kernel would bring, one in each KERNEL_WINDOW still
+ * counts as a wait.  Call this once for each request, since it advances the model.
+ */
 static bool
 saves_a_wait(const Readahead *ra, ReadFile *file, BlockNumber block)
 {
@@ -307,7 +348,10 @@ is_pending_at(const Readahead *ra, int position, const ReadFile *file, BlockNumb
 		   ra->pending[position].block == block;
 }
 
-/* Puts a block into the batch.  Returns false if it is there already. */
+/*
+ * Inserts a block into the sorted batch, which must have room, and updates the number
+ * of reads that the batch will make.  Returns false if the block is there already.
+ */
 static bool
 add_pending(Readahead *ra, ReadFile *file, BlockNumber block, ReadTicket *ticket)
 {
@@ -335,9 +379,12 @@ add_pending(Readahead *ra, ReadFile *file, BlockNumber block, ReadTicket *ticket
 }
 
 /*
- * Asks for a block.  Its read starts once the batch is full, or at
- * readahead_submit().  Until then the caller must keep "rel" open and
- * "ticket", which may be NULL, in place.
+ * Requests a block of the relation's main fork, and returns what came of that.  A
+ * block beyond the end of the file is ignored, and reported as REQUEST_IN_POOL.
+ *
+ * The read starts once the batch is full, or at readahead_submit(), and then fills in
+ * *ticket unless that is NULL.  Until then the caller must keep "rel" open, and must
+ * not move or free the ticket.
  */
 RequestResult
 readahead_request(Readahead *ra, Relation rel, BlockNumber block, ReadTicket *ticket)
@@ -409,7 +456,7 @@ start_range(Readahead *ra, const PendingBlock *blocks, int count)
 	queue->pending = 0;
 }
 
-/* Starts reading all that has been requested. */
+/* Starts the reads of all pending blocks, merging each run of consecutive ones. */
 void
 readahead_submit(Readahead *ra)
 {
@@ -435,7 +482,10 @@ readahead_submit(Readahead *ra)
 		pool_exit_batch();
 }
 
-/* Starts reading a run of blocks, and returns how many of them come from the device. */
+/*
+ * Requests "count" consecutive blocks and starts their reads.  Returns how many of
+ * them come from the device, and not from the buffer pool or the kernel's cache.
+ */
 int
 readahead_range(Readahead *ra, Relation rel, BlockNumber first, int count)
 {
@@ -448,7 +498,11 @@ readahead_range(Readahead *ra, Relation rel, BlockNumber first, int count)
 	return ra->into_pool ? requested : (int) Min(requested, advice_device_reads() - before);
 }
 
-/* How many of "wanted" blocks can be started now, in large reads and without waiting for pins. */
+/*
+ * Returns how many of "wanted" blocks can be requested now, in reads of full size,
+ * without waiting for earlier reads to release their pins.  Under buffered I/O that
+ * is all of them.
+ */
 int
 readahead_room(Relation rel, int wanted)
 {
@@ -456,8 +510,9 @@ readahead_room(Relation rel, int wanted)
 }
 
 /*
- * The share of the relation's device, for a reader that is one of a group and
- * keeps it with governor_update_group_share().  Call this before any request.
+ * Returns the reader's share of the relation's device, and leaves it to the caller to
+ * renew that with governor_update_group_share().  This is for the members of a
+ * convoy, which count as one reader together.  Call it before any request.
  */
 DeviceShare *
 readahead_group_share(Readahead *ra, Relation rel)
@@ -466,6 +521,7 @@ readahead_group_share(Readahead *ra, Relation rel)
 	return &find_file(ra, rel)->queue->share;
 }
 
+/* The part of the share that no read in flight or pending takes up.  It can be negative. */
 static inline int64
 free_reads(const DeviceQueue *queue)
 {
@@ -473,9 +529,9 @@ free_reads(const DeviceQueue *queue)
 }
 
 /*
- * Is enough of the reader's share free to start a batch of requests?  Waiting
- * for a quarter of it gives neighbouring blocks a chance to merge.  This also
- * renews the share, so call it before each batch.
+ * Renews the reader's shares, and returns true if enough of each is free to make a
+ * batch of requests.  Call it before each batch.  We wait until a quarter of the
+ * share is free, because only blocks of the same batch can be merged into one read.
  */
 bool
 readahead_start_batch(Readahead *ra)
@@ -493,7 +549,7 @@ readahead_start_batch(Readahead *ra)
 	return enough;
 }
 
-/* May the reader request another block? */
+/* Returns true if one more request would keep the reader within its share of each device. */
 bool
 readahead_has_room(const Readahead *ra)
 {
@@ -511,7 +567,11 @@ readahead_has_room(const Readahead *ra)
 	return true;
 }
 
-/* Has the read been started, and for long enough that it is complete or soon will be? */
+/*
+ * Returns true if the ticket's read is known to be complete, or has been in flight
+ * for the device's unloaded latency.  The caller can then read the block with little
+ * or no wait.
+ */
 bool
 readahead_is_due(const ReadTicket *ticket)
 {
@@ -524,7 +584,10 @@ readahead_is_due(const ReadTicket *ticket)
 			clock_ns() - ticket->started_ns >= queue->share.latency_ns);
 }
 
-/* Call this before reading a requested block, so that the wait is timed as I/O. */
+/*
+ * Under direct I/O, waits for our read of a requested block, and counts the wait as
+ * I/O time.  Call it just before reading the block.
+ */
 void
 readahead_await(Readahead *ra, BlockNumber block)
 {
@@ -533,8 +596,10 @@ readahead_await(Readahead *ra, BlockNumber block)
 }
 
 /*
- * The caller has just read the ticket's block.  "waited" says that it had to
- * wait for it, so that the read has taken from its start until now.
+ * Reports that the caller has just read the ticket's block.  That read and the
+ * reader's earlier ones on the device no longer count against its share, and the
+ * governor may get a sample.  "waited" says that the caller had to wait for the
+ * block, so that the read has taken from its start until now.
  */
 void
 readahead_arrived(const ReadTicket *ticket, bool waited)
@@ -547,7 +612,7 @@ readahead_arrived(const ReadTicket *ticket, bool waited)
 		return;
 	queue->arrived = ticket->number;
 
-	/* The governor would take it for a read that had the device to itself. */
+	/* It queued behind our other readers, but the governor would take it for an unloaded read. */
 	if (ticket->crowded)
 		return;
 
@@ -560,13 +625,19 @@ readahead_arrived(const ReadTicket *ticket, bool waited)
 									  .waited = waited});
 }
 
-/* The caller will not read the blocks that it has requested, so they no longer hold it back. */
+/*
+ * Reports that the caller will not read the blocks that it has requested, as after a
+ * rescan.  Their reads no longer count against its share.
+ */
 void
 readahead_forget(Readahead *ra)
 {
 	ListCell *cell;
 
-	/* The other processes of a parallel query may be waiting for them, and we soon for those. */
+	/*
+	 * Another process of a parallel query may be asleep on one of our reads, and we may soon
+	 * wait for that process.  See others_sleep_on() in pool.c.
+	 */
 	if (ra->into_pool && IsInParallelMode())
 		pool_await_all(ra);
 	foreach(cell, ra->queues)
@@ -574,7 +645,7 @@ readahead_forget(Readahead *ra)
 }
 
 /*
- * How many waits for the device the requests since the last call have saved.
+ * Returns how many waits for the device the requests since the last call have saved.
  * Under buffered I/O this is an estimate, and takes a system call.
  */
 int64
@@ -601,8 +672,9 @@ readahead_latency(const ReadTicket *ticket)
 }
 
 /*
- * The process has waited "ns" for some blocks that it had not requested.  Returns how much
- * of that it has spent behind its own requests.
+ * The process has just waited "ns" for that many blocks, which it had not requested.
+ * Returns how much of that time they spent queued behind its own read-ahead.  All its
+ * earlier reads count as complete afterwards.
  */
 int64
 readahead_time_in_queue(int64 ns, int64 blocks)
@@ -620,7 +692,7 @@ readahead_device_blocks(void)
 	return advice_device_reads();
 }
 
-/* How many reads the server's own bitmap scan of a table has in flight. */
+/* Returns how many reads PostgreSQL's own bitmap heap scan of this table keeps in flight. */
 int
 readahead_stock_depth(Relation rel)
 {

@@ -41,6 +41,10 @@ buffer_state(Relation rel, BlockNumber block)
 	return state;
 }
 
+/*
+ * Tells whether a block of the relation's main fork is in the buffer pool.  Takes a
+ * buffer mapping lock for a moment.
+ */
 Residence
 residence_of(Relation rel, BlockNumber block)
 {
@@ -59,8 +63,9 @@ residence_usage(Relation rel, BlockNumber block)
 }
 
 /*
- * Has anyone read the block since residence_usage() returned "usage_before"?
- * Each new pin raises the count, up to a maximum that only a block in demand reaches.
+ * Returns true if anyone has pinned the block since residence_usage() returned
+ * "usage_before".  Each pin raises the usage count.  At its maximum we cannot tell,
+ * and say yes, since only a block that is in demand gets there.
  */
 bool
 residence_was_pinned(Relation rel, BlockNumber block, int usage_before)

@@ -11,7 +11,10 @@
 #include "prefetch/writes/tables.h"
 #include "readahead/readahead.h"
 
-/* Takes a row of a heap or of a partitioned table. */
+/*
+ * Names the blocks that inserting "row" will read.  If the row is of a partitioned
+ * table, it is first routed to its partition.
+ */
 void
 foresee_insert(WriteForecast *forecast, PartialRow *row)
 {
@@ -20,7 +23,11 @@ foresee_insert(WriteForecast *forecast, PartialRow *row)
 		foresee_entries(forecast, row);
 }
 
-/* Deleting a large value visits each of its chunks. */
+/*
+ * Names the TOAST index pages and TOAST blocks that deleting an out-of-line value
+ * will read, since that visits each of its chunks.  "value" must be an on-disk TOAST
+ * pointer.
+ */
 static void
 foresee_value_removal(WriteForecast *forecast, Datum value)
 {
@@ -40,7 +47,10 @@ foresee_value_removal(WriteForecast *forecast, Datum value)
 			toast_name_chunks(table, index, chunks, forecast->name, forecast->arg);
 }
 
-/* Names the large values of a stored row that "new", which may be NULL, does not take over. */
+/*
+ * Names the blocks for deleting the out-of-line values of the stored row "old": those
+ * that the new version "new" replaces, or all if "new" is NULL.
+ */
 static void
 foresee_lost_values(WriteForecast *forecast, PartialRow *old, PartialRow *new)
 {
@@ -59,20 +69,29 @@ foresee_lost_values(WriteForecast *forecast, PartialRow *old, PartialRow *new)
 	}
 }
 
-/* Can the delete of one of the table's rows read more than the row's own block? */
+/*
+ * Returns true if a delete from this table can read more than the row's own block,
+ * because the row may have out-of-line values.  Only then is it worth fetching the
+ * row for foresee_delete().
+ */
 bool
 delete_needs_row(const WriteTable *table)
 {
 	return write_table_is_partitioned(table) || OidIsValid(table->rel->rd_rel->reltoastrelid);
 }
 
-/* Takes a row that has been read from its page.  Its index entries are left to VACUUM. */
+/*
+ * Names the blocks that deleting "old" will read besides its own.  The row must have
+ * been fetched from its page.  A delete leaves the indexes to VACUUM, so only TOAST
+ * blocks are named.
+ */
 void
 foresee_delete(WriteForecast *forecast, PartialRow *old)
 {
 	foresee_lost_values(forecast, old, NULL);
 }
 
+/* Does an update change a column that rules out HOT?  An unknown value counts as changed. */
 static bool
 changes_indexed_column(PartialRow *new)
 {
@@ -85,8 +104,11 @@ changes_indexed_column(PartialRow *new)
 }
 
 /*
- * Takes a row that has been read from its page, and returns its new version.  "root"
- * is the table that the statement names, within which the row may move.
+ * Names the blocks that updating "old" with "changes" will read, and returns the new
+ * version.  "old" must have been fetched from its page.  "root" is the table that the
+ * statement names: if it is partitioned, the row may move to another partition.
+ *
+ * No index page is named if we expect a HOT update.
  */
 PartialRow *
 foresee_update(WriteForecast *forecast, WriteTable *root, PartialRow *old, PartialRow *changes)

@@ -10,7 +10,11 @@
 #include "port/pg_bswap.h"
 #include "prefetch/writes/copy_fields.h"
 
-/* Reads a binary field's length, and moves past it.  Returns false if the field is cut off. */
+/*
+ * Reads the length word of a binary field at *position, and moves *position past the
+ * word.  The length is negative for a null.  Returns false unless the whole field is
+ * in the buffer.
+ */
 static bool
 read_length(CopyFromState copy, int *position, int32 *length)
 {
@@ -24,7 +28,10 @@ read_length(CopyFromState copy, int *position, int32 *length)
 	return *length <= copy->raw_buf_len - *position;
 }
 
-/* Goes past the first "count" fields of a binary line.  Returns -1 if the buffer ends before. */
+/*
+ * Returns the position after the first "count" fields of the binary line at "start",
+ * or -1 if the buffer ends before that.
+ */
 static int
 skip_binary_fields(CopyFromState copy, int start, int count)
 {
@@ -41,9 +48,10 @@ skip_binary_fields(CopyFromState copy, int start, int count)
 }
 
 /*
- * Goes through text or CSV up to a line break, or to "stop", that is neither quoted
- * nor escaped, and returns its position or "end".  What it passes goes into "field",
- * which may be NULL.
+ * Scans text or CSV input from "position" for a line break or the character "stop"
+ * that is neither quoted nor escaped.  Returns its position, or "end" if there is
+ * none.  The characters before it are appended to "field", without their quoting,
+ * unless that is NULL.
  */
 static int
 scan_text(CopyFromState copy, int position, int end, char stop, StringInfo field)
@@ -73,7 +81,10 @@ scan_text(CopyFromState copy, int position, int end, char stop, StringInfo field
 	return Min(position, end);
 }
 
-/* Returns false unless a whole line begins at "start". */
+/*
+ * Sets *line to the line that begins at "start" in COPY's buffer.  Returns false if
+ * the buffer does not hold all of it.
+ */
 bool
 copy_find_line(CopyFromState copy, int start, LineSpan *line)
 {
@@ -89,7 +100,11 @@ copy_find_line(CopyFromState copy, int start, LineSpan *line)
 	return line->end <= copy->input_buf_len;
 }
 
-/* Takes a line that is still in the buffer, and appends its field of a number, counted from 0. */
+/*
+ * Appends field "number" of a line, counted from 0, to "field".  The line must still
+ * be in COPY's buffer.  Returns FIELD_NULL for a null, and FIELD_UNCLEAR if the line
+ * has too few fields.
+ */
 FieldResult
 copy_find_field(CopyFromState copy, LineSpan line, int number, StringInfo field)
 {

@@ -17,7 +17,10 @@ is_btree(const WriteIndex *index)
 	return index->file.index->rd_rel->relam == BTREE_AM_OID;
 }
 
-/* Computes a row's keys, up to the first that cannot be had.  Returns how many it has. */
+/*
+ * Computes the index's key columns for a row into "keys", and stops at the first that
+ * cannot be computed early.  Returns how many it has computed.
+ */
 int
 index_leading_keys(const WriteIndex *index, PartialRow *row, NullableDatum *keys)
 {
@@ -28,7 +31,10 @@ index_leading_keys(const WriteIndex *index, PartialRow *row, NullableDatum *keys
 	return count;
 }
 
-/* Is the row known to get an entry? */
+/*
+ * Returns true if the row certainly gets an entry: the index is not partial, or its
+ * predicate can be computed early and is true.
+ */
 bool
 index_takes_row(const WriteIndex *index, PartialRow *row)
 {
@@ -39,9 +45,9 @@ index_takes_row(const WriteIndex *index, PartialRow *row)
 }
 
 /*
- * Are the index's metapage, and a B-tree's root, in the pool?  If not, names the
- * missing one.  With many partitions there are many of those to wait for, and their
- * reads should overlap too.
+ * Returns true if the index's metapage, and a B-tree's root, can be used without a
+ * read.  Otherwise names the missing page.  A table with many partitions has many
+ * such pages, so their reads are worth overlapping too.
  */
 static bool
 top_is_present(WriteForecast *forecast, const WriteIndex *index)
@@ -54,14 +60,18 @@ top_is_present(WriteForecast *forecast, const WriteIndex *index)
 	if (!is_btree(index))
 		return true;
 
-	/* This keeps a copy of the metapage, unless the index is empty. */
+	/* We call this to have the metapage cached in rd_amcache.  It is not for an empty index. */
 	_bt_metaversion(rel, &ignored[0], &ignored[1]);
 	return rel->rd_amcache == NULL ||
 		   write_block_is_present(forecast, rel, ((BTMetaPageData *) rel->rd_amcache)->btm_fastroot,
 								  true);
 }
 
-/* Makes a lookup by equalities on the leading columns.  Returns NULL if there can be none. */
+/*
+ * Makes an IndexLookup for equality on the first "nkeys" columns, whose values the
+ * caller fills in before each search.  Returns NULL if a column has no equality
+ * operator, or if lookup_begin() refuses the index.
+ */
 static IndexLookup *
 begin_lookup(Relation index, int nkeys)
 {
@@ -86,6 +96,7 @@ begin_lookup(Relation index, int nkeys)
 	return lookup_begin(scan, ForwardScanDirection);
 }
 
+/* Like begin_lookup(), but keeps the result in the index's description, even if it is NULL. */
 static IndexLookup *
 lookup_by(WriteIndex *index, int nkeys)
 {
@@ -101,8 +112,12 @@ lookup_by(WriteIndex *index, int nkeys)
 }
 
 /*
- * Finds the entries with some leading keys, and names the pages that are missing.
- * Returns false if there were any, so that the result may be incomplete.
+ * Searches the index for the entries whose first "nkeys" columns equal "keys", as far
+ * as its pages are in the buffer pool, and fills in *result.  Names the pages that
+ * are missing, and passes "awaited" on with them.
+ *
+ * Returns false if a page was missing, so that a later pass may find more.  A null
+ * key, or an index that we cannot search, gives no rows and true.
  */
 bool
 index_search(WriteForecast *forecast, WriteIndex *index, const NullableDatum *keys, int nkeys,
@@ -134,8 +149,12 @@ index_search(WriteForecast *forecast, WriteIndex *index, const NullableDatum *ke
 }
 
 /*
- * Equal keys are in the order of their rows' TIDs.  A column that is not known is
- * mostly a serial number or a time, and so comes after all that have the same prefix.
+ * Descends a B-tree towards the place of a new entry, and names the first page on the
+ * way that is not in the buffer pool.
+ *
+ * "tid" is the row's expected TID, which decides the place among equal keys.  If only
+ * the first "nkeys" columns are known, we go to the end of the entries with that
+ * prefix, since an unknown column is usually a serial number or a time.
  */
 static void
 name_btree_leaf(WriteForecast *forecast, WriteIndex *index, const NullableDatum *keys, int nkeys,
@@ -174,6 +193,11 @@ name_btree_leaf(WriteForecast *forecast, WriteIndex *index, const NullableDatum 
 		write_block_is_present(forecast, rel, page, !is_leaf);
 }
 
+/*
+ * Names the pages that inserting the row's entry into one index will read.  If there
+ * will be a uniqueness check, also names the table blocks of the entries with the
+ * same key, which that check visits.
+ */
 static void
 foresee_entry(WriteForecast *forecast, WriteIndex *index, PartialRow *row, ItemPointer tid)
 {
@@ -200,14 +224,20 @@ foresee_entry(WriteForecast *forecast, WriteIndex *index, PartialRow *row, ItemP
 							   ItemPointerGetBlockNumberNoCheck(&duplicates.rows[i].tid), false);
 }
 
-/* Takes a row of a heap. */
+/*
+ * Does foresee_entry() for every index.  The row must be of a heap, not of a
+ * partitioned table.
+ */
 void
 foresee_entries(WriteForecast *forecast, PartialRow *row)
 {
 	ItemPointerData tid = row->tid;
 	ListCell *cell;
 
-	/* The heap goes on filling the page that it used last.  If there is none, this is the end. */
+	/*
+	 * Guess the new row's TID.  The heap goes on filling the page that it used last.  If
+	 * there is none, InvalidBlockNumber puts the entry after all others with its key.
+	 */
 	if (!ItemPointerIsValid(&tid))
 		ItemPointerSet(&tid, RelationGetTargetBlock(row->table->rel), MaxHeapTuplesPerPage);
 	foreach(cell, row->table->indexes)

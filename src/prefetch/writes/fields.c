@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+/* Calls the type's input or receive function, without a typmod.  It may raise an error. */
 static Datum
 convert(Oid type, StringInfo field, bool binary)
 {
@@ -29,7 +30,11 @@ convert(Oid type, StringInfo field, bool binary)
 	return OidInputFunctionCall(function, field->data, parameter, -1);
 }
 
-/* enum_in() refuses a label that is not committed, with its catalog entry pinned. */
+/*
+ * Looks an enum's label up in the syscache, and returns COLUMN_UNKNOWN if there is
+ * none.  We cannot use enum_in(): it raises its error for an uncommitted label while
+ * it has the catalog entry pinned, so that error could not be dropped.
+ */
 static ColumnState
 find_label(Oid type, StringInfo label, NullableDatum *value)
 {
@@ -42,7 +47,14 @@ find_label(Oid type, StringInfo label, NullableDatum *value)
 	return OidIsValid(found) ? COLUMN_KNOWN : COLUMN_UNKNOWN;
 }
 
-/* A domain's constraints and a length limit do not move a key, so they are left out. */
+/*
+ * Converts a field in text or binary format to a value of the row's column.  Returns
+ * COLUMN_UNKNOWN if the field is invalid, or if its type's function may not be called
+ * early.
+ *
+ * A domain's constraints and a length limit are not applied.  They may reject the
+ * value, but do not change its place in an index.
+ */
 ColumnState
 column_from_field(const PartialRow *row, AttrNumber column, const char *field, int length,
 				  bool binary, NullableDatum *value)
@@ -57,7 +69,10 @@ column_from_field(const PartialRow *row, AttrNumber column, const char *field, i
 	if (type_is_enum(type))
 		return find_label(type, &copy, value);
 
-	/* The others' receive functions have errors that are not data exceptions. */
+	/*
+	 * Binary input is limited to scalar types other than jsonb.  The receive functions of
+	 * the rest can raise errors that are not data exceptions, which we may not drop.
+	 */
 	if (!(binary ? early_type_is_scalar(type) && type != JSONBOID : early_type_is_plain(type)) ||
 		!early_error_can_be_dropped())
 		return COLUMN_UNKNOWN;

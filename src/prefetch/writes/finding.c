@@ -15,9 +15,17 @@
 #include "prefetch/writes/tables.h"
 #include "utils/snapmgr.h"
 
-/* A key that does not pick a partition is looked up in all, unless they are more than this. */
+/*
+ * A key that does not determine its partition is looked up in all of them, unless
+ * there are more than this.  That bounds the work of a pass, which also stops at
+ * twice as many searches in all.
+ */
 #define MAX_PARTITIONS 64
 
+/*
+ * Names the table block of "tid" and sets found->pending, if the block is not in the
+ * buffer pool.  Otherwise, if found->fetch is set, adds the row to found->rows.
+ */
 void
 find_by_tid(WriteForecast *forecast, WriteTable *table, const ItemPointerData *tid,
 			FoundRows *found)
@@ -38,9 +46,13 @@ find_by_tid(WriteForecast *forecast, WriteTable *table, const ItemPointerData *t
 }
 
 /*
- * Fetches a version that this transaction has made, replaced or deleted.  Returns
- * NULL if its block is awaited.  If that change has been rolled back, the result may
- * be any other row, but never one whose columns were rolled back with it.
+ * Fetches a row version that this transaction has inserted, updated or deleted.
+ * Returns NULL if there is none, or if its block is not in the buffer pool, which is
+ * then named.
+ *
+ * If that change has been rolled back, the TID may hold any other row by now.  We
+ * never return a version whose own insertion was rolled back, since its columns may
+ * have been rolled back with it.
  */
 PartialRow *
 find_own_version(WriteForecast *forecast, Oid relid, const ItemPointerData *tid)
@@ -60,6 +72,10 @@ find_own_version(WriteForecast *forecast, Oid relid, const ItemPointerData *tid)
 	return tuple != NULL ? row_from_tuple(table, tuple) : NULL;
 }
 
+/*
+ * Searches the index by the first "nkeys" keys of "row", and does find_by_tid() for
+ * each match.  Does nothing if those keys cannot be computed early.
+ */
 static void
 find_in_index(WriteForecast *forecast, WriteIndex *index, PartialRow *row, int nkeys,
 			  FoundRows *found)
@@ -74,7 +90,7 @@ find_in_index(WriteForecast *forecast, WriteIndex *index, PartialRow *row, int n
 		find_by_tid(forecast, row->table, &result.rows[i].tid, found);
 }
 
-/* How many of the index's leading keys are columns that are known. */
+/* How many of the index's leading keys are plain columns whose values "key" has. */
 static int
 count_known_columns(const WriteIndex *index, PartialRow *key)
 {
@@ -86,7 +102,11 @@ count_known_columns(const WriteIndex *index, PartialRow *key)
 	return count;
 }
 
-/* Takes the index that the planner is likely to: a unique one, or else the narrowest that fits. */
+/*
+ * find_by_key() for a table that is not partitioned.  It searches the index that the
+ * planner is likely to choose: a unique one whose columns are all known, or else the
+ * one with the most known leading columns, and of those the narrowest.
+ */
 static void
 find_in_heap(WriteForecast *forecast, PartialRow *key, FoundRows *found)
 {
@@ -111,7 +131,11 @@ find_in_heap(WriteForecast *forecast, PartialRow *key, FoundRows *found)
 		find_in_index(forecast, best, key, count_known_columns(best, key), found);
 }
 
-/* Finds the rows that agree with "key" in its known columns, as far as an index has those. */
+/*
+ * Finds the stored rows that match "key", as find_by_tid() does for one row.  Only
+ * those known columns of "key" are compared that lead the chosen index, so there may
+ * be too many rows.  Without a suitable index there are none.
+ */
 void
 find_by_key(WriteForecast *forecast, PartialRow *key, FoundRows *found)
 {
@@ -122,7 +146,7 @@ find_by_key(WriteForecast *forecast, PartialRow *key, FoundRows *found)
 		return;
 	}
 
-	/* Even listing the partitions may call the key's functions. */
+	/* Building the PartitionDesc sorts the bounds, with functions that we may not call early. */
 	if (key->table->partition_keys == NULL)
 		return;
 
@@ -146,6 +170,7 @@ find_by_key(WriteForecast *forecast, PartialRow *key, FoundRows *found)
 	}
 }
 
+/* Is the index, or a partitioned index above it, one of ON CONFLICT's arbiters? */
 static bool
 is_arbiter(const WriteIndex *index, const List *arbiters)
 {
@@ -159,7 +184,11 @@ is_arbiter(const WriteIndex *index, const List *arbiters)
 	return arbiters == NIL && index->is_unique;
 }
 
-/* Finds the row that ON CONFLICT will.  With no "arbiters", every unique index is one. */
+/*
+ * Finds the stored row with which an INSERT ...  ON CONFLICT of "row" will conflict,
+ * as find_by_tid() does.  "arbiters" lists the OIDs of the arbiter indexes.  If it is
+ * empty, every unique index is one.
+ */
 void
 find_conflict(WriteForecast *forecast, PartialRow *row, const List *arbiters, FoundRows *found)
 {

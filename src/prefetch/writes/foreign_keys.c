@@ -18,12 +18,18 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-/* A constraint's tables and columns never change, so the cache needs only a bound. */
+/*
+ * A constraint's tables and columns never change, so the cache of foreign keys needs
+ * no invalidation.  It is emptied at this size, which is a megabyte or two.
+ */
 #define MAX_CACHED_KEYS 8192
 
 static HTAB *cached_keys;
 
-/* Gives the columns at one end of a key the values that a row has at the other. */
+/*
+ * The source of a PartialRow whose columns "to" have the values of the columns "from"
+ * of "row", and whose other columns are unknown.
+ */
 typedef struct KeyLink
 {
 	int ncolumns;
@@ -32,6 +38,10 @@ typedef struct KeyLink
 	PartialRow *row;
 } KeyLink;
 
+/*
+ * Tells what a trigger function does for a foreign key, or TASK_NONE if it is not one
+ * of those.
+ */
 KeyTask
 key_task_of(Oid trigger_function)
 {
@@ -54,6 +64,7 @@ key_task_of(Oid trigger_function)
 	}
 }
 
+/* Fills in *key from pg_constraint.  Returns false if there is no such foreign key. */
 static bool
 read_constraint(Oid constraint, ForeignKey *key)
 {
@@ -74,7 +85,10 @@ read_constraint(Oid constraint, ForeignKey *key)
 	return is_foreign_key;
 }
 
-/* Returns NULL if there is no such key.  The result lasts until the next call. */
+/*
+ * Returns the foreign key with this constraint OID, or NULL if there is none.  The
+ * result points into a cache, and is valid only until the next call.
+ */
 const ForeignKey *
 foreign_key_find(Oid constraint)
 {
@@ -102,7 +116,9 @@ is_integer(Oid type)
 	return type == INT2OID || type == INT4OID || type == INT8OID;
 }
 
-/* The two ends of a key may differ in type.  Returns false if that takes more than a simple cast.
+/*
+ * Converts *value from the type at one end of a foreign key to the type at the other.
+ * Returns false unless the types are binary coercible, or both integers.
  */
 static bool
 convert_value(Datum *value, Oid from, Oid to)
@@ -124,6 +140,7 @@ convert_value(Datum *value, Oid from, Oid to)
 	return true;
 }
 
+/* ColumnFetch for a KeyLink: the key to search for at the other end of a foreign key. */
 static ColumnState
 fetch_linked(const PartialRow *row, AttrNumber column, NullableDatum *value)
 {
@@ -142,7 +159,11 @@ fetch_linked(const PartialRow *row, AttrNumber column, NullableDatum *value)
 	return COLUMN_UNKNOWN;
 }
 
-/* What the children's keys become, we cannot tell.  Their other entries stay where they are. */
+/*
+ * ColumnFetch for the changes that ON UPDATE CASCADE, SET NULL or SET DEFAULT makes
+ * to a referencing row.  The key's new values are unknown, and the other columns are
+ * unchanged.
+ */
 static ColumnState
 fetch_child_changes(const PartialRow *row, AttrNumber column, NullableDatum *value)
 {
@@ -156,7 +177,11 @@ fetch_child_changes(const PartialRow *row, AttrNumber column, NullableDatum *val
 	return COLUMN_UNCHANGED;
 }
 
-/* Takes a row of the table at the near end. */
+/*
+ * Names the blocks that a foreign key's trigger will read when it fires for "row",
+ * which must be of the table at key_near_end().  That includes the blocks for the
+ * deletes or updates of a cascade, but not for the triggers that those fire in turn.
+ */
 void
 foresee_key_task(WriteForecast *forecast, const ForeignKey *key, KeyTask task, PartialRow *row)
 {
@@ -198,7 +223,10 @@ foresee_key_task(WriteForecast *forecast, const ForeignKey *key, KeyTask task, P
 	}
 }
 
-/* Does that for all the keys that the insert of a row into a heap will check. */
+/*
+ * Names the blocks that the checks of all foreign keys will read after "row" has been
+ * inserted.  The row must be of a heap, not of a partitioned table.
+ */
 void
 foresee_parents(WriteForecast *forecast, PartialRow *row)
 {
@@ -209,7 +237,7 @@ foresee_parents(WriteForecast *forecast, PartialRow *row)
 	if (triggers == NULL || SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
 		return;
 
-	/* Opening a table can have the relcache rebuild the triggers. */
+	/* List the constraints first: opening a table can make the relcache free "triggers". */
 	for (int i = 0; i < triggers->numtriggers; i++)
 	{
 		const Trigger *trigger = &triggers->triggers[i];

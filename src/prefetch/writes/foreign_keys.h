@@ -7,6 +7,7 @@
 
 #include "prefetch/writes/writes.h"
 
+/* One end of a foreign key.  The child is the referencing table, the parent the referenced. */
 typedef struct KeyEnd
 {
 	Oid table;
@@ -38,13 +39,14 @@ extern void foresee_key_task(WriteForecast *forecast, const ForeignKey *key, Key
 							 PartialRow *row);
 extern void foresee_parents(WriteForecast *forecast, PartialRow *row);
 
-/* The end that has the row for which the trigger fires */
+/* The end of the key whose table has the row for which the trigger fires. */
 static inline const KeyEnd *
 key_near_end(const ForeignKey *key, KeyTask task)
 {
 	return task == TASK_FIND_PARENT ? &key->child : &key->parent;
 }
 
+/* The end of the key whose table the trigger searches. */
 static inline const KeyEnd *
 key_far_end(const ForeignKey *key, KeyTask task)
 {

@@ -13,7 +13,11 @@
 #include "storage/bufmgr.h"
 #include "utils/snapmgr.h"
 
-/* The pages are direct-mapped.  Rows that share a page mostly come close together. */
+/*
+ * The size of the direct-mapped table of claims.  Updates of one page mostly come
+ * close together, so a few pages are enough, and a collision only makes us forget
+ * some claims.
+ */
 #define CLAIMED_PAGES 64
 
 typedef struct PageClaims
@@ -23,6 +27,7 @@ typedef struct PageClaims
 	bool claimed[MaxHeapTuplesPerPage + 1]; /* by the old version's offset */
 } PageClaims;
 
+/* Returns the claims on a page.  Any other page in the same slot loses its claims. */
 static PageClaims *
 claims_on(WriteForecast *forecast, Oid relid, BlockNumber block)
 {
@@ -37,7 +42,11 @@ claims_on(WriteForecast *forecast, Oid relid, BlockNumber block)
 	return claims;
 }
 
-/* The free space of a locked page, once it has been pruned and the claims have been met. */
+/*
+ * Returns the bytes that a heap page will have free after pruning, and after the
+ * updates that have a claim on it.  The caller must hold a content lock on the page.
+ * The result can be negative.
+ */
 static int64
 room_left(Relation table, Page page, const PageClaims *claims)
 {
@@ -69,7 +78,11 @@ room_left(Relation table, Page page, const PageClaims *claims)
 	return room;
 }
 
-/* Takes a row that has been read from its page.  Its new version is taken to be as long. */
+/*
+ * Returns true, and records a claim, if a new version of "old" will fit on the same
+ * page.  We assume that it is as long as the old one.  "old" must have been fetched
+ * from its page in this pass, so that the page is still in the buffer pool.
+ */
 bool
 page_has_room_for_update(WriteForecast *forecast, const PartialRow *old)
 {

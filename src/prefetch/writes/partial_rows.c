@@ -13,6 +13,10 @@
 #include "prefetch/writes/tables.h"
 #include "utils/datum.h"
 
+/*
+ * Makes a row whose columns "fetch" will supply on demand, from "source".  With
+ * "is_new", the stored generated columns are computed from the others instead.
+ */
 PartialRow *
 row_begin(WriteTable *table, ColumnFetch fetch, void *source, bool is_new)
 {
@@ -36,6 +40,10 @@ row_desc(const PartialRow *row)
 	return row->table->desc;
 }
 
+/*
+ * Computes a stored generated column of a new row.  If an update changes none of its
+ * inputs, it takes the old version's value.
+ */
 static ColumnState
 generate_column(PartialRow *row, AttrNumber column, NullableDatum *value)
 {
@@ -54,7 +62,11 @@ generate_column(PartialRow *row, AttrNumber column, NullableDatum *value)
 	return COLUMN_KNOWN;
 }
 
-/* The value is null unless it is known.  It may be compressed or stored out of line. */
+/*
+ * Gets a column, fetching it at the first call, and returns whether it is known.
+ * *value is null unless the result is COLUMN_KNOWN.  It may be compressed or stored
+ * out of line.  A dropped column, or a number that is no user column's, is unknown.
+ */
 ColumnState
 row_get(PartialRow *row, AttrNumber column, NullableDatum *value)
 {
@@ -86,8 +98,10 @@ is_on_disk(NullableDatum value)
 }
 
 /*
- * Returns false if the result cannot be had early.  Otherwise it is detoasted,
- * and lasts until the same expression is computed again.
+ * Computes a column or an expression for a row.  Returns false if that cannot be done
+ * early: an input is unknown, the expression may not run early or fails, or the value
+ * is stored out of line.  Otherwise *value is detoasted, and valid until the same
+ * expression is computed again.
  */
 bool
 row_compute(PartialRow *row, const TableExpr *expr, NullableDatum *value)
@@ -118,7 +132,11 @@ row_compute(PartialRow *row, const TableExpr *expr, NullableDatum *value)
 	return true;
 }
 
-/* Takes the new version of an updated row.  What cannot be known is taken to differ. */
+/*
+ * Does an update change this column?  "row" must come from row_with_changes().  A
+ * value that is unknown, or that could be compared only by reading TOAST, counts as
+ * changed.
+ */
 bool
 row_column_differs(PartialRow *row, AttrNumber column)
 {
@@ -145,6 +163,7 @@ fetch_from_tuple(const PartialRow *row, AttrNumber column, NullableDatum *value)
 	return COLUMN_KNOWN;
 }
 
+/* Makes a row from a tuple that has been fetched from its page.  All its columns are known. */
 PartialRow *
 row_from_tuple(WriteTable *table, HeapTuple tuple)
 {
@@ -162,7 +181,10 @@ fetch_from_slot(const PartialRow *row, AttrNumber column, NullableDatum *value)
 	return COLUMN_KNOWN;
 }
 
-/* Takes a slot with the table's own columns. */
+/*
+ * Makes a row from a slot, which must have the table's own row type.  "is_new" says
+ * that the row has not been stored yet, and so has no TID and no generated columns.
+ */
 PartialRow *
 row_from_slot(WriteTable *table, TupleTableSlot *slot, bool is_new)
 {
@@ -179,7 +201,11 @@ is_same_column(Form_pg_attribute a, Form_pg_attribute b)
 	return a->atttypid == b->atttypid && strcmp(NameStr(a->attname), NameStr(b->attname)) == 0;
 }
 
-/* The number in "other" of one of the row's columns, or 0.  Mostly it is the same. */
+/*
+ * Returns the number of the column in "other" that has the name and type of "column"
+ * in "row", or InvalidAttrNumber.  The search starts at the same number, which is
+ * usually right.
+ */
 static AttrNumber
 find_column(const PartialRow *row, AttrNumber column, const PartialRow *other)
 {
@@ -196,19 +222,24 @@ find_column(const PartialRow *row, AttrNumber column, const PartialRow *other)
 	return InvalidAttrNumber;
 }
 
+/* ColumnFetch for row_convert(). */
 static ColumnState
 fetch_by_name(const PartialRow *row, AttrNumber column, NullableDatum *value)
 {
 	return row_get(row->source, find_column(row, column, row->source), value);
 }
 
-/* Shows a row as one of another table in the same hierarchy. */
+/*
+ * Returns "row" as a row of "table", which must be in the same hierarchy of
+ * partitions or inheritance.  Columns are matched by name.
+ */
 PartialRow *
 row_convert(PartialRow *row, WriteTable *table)
 {
 	return row->table == table ? row : row_begin(table, fetch_by_name, row, row->is_new);
 }
 
+/* ColumnFetch for row_with_changes(). */
 static ColumnState
 fetch_changed(const PartialRow *row, AttrNumber column, NullableDatum *value)
 {
@@ -219,7 +250,11 @@ fetch_changed(const PartialRow *row, AttrNumber column, NullableDatum *value)
 	return state != COLUMN_UNCHANGED ? state : row_get(row->old, column, value);
 }
 
-/* The new version of a row.  "changes" may be of another table in the same hierarchy. */
+/*
+ * Returns the version of "old" that an update will make.  A column that "changes"
+ * lacks or reports as COLUMN_UNCHANGED keeps its value.  "changes" may be a row of
+ * another table in the same hierarchy.
+ */
 PartialRow *
 row_with_changes(PartialRow *old, PartialRow *changes)
 {

@@ -18,7 +18,10 @@ typedef enum ColumnState
 	COLUMN_UNCHANGED /* only in a row that has the changes of an update */
 } ColumnState;
 
-/* Is called at most once for each of a row's columns.  The value must last for the pass. */
+/*
+ * Supplies one column of a row, and returns its state.  *value is null on entry, and must
+ * stay valid for the pass.  It is called at most once for each column.
+ */
 typedef ColumnState (*ColumnFetch)(const PartialRow *row, AttrNumber column, NullableDatum *value);
 
 struct PartialRow

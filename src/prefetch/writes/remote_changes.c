@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+/* What the publisher's last RELATION message has said about one of its tables. */
 typedef struct RelationEntry
 {
 	LogicalRepRelId id;
@@ -22,15 +23,16 @@ typedef struct RelationEntry
 
 static HTAB *relations;
 
-/* The source of a PartialRow. */
+/* The source of a PartialRow whose columns come from a tuple in a message. */
 typedef struct RemoteRow
 {
 	const LogicalRepRelation *relation;
 	const LogicalRepTupleData *tuple;
-	bool key_only;
-	ColumnState absent; /* of a column that the publisher does not have */
+	bool key_only;		/* only the columns of the replica identity count */
+	ColumnState absent; /* the state of a column that the tuple does not supply */
 } RemoteRow;
 
+/* Returns a StringInfo for logicalrep_read_*(), positioned after the type and any XID. */
 static StringInfoData
 body_of(RemoteMessage message)
 {
@@ -39,7 +41,11 @@ body_of(RemoteMessage message)
 							.cursor = 1 + (message.has_xid ? (int) sizeof(TransactionId) : 0)};
 }
 
-/* Takes a RELATION message, whose turn has come. */
+/*
+ * Records a RELATION message, in place of any earlier one for that table.  The caller
+ * must keep to the order of the stream: the changes before this message need the
+ * earlier description.
+ */
 void
 remote_relation_note(RemoteMessage message)
 {
@@ -61,7 +67,7 @@ remote_relation_note(RemoteMessage message)
 	entry->relation = relation;
 }
 
-/* The publisher's number for a local column, or -1. */
+/* Returns the position of a local column in the publisher's tuples, or -1 if it has none. */
 static int
 remote_column(const PartialRow *row, AttrNumber column)
 {
@@ -78,6 +84,7 @@ remote_column(const PartialRow *row, AttrNumber column)
 	return -1;
 }
 
+/* ColumnFetch for a RemoteRow. */
 static ColumnState
 fetch_remote(const PartialRow *row, AttrNumber column, NullableDatum *value)
 {
@@ -99,7 +106,11 @@ fetch_remote(const PartialRow *row, AttrNumber column, NullableDatum *value)
 							 status == LOGICALREP_COLUMN_BINARY, value);
 }
 
-/* Returns NULL if the change cannot be foreseen. */
+/*
+ * Opens the local table for the publisher's relation "id", and sets *relation to the
+ * publisher's description of it.  Returns NULL if no RELATION message has described
+ * it, or if write_table_open() does.
+ */
 static WriteTable *
 open_local_table(WriteForecast *forecast, LogicalRepRelId id, const LogicalRepRelation **relation)
 {
@@ -115,7 +126,7 @@ open_local_table(WriteForecast *forecast, LogicalRepRelId id, const LogicalRepRe
 	return write_table_open(forecast, get_relname_relid(entry->relation->relname, schema));
 }
 
-/* Takes an INSERT, UPDATE or DELETE message. */
+/* Names the blocks that the apply worker will read for an INSERT, UPDATE or DELETE message. */
 void
 foresee_remote_change(WriteForecast *forecast, RemoteMessage message)
 {

@@ -8,7 +8,7 @@
 #include "prefetch/writes/writes.h"
 #include "replication/logicalproto.h"
 
-/* A message from its type on. */
+/* A message of the logical replication protocol.  "data" begins with its type byte. */
 typedef struct RemoteMessage
 {
 	char *data;

@@ -12,14 +12,17 @@
 #include "prefetch/writes/tables.h"
 #include "utils/partcache.h"
 
-/* The result lasts as long as the table is open. */
+/* Returns a partitioned table's PartitionDesc, which is valid while the table is open. */
 PartitionDesc
 partitions_of(const WriteTable *table)
 {
 	return RelationGetPartitionDesc(table->rel, false);
 }
 
-/* The partition's number, or -1 if the row is left to the default partition. */
+/*
+ * Returns the index of the partition whose bounds take these key values, or -1 if
+ * none does, which leaves the row to the default partition.
+ */
 static int
 search_bounds(PartitionKey key, PartitionBoundInfo bounds, Datum *values, bool *nulls)
 {
@@ -48,8 +51,9 @@ search_bounds(PartitionKey key, PartitionBoundInfo bounds, Datum *values, bool *
 }
 
 /*
- * Takes a row of a partitioned table.  Returns false if its key cannot be had early.
- * Otherwise "partition" is the table one level down, or InvalidOid if there is none.
+ * Routes a row of a partitioned table one level down.  Returns false if its partition
+ * key cannot be computed early.  Otherwise sets *partition, to InvalidOid if no
+ * partition takes the row.
  */
 bool
 route_once(PartialRow *row, Oid *partition)
@@ -86,7 +90,11 @@ route_once(PartialRow *row, Oid *partition)
 	return true;
 }
 
-/* Returns the row as one of the heap that it goes into, or NULL if that cannot be told. */
+/*
+ * Returns "row" as a row of the leaf partition that it belongs in, or unchanged if
+ * its table is not partitioned.  Returns NULL if the partition cannot be determined
+ * or opened now.
+ */
 PartialRow *
 route_to_leaf(WriteForecast *forecast, PartialRow *row)
 {

@@ -31,7 +31,10 @@
 #include "utils/partcache.h"
 #include "utils/syscache.h"
 
-/* A description takes some tens of kilobytes, about as much as the table's relcache entries. */
+/*
+ * With this many tables described, all descriptions are dropped.  Each takes some
+ * tens of kilobytes, about as much as the table's relcache entries.
+ */
 #define MAX_TABLES 4096
 
 typedef struct TableEntry
@@ -44,7 +47,11 @@ static MemoryContext tables_context;
 static HTAB *tables;
 static uint64 tables_age; /* invalidations_seen() when the hash table was made */
 
-/* Call this before anything else in each pass. */
+/*
+ * Starts a pass, and drops all descriptions if a relation has been invalidated or
+ * there are too many.  Call it before anything else in each pass.  No WriteTable of
+ * an earlier pass may be used afterwards.
+ */
 void
 write_pass_begin(WriteForecast *forecast)
 {
@@ -84,6 +91,7 @@ is_forbidden(Oid function, void *context)
 	return !compat_may_execute(function);
 }
 
+/* Does the expression call a function on which the user lacks EXECUTE? */
 static bool
 calls_forbidden_function(Node *node, void *context)
 {
@@ -92,9 +100,12 @@ calls_forbidden_function(Node *node, void *context)
 }
 
 /*
- * Takes an expression as the catalog has it.  The relcache would give it with its
- * constants folded, which runs a user's functions.  Even compiling it checks privileges,
- * and the statement itself may do neither.
+ * Returns true if an expression may be planned and run early: it calls only functions
+ * that are safe for that, and that the user may execute.  Compiling it would raise an
+ * error for a missing privilege, which the statement itself might never need.
+ *
+ * The expression must come from stored_expr().  The relcache gives it with its
+ * constants folded, which can run a user's function.
  */
 static bool
 may_compile(Node *expr)
@@ -103,7 +114,10 @@ may_compile(Node *expr)
 	return early_expr_is_possible((Expr *) expr) && !calls_forbidden_function(expr, NULL);
 }
 
-/* Reads a column of type pg_node_tree.  Returns NULL if that is null. */
+/*
+ * Reads an expression from a pg_node_tree column of a catalog row, without folding
+ * its constants.  Returns NULL if the column is null.
+ */
 static Node *
 stored_expr(int cache, Oid key, AttrNumber column)
 {
@@ -120,6 +134,7 @@ stored_expr(int cache, Oid key, AttrNumber column)
 	return expr;
 }
 
+/* Describes an expression over a table's columns, and compiles it if may_compile() allows. */
 static TableExpr *
 describe_expr(Node *expr)
 {
@@ -134,7 +149,10 @@ describe_expr(Node *expr)
 	return result;
 }
 
-/* Takes a key's column number, which is 0 for the next of "exprs". */
+/*
+ * Describes one column of an index or a partition key.  As in the catalogs, a column
+ * number of 0 stands for an expression, which is then taken off the front of *exprs.
+ */
 static TableExpr *
 describe_key(TupleDesc desc, AttrNumber column, List **exprs)
 {
@@ -153,6 +171,11 @@ describe_key(TupleDesc desc, AttrNumber column, List **exprs)
 	return result;
 }
 
+/*
+ * Returns true if we can predict where an entry goes in this index: it is a B-tree,
+ * hash or furrow index that receives inserts, and whose operator classes may be
+ * called early.
+ */
 static bool
 can_follow(Relation index)
 {
@@ -163,7 +186,10 @@ can_follow(Relation index)
 		   index->rd_index->indisready && readahead_possible(index) && scout_can_trust(&no_keys);
 }
 
-/* Returns NULL if we cannot follow it. */
+/*
+ * Describes an open index.  Returns NULL if can_follow() refuses it, or if its
+ * expressions or predicate may not run early.
+ */
 static WriteIndex *
 describe_index(const WriteTable *table, Relation rel)
 {
@@ -189,6 +215,10 @@ describe_index(const WriteTable *table, Relation rel)
 	return index;
 }
 
+/*
+ * Describes the columns of a partition key.  Returns NULL if one of its expressions
+ * or support functions may not run early.
+ */
 static TableExpr **
 describe_partition_keys(const WriteTable *table)
 {
@@ -210,7 +240,10 @@ describe_partition_keys(const WriteTable *table)
 	return keys;
 }
 
-/* Opens all the table's indexes into a list.  Returns false if one cannot be locked now. */
+/*
+ * Opens all the table's indexes for this step, and appends them to *indexes.  Returns
+ * false if one cannot be locked without waiting.
+ */
 static bool
 open_indexes(WriteForecast *forecast, Relation table, List **indexes)
 {
@@ -226,6 +259,7 @@ open_indexes(WriteForecast *forecast, Relation table, List **indexes)
 	return true;
 }
 
+/* Makes the description of a table in tables_context.  It and its "indexes" must be open. */
 static WriteTable *
 describe_table(Relation rel, const List *indexes)
 {
@@ -251,7 +285,12 @@ describe_table(Relation rel, const List *indexes)
 	return table;
 }
 
-/* Returns NULL if the table's changes cannot be foreseen, for now or for good. */
+/*
+ * Opens a table for this step, without waiting for a lock, and returns its
+ * description.  Returns NULL if it or an index is locked, if a relation has been
+ * invalidated during this pass, or if we never read ahead for such a table: a
+ * catalog, a temporary table, or one that is neither a heap nor partitioned.
+ */
 WriteTable *
 write_table_open(WriteForecast *forecast, Oid relid)
 {
@@ -282,7 +321,11 @@ write_table_open(WriteForecast *forecast, Oid relid)
 	return entry->table != NULL && entry->table->rel == rel ? entry->table : NULL;
 }
 
-/* Takes an index of a table that has been opened in this pass. */
+/*
+ * Opens an index for this step.  Its table must have been opened in this pass.
+ * Returns false if it cannot be locked without waiting, or if its description is out
+ * of date.
+ */
 bool
 write_index_open(WriteForecast *forecast, const WriteIndex *index)
 {
@@ -290,7 +333,7 @@ write_index_open(WriteForecast *forecast, const WriteIndex *index)
 		   tables_age == invalidations_seen();
 }
 
-/* The expression of a stored generated column. */
+/* Returns the expression of a stored generated column, and describes it at the first call. */
 const TableExpr *
 write_table_generated(WriteTable *table, AttrNumber column)
 {
@@ -304,7 +347,10 @@ write_table_generated(WriteTable *table, AttrNumber column)
 	return table->generated[column - 1];
 }
 
-/* Is the block in the pool?  If not, it is named. */
+/*
+ * Returns true if the block is in the buffer pool.  Otherwise names it to the
+ * forecast's caller, as "awaited" if another pass should follow once it has arrived.
+ */
 bool
 write_block_is_present(WriteForecast *forecast, Relation rel, BlockNumber block, bool awaited)
 {

@@ -2,8 +2,12 @@
  * writes.h
  *	  Tells which blocks the change of one row will read.  See README.md.
  *
- * As with probes, a pass reads only pages that are in the pool, and names those
- * that stop it.  The caller makes another when the awaited ones have arrived.
+ * A pass is one attempt at that.  It never waits for the disk: it reads only pages
+ * that are in the buffer pool, and "names" each block that is not, by calling
+ * WriteForecast.name, so that the caller can request it.  A block is "awaited" if
+ * its contents would lead to further blocks, as an inner page of an index does.
+ * The caller makes another pass when the awaited blocks have arrived.
+ *
  * All that a pass makes is in the current memory context, and must not be used
  * in the next.
  */
@@ -14,15 +18,17 @@
 #include "prefetch/index/index_file.h"
 #include "prefetch/writes/partial_rows.h"
 
+/* The state that a source keeps across its passes. */
 typedef struct WriteForecast
 {
-	BlockNamer name;
-	void *arg;
-	BriefLocks *locks;
+	BlockNamer name;		   /* is called for each block that is not in the buffer pool */
+	void *arg;				   /* its first argument */
+	BriefLocks *locks;		   /* the relations that are open for this step */
 	struct PageClaims *claims; /* see page_room.c; made when first needed */
 	int searches;			   /* of indexes, in this pass */
 } WriteForecast;
 
+/* The result of a search for stored rows.  The caller zeroes it, and sets "fetch". */
 typedef struct FoundRows
 {
 	bool fetch;	  /* set by the caller, if it needs the rows and not only their blocks */
