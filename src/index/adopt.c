@@ -18,7 +18,11 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-/* A key that the entry lacks comes from the table, unless nobody can see its row any more. */
+/*
+ * Does the entry's key still have the hash that is stored with it?  A key that the
+ * entry lacks is read from the table.  If no snapshot can see that row any more, the
+ * answer is yes.
+ */
 static bool
 hash_holds(const IndexState *state, const NodeItem *entry, RowReader *reader, Snapshot not_dead)
 {
@@ -30,6 +34,7 @@ hash_holds(const IndexState *state, const NodeItem *entry, RowReader *reader, Sn
 	return entry_hash(state, reader->values, reader->isnull) == entry->hash;
 }
 
+/* Are a leaf's entries still in order, and within its bounds, under the present types? */
 static bool
 order_holds(const IndexState *state, const NodePage *leaf)
 {
@@ -48,7 +53,10 @@ order_holds(const IndexState *state, const NodePage *leaf)
 	return node_has_range(state, leaf);
 }
 
-/* Copies a leaf.  Returns false unless it begins at "low", and ends no lower. */
+/*
+ * Copies a block into *leaf.  Returns false unless it is a leaf whose low bound is
+ * "low", and whose high bound has no smaller hash.
+ */
 static bool
 copy_leaf(IndexState *state, BlockNumber block, const NodeItem *low, NodePage *leaf)
 {
@@ -64,6 +72,10 @@ copy_leaf(IndexState *state, BlockNumber block, const NodeItem *low, NodePage *l
 	return pivots_equal(low, &its_low) && slot_hash(&leaf->high) >= low->hash;
 }
 
+/*
+ * Tests the hashes and the order on every leaf, from left to right.  Returns false at
+ * the first failure.
+ */
 static bool
 leaves_fit(IndexState *state, const Composites *composites, RowReader *reader, Snapshot not_dead)
 {
@@ -108,8 +120,10 @@ leaves_fit(IndexState *state, const Composites *composites, RowReader *reader, S
 }
 
 /*
- * May read the whole index.  The state's encoders must be valid, and the caller
- * must hold no buffer lock.  Leaves its memory to the current context.
+ * Returns true if every entry is where the present definitions of the key's composite
+ * types would put it.  This may read the whole index.  The state's encoders must be
+ * valid, and the caller must hold no buffer lock.  It leaks into the current memory
+ * context.
  */
 bool
 adopt_index_fits(IndexState *state, const Composites *composites)

@@ -17,7 +17,11 @@ PG_FUNCTION_INFO_V1(furrow_handler);
 static relopt_kind option_kind;
 static amcostestimate_function cost_estimator;
 
-/* Costs are the planner part's business, which depends on this one. */
+/*
+ * Registers the index options.  Call it once, when the library is loaded.  The cost
+ * estimator is passed in because the planner's files depend on this one, and not the
+ * other way round.
+ */
 void
 index_am_init(amcostestimate_function estimate_cost)
 {
@@ -50,7 +54,11 @@ parse_options(Datum options, bool validate)
 							lengthof(fields));
 }
 
-/* A key that is too long to store is fetched from the table, so it counts as returnable. */
+/*
+ * amcanreturn: can an index-only scan return this column?  A hashed column can if the
+ * index stores keys.  A single key that was too long to store is then fetched from
+ * the table.
+ */
 static bool
 can_return(Relation index, int attno)
 {
@@ -79,6 +87,7 @@ build_phase_name(int64 phase)
 	}
 }
 
+/* amvalidate: an operator class needs the five B-tree operators and a comparison function. */
 static bool
 validate_class(Oid opclass)
 {
@@ -96,7 +105,7 @@ validate_class(Oid opclass)
 }
 
 #if HAVE_OTHER_UNIQUE_METHODS
-/* Our first five strategies are B-tree's, whose numbers the comparison types have too. */
+/* Our first five strategies have B-tree's numbers, which are also those of CompareType. */
 static CompareType
 translate_strategy(StrategyNumber strategy, Oid family)
 {
@@ -110,6 +119,7 @@ translate_comparison(CompareType type, Oid family)
 }
 #endif
 
+/* The access method's handler, which returns its IndexAmRoutine. */
 Datum
 furrow_handler(PG_FUNCTION_ARGS)
 {
@@ -118,7 +128,8 @@ furrow_handler(PG_FUNCTION_ARGS)
 	am->amstrategies = BTMaxStrategyNumber + ROW_STRATEGIES;
 	am->amsupport = COMPARE_PROC;
 
-	/* amcanorder would promise B-tree's order.  The planner part claims the one that we have. */
+	/* amcanorder would promise a B-tree's order.  paths.c adds paths for the orders that we have.
+	 */
 	am->amcanbackward = true;
 	am->amcanunique = HAVE_OTHER_UNIQUE_METHODS;
 	am->amcanmulticol = true;
@@ -160,7 +171,11 @@ index_is_furrow(Relation index)
 	return index->rd_indam != NULL && index->rd_indam->ambuild == build_index;
 }
 
-/* The server would refuse this too, but without saying what to do instead. */
+/*
+ * Before PostgreSQL 18, raises an error for CREATE UNIQUE INDEX ...  USING furrow.
+ * The server would refuse it too, but without a hint.  Any other statement is left
+ * alone.
+ */
 void
 index_check_statement(Node *statement)
 {

@@ -19,8 +19,9 @@
 PG_FUNCTION_INFO_V1(furrow_row_bound);
 
 /*
- * The operators that bring a row comparison's values to the scan.  They cannot be
- * evaluated from one column, so a recheck leaves that to the comparison itself.
+ * The function behind the operators, such as furrow.#>, that carry a row comparison's
+ * values to the scan.  It always returns true: it sees only one column, and the row
+ * comparison itself stays in the plan as a filter.  See clauses.c.
  */
 Datum
 furrow_row_bound(PG_FUNCTION_ARGS)
@@ -41,8 +42,9 @@ strategy_is_inclusive(int strategy)
 }
 
 /*
- * Gives a bound of a date or time column a type in whose order the column's values
- * lie; see zones.c.  Returns false if it has had to be moved outward for that.
+ * Converts a bound that compares a local time with a timestamptz, into one that
+ * agrees with the column's own order; see zones.c.  Returns false if that has made
+ * the bound wider.
  */
 static bool
 settle_time_zone(Keys *keys, Oid column_type, Bound *bound, bool is_upper)
@@ -69,7 +71,10 @@ settle_time_zone(Keys *keys, Oid column_type, Bound *bound, bool is_upper)
 	return exact;
 }
 
-/* Takes a bound's value, type and inclusiveness.  Returns false if it has been moved outward. */
+/*
+ * Fills in the comparison function of a bound whose value, type and inclusiveness are
+ * set.  Returns false if settle_time_zone() has made the bound wider.
+ */
 static bool
 complete_bound(Keys *keys, int column, Bound *bound, bool is_upper)
 {
@@ -82,7 +87,11 @@ complete_bound(Keys *keys, int column, Bound *bound, bool is_upper)
 	return exact;
 }
 
-/* Sets "order" to -1, 0 or 1.  Returns false if a user's family cannot compare the two types. */
+/*
+ * Compares the values of two bounds on one column, with null last, and sets *order to
+ * -1, 0 or 1.  Returns false if the operator family, which may be a user's, cannot
+ * compare the two types.
+ */
 static bool
 compare_bounds(const Keys *keys, int column, const Bound *a, const Bound *b, int *order)
 {
@@ -117,7 +126,10 @@ tighten(const Keys *keys, int column, ColumnBounds *bounds, Bound candidate, boo
 		*bound = candidate;
 }
 
-/* IS NOT NULL, which every comparison implies, is an upper bound. */
+/*
+ * Makes a column's bounds exclude null, as IS NOT NULL and every comparison do.  Null
+ * sorts last, so that is an upper bound.
+ */
 static void
 exclude_null(const Keys *keys, int column, ColumnBounds *bounds)
 {
@@ -125,7 +137,11 @@ exclude_null(const Keys *keys, int column, ColumnBounds *bounds)
 			true);
 }
 
-/* Takes at least one value.  Dates and times have the column's type by now. */
+/*
+ * Sets a column's bounds to the first and last of the values that its equalities
+ * allow, and keeps the list if there are several.  There must be at least one.  Dates
+ * and times must have been converted to the column's type.
+ */
 static void
 add_equality(Keys *keys, int column, ColumnBounds *bounds, const AllowedValues *allowed)
 {
@@ -146,6 +162,7 @@ add_equality(Keys *keys, int column, ColumnBounds *bounds, const AllowedValues *
 	}
 }
 
+/* Narrows a column's bounds by a key with <, <=, >=, > or IS NOT NULL. */
 static void
 add_inequality(Keys *keys, int column, ColumnBounds *bounds, ScanKey key)
 {
@@ -164,7 +181,10 @@ add_inequality(Keys *keys, int column, ColumnBounds *bounds, ScanKey key)
 	tighten(keys, column, bounds, bound, is_upper);
 }
 
-/* Takes a column of the index.  Returns false if its keys contradict each other. */
+/*
+ * Fills in *bounds from all keys on a column, which is numbered among all the index's
+ * columns.  Returns false if the keys contradict each other.
+ */
 static bool
 bound_column(Keys *keys, int column, ColumnBounds *bounds)
 {
@@ -195,7 +215,11 @@ bound_column(Keys *keys, int column, ColumnBounds *bounds)
 	return order < 0 || (order == 0 && bounds->lower.inclusive && bounds->upper.inclusive);
 }
 
-/* A member has its operator's right type, unless that is the column's and polymorphic. */
+/*
+ * Returns the type under which a member of a row comparison is compared with its
+ * column.  That is its actual type if the family has a function for the pair, and
+ * otherwise the operator class's input type, which may be polymorphic.
+ */
 static Oid
 member_type(const Keys *keys, int column, Oid actual)
 {
@@ -208,8 +232,9 @@ member_type(const Keys *keys, int column, Oid actual)
 }
 
 /*
- * Reads the record that a row comparison's key has.  "first" is a column of the
- * index so far.  The row is cut short where no member can follow.
+ * Unpacks the record in a row comparison's scan key.  The result's "first" still
+ * counts all the index's columns; see strip_hashed_members().  The members end before
+ * a null, and after one whose bound had to be made wider.
  */
 static RowBound
 unpack_row(Keys *keys, ScanKey key)
@@ -257,7 +282,12 @@ typedef enum RowUse
 	ROW_MATCHES_NOTHING
 } RowUse;
 
-/* Takes off a row its members for hashed columns, if each of those can have just that value. */
+/*
+ * Removes a row bound's leading members that are on hashed columns, so that the rest
+ * bounds the sorted columns.  That is possible only if the keys allow each such
+ * column one value, and it equals the member.  Otherwise the result tells whether the
+ * comparison matches nothing, or just cannot narrow the scan.
+ */
 static RowUse
 strip_hashed_members(Keys *keys, RowBound *row)
 {
@@ -286,7 +316,10 @@ strip_hashed_members(Keys *keys, RowBound *row)
 	return ROW_BOUNDS_SORTED_COLUMNS;
 }
 
-/* Returns false if some row comparison can match nothing. */
+/*
+ * Adds the row comparisons that bound the sorted columns.  Returns false if one
+ * matches nothing.
+ */
 static bool
 add_rows(Bounds *bounds, Keys *keys)
 {
@@ -311,6 +344,7 @@ add_rows(Bounds *bounds, Keys *keys)
 	return true;
 }
 
+/* Is a row bound at least as narrow as its first column's own bound on that side? */
 static bool
 row_is_tightest(const Bounds *bounds, const Keys *keys, const RowBound *row)
 {
@@ -324,7 +358,11 @@ row_is_tightest(const Bounds *bounds, const Keys *keys, const RowBound *row)
 		   (order == 0 ? own->inclusive : (order < 0) == row->is_upper);
 }
 
-/* The caller zeroes "columns" before the first call.  Returns false if nothing can match. */
+/*
+ * Computes the bounds from a scan's keys, and returns false if no entry can match.
+ * The caller must set bounds->columns to NULL before the first call, and free it
+ * after the last.
+ */
 bool
 bounds_prepare(Bounds *bounds, Keys *keys)
 {

@@ -32,6 +32,7 @@ typedef struct Build
 	RowReader *readers[2];
 } Build;
 
+/* Callback of table_index_build_scan(): makes a row's entry and gives it to the sort. */
 static void
 sort_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool alive, void *arg)
 {
@@ -47,7 +48,10 @@ sort_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool aliv
 	MemoryContextReset(build->row_context);
 }
 
-/* Puts an entry's columns into a reader.  Returns false if its row has died since the scan. */
+/*
+ * Puts an entry's key into reader->values, from the table if the entry lacks it.
+ * Returns false if the row has been deleted since the build scanned it.
+ */
 static bool
 load_key(RowReader *reader, IndexTuple entry)
 {
@@ -62,6 +66,11 @@ load_key(RowReader *reader, IndexTuple entry)
 	return true;
 }
 
+/*
+ * Raises an error if an earlier entry has the same key.  Entries must come in index
+ * order.  Different keys can share a hash, so we compare with every earlier entry
+ * that has the same hash and sorted columns.
+ */
 static void
 check_unique(Build *build, const NodeItem *entry)
 {
@@ -103,6 +112,7 @@ check_unique(Build *build, const NodeItem *entry)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Receives the entries from the sort, in index order, and passes them to the loader. */
 static void
 load_entry(const SortEntry *sorted, void *arg)
 {
@@ -116,13 +126,14 @@ load_entry(const SortEntry *sorted, void *arg)
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, ++build->loaded);
 }
 
+/* ambuild: scans the table, sorts the entries, and writes the index. */
 IndexBuildResult *
 build_index(Relation table, Relation index, IndexInfo *info)
 {
 	IndexOptions options = state_options(index);
 	IndexBuildResult *result = palloc(sizeof(IndexBuildResult));
 
-	/* VACUUM FULL does not ask for uniqueness, and so gets past an objection to that. */
+	/* VACUUM FULL clears ii_Unique, so it can rebuild an index that is refused only as unique. */
 	definition_check(index, info->ii_Unique);
 
 	IndexState *state = state_create(index, options.hash_columns, options.store_keys,
@@ -164,7 +175,10 @@ build_index(Relation table, Relation index, IndexInfo *info)
 	return result;
 }
 
-/* Comes straight after build_index(), for an unlogged table. */
+/*
+ * ambuildempty: writes the init fork of an unlogged index.  The server calls it
+ * straight after build_index(), so the state has the new index's options.
+ */
 void
 build_empty(Relation index)
 {

@@ -32,6 +32,7 @@ PG_FUNCTION_INFO_V1(furrow_check_index);
 PG_FUNCTION_INFO_V1(furrow_index_stats);
 PG_FUNCTION_INFO_V1(furrow_index_fits_types);
 
+/* The state of one call of check_index() or index_stats(), with its counts so far. */
 typedef struct Survey
 {
 	Relation table;
@@ -70,7 +71,11 @@ not_a_furrow_index(Oid oid)
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("\"%s\" is not a furrow index", name)));
 }
 
-/* Locks a furrow index whose pages can be read.  The caller has checked its rights on "table". */
+/*
+ * Opens an index under AccessShareLock, and raises an error unless it is a furrow
+ * index on "table" whose pages can be read.  The caller must have checked the user's
+ * rights on the table.
+ */
 static Relation
 open_index(Oid oid, Oid table)
 {
@@ -93,7 +98,11 @@ open_index(Oid oid, Oid table)
 	return index;
 }
 
-/* The index's expressions and comparisons run as its owner, as they do in a build. */
+/*
+ * Checks that the user owns the table, opens it and the index, and switches to the
+ * table's owner until end_survey().  So the index's expressions and comparisons run
+ * as they do in a build.
+ */
 static void
 begin_survey(Survey *survey, Oid oid)
 {
@@ -131,7 +140,11 @@ end_survey(Survey *survey)
 	table_close(survey->table, AccessShareLock);
 }
 
-/* Returns the entry in this one's place, or one with no tuple.  Either way the leaf is locked. */
+/*
+ * Searches the index for the entry with the hash, sorted columns and TID of "wanted".
+ * The result's tuple is NULL if there is none.  Either way *leaf is returned
+ * share-locked, and the caller must release it.
+ */
 static NodeItem
 find_entry(IndexState *state, const NodeItem *wanted, Buffer *leaf)
 {
@@ -150,7 +163,10 @@ find_entry(IndexState *state, const NodeItem *wanted, Buffer *leaf)
 	return slot < node_nslots(node) ? node_item(state, node, &node->slots[slot]) : (NodeItem){0};
 }
 
-/* Does the heap have a row there, or a stub of one, that an entry may point to? */
+/*
+ * May an index entry point to this TID?  It must be a line pointer in use, and not
+ * that of a heap-only tuple.
+ */
 static bool
 heap_has_place(Survey *survey, ItemPointer tid)
 {
@@ -173,7 +189,11 @@ heap_has_place(Survey *survey, ItemPointer tid)
 	return found;
 }
 
-/* VACUUM may have removed an entry since we copied it, but not while its leaf is locked. */
+/*
+ * Raises an error if an entry points to no line pointer, and counts it if its row is
+ * visible.  VACUUM may have removed the entry and the row since we copied the leaf.
+ * So before we call it damage, we test again with the leaf locked.
+ */
 static void
 check_row(Survey *survey, const NodeItem *entry)
 {
@@ -190,7 +210,11 @@ check_row(Survey *survey, const NodeItem *entry)
 	UnlockReleaseBuffer(leaf);
 }
 
-/* Takes a private copy of a page.  A merge can bring back entries that we have counted. */
+/*
+ * Checks the order, range and hashes of a private copy of a page, and counts its
+ * entries from position "from" on.  Any before that have been counted already, and
+ * were then moved here by a concurrent merge.
+ */
 static void
 check_node(Survey *survey, const NodePage *node, BlockNumber block, const Position *from)
 {
@@ -225,6 +249,7 @@ check_node(Survey *survey, const NodePage *node, BlockNumber block, const Positi
 		survey->leaf_bytes += (int64) (NODE_CAPACITY - node_free_space(node));
 }
 
+/* Checks and counts every page of the tree, one level at a time from the leaves up. */
 static void
 walk_tree(Survey *survey)
 {
@@ -277,7 +302,11 @@ walk_tree(Survey *survey)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Either may be compressed where the other is not. */
+/*
+ * Do two entries hold the same values?  The hashed columns count only if both store
+ * them.  We compare datums and not bytes, since either may be compressed where the
+ * other is not.
+ */
 static bool
 entries_alike(const IndexState *state, IndexTuple a, IndexTuple b)
 {
@@ -299,6 +328,7 @@ entries_alike(const IndexState *state, IndexTuple a, IndexTuple b)
 	return true;
 }
 
+/* Callback of table_index_build_scan(): raises an error unless a visible row has its entry. */
 static void
 find_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool alive, void *arg)
 {
@@ -322,7 +352,11 @@ find_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool aliv
 	MemoryContextReset(survey->scratch);
 }
 
-/* Every visible row has its entry, and there are no more entries than that for visible rows. */
+/*
+ * Walks the tree and then the table, under one snapshot.  Raises an error unless
+ * every visible row has its entry, and the index has no further entries for visible
+ * rows.
+ */
 static void
 check_against_table(Survey *survey)
 {
@@ -400,8 +434,9 @@ furrow_index_stats(PG_FUNCTION_ARGS)
 }
 
 /*
- * Compares the fingerprint on the metapage with the catalog's, and returns null if
- * the index has none yet.  Unlike usable_status(), this never reads the tree or writes.
+ * SQL function for "pg_furrow check".  Compares the fingerprint on the metapage with
+ * the catalog's, and returns null if the index has none yet.  Unlike usable_status(),
+ * it never reads the tree or writes.
  */
 Datum
 furrow_index_fits_types(PG_FUNCTION_ARGS)

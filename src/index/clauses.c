@@ -62,7 +62,11 @@ make_row(List *members)
 	return (Expr *) row;
 }
 
-/* Takes a comparison with the index's columns on its left.  Returns conditions that it implies. */
+/*
+ * Returns the index conditions that a row comparison implies, as shown at the top of
+ * this file, or NIL if our family lacks its first operator.  The index's columns must
+ * be on its left.
+ */
 static List *
 expand_row_comparison(PlannerInfo *root, const IndexClause *clause, RowCompareExpr *comparison,
 					  Relation index)
@@ -102,7 +106,10 @@ expand_row_comparison(PlannerInfo *root, const IndexClause *clause, RowCompareEx
 	return lappend(conditions, make_condition(root, on_row, column, row, InvalidOid));
 }
 
-/* Someone may have added an operator to the B-tree family that we have shown, and not to ours. */
+/*
+ * Are all the clause's operators in our own family?  The planner has matched them to
+ * the B-tree family that families.c showed it, which may have more.
+ */
 static bool
 family_has_operators(const IndexClause *clause, Oid family)
 {
@@ -118,7 +125,10 @@ family_has_operators(const IndexClause *clause, Oid family)
 	return true;
 }
 
-/* Returns NULL for what has to stay a filter.  Leaves the clause alone, as other paths share it. */
+/*
+ * Returns a clause in the form that a scan takes, or NULL if it has to stay a filter.
+ * The argument is not modified, since other paths share it.
+ */
 static IndexClause *
 convert_clause(PlannerInfo *root, IndexClause *clause, Relation index)
 {
@@ -137,7 +147,11 @@ convert_clause(PlannerInfo *root, IndexClause *clause, Relation index)
 	return converted->indexquals != NIL ? converted : NULL;
 }
 
-/* The column, after the first, whose list a restriction is by the planner's own rules; or 0. */
+/*
+ * If a restriction is "column = ANY (array)" or the like on an index column other
+ * than the first, and the planner could use it as an index condition, returns that
+ * column's number.  Otherwise returns 0.
+ */
 static int
 column_of_list(PlannerInfo *root, IndexOptInfo *info, RestrictInfo *restriction)
 {
@@ -160,9 +174,12 @@ column_of_list(PlannerInfo *root, IndexOptInfo *info, RestrictInfo *restriction)
 }
 
 /*
- * Where lists on later columns would spoil a B-tree's order, the planner also makes
- * each path without them, and keeps that one unless the other is clearly cheaper.
- * For us it is never better, and can lack a hashed column.  So we put them back.
+ * Returns "clauses" plus any array conditions on later columns that the planner has
+ * left out.
+ *
+ * Before PostgreSQL 17 such a condition spoils a B-tree's order, so the planner also
+ * makes each path without it, and keeps that one unless the other is clearly cheaper.
+ * For us it is never better, and can lack a hashed column.
  */
 static List *
 restore_lists(PlannerInfo *root, IndexOptInfo *info, List *clauses)
@@ -187,7 +204,11 @@ restore_lists(PlannerInfo *root, IndexOptInfo *info, List *clauses)
 	return clauses;
 }
 
-/* Returns a path's new list of IndexClauses.  The path may have been through here before. */
+/*
+ * Returns a path's IndexClauses in the form that a scan takes, without those that
+ * have to stay filters.  It is safe to call this on a path that has been converted
+ * before.
+ */
 List *
 planner_convert_clauses(PlannerInfo *root, const IndexPath *path, Relation index)
 {

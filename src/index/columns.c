@@ -37,8 +37,9 @@ column_end(Form_pg_attribute column, const char *data, Size offset, Size size)
 }
 
 /*
- * Takes a tuple that lies within its page.  Returns where its first "ncolumns"
- * end, with their padding, or 0 if that is not within the tuple.
+ * Returns the offset at which a tuple's first "ncolumns" end, rounded up to MAXALIGN,
+ * or 0 if they overrun the tuple.  The caller must have checked that the tuple's
+ * stated size is within its page.
  */
 Size
 index_tuple_columns_end(TupleDesc desc, IndexTuple tuple, int ncolumns)
@@ -62,7 +63,7 @@ index_tuple_columns_end(TupleDesc desc, IndexTuple tuple, int ncolumns)
 	return MAXALIGN(offset);
 }
 
-/* The same for a tuple whose columns are those of its index. */
+/* Like index_tuple_columns_end(), with the index's own tuple descriptor. */
 Size
 index_columns_end(Relation index, IndexTuple tuple, int ncolumns)
 {

@@ -11,7 +11,10 @@
 #include "index/conditions.h"
 #include "utils/memutils.h"
 
-/* The scan's keys must last until the next call. */
+/*
+ * Works out from a scan's keys which hashes and bounds it has to read, and sets
+ * c->satisfiable.  The keys must stay in place until the next call.
+ */
 void
 conditions_prepare(Conditions *c, const IndexState *state, IndexScanDesc scan)
 {
@@ -39,8 +42,10 @@ conditions_end(Conditions *c)
 }
 
 /*
- * Moves the position of an entry or a pivot over all that cannot match.  It may
- * still point into that tuple afterwards.  Returns false if nothing further can match.
+ * Moves the position of an entry or a pivot to the nearest place, in the given
+ * direction, at which an entry could match.  The position may still point into that
+ * tuple afterwards.  Returns false if nothing further can match.  README.md has
+ * examples.
  */
 bool
 conditions_seek(const Conditions *c, Position *position, bool forward)
@@ -67,7 +72,11 @@ rows_admit(const Conditions *c, IndexTuple entry)
 	return seek_rows_admit(&c->bounds, &position);
 }
 
-/* Takes an entry with one of the hashes.  Sets "recheck" if it lacks a column that a key tests. */
+/*
+ * Does an entry satisfy the scan's keys?  The caller must have checked that its hash
+ * is among those to read.  If a key is on a column that the entry lacks, it counts as
+ * satisfied, and *recheck is set.
+ */
 bool
 conditions_match(const Conditions *c, IndexTuple entry, bool *recheck)
 {
@@ -93,7 +102,10 @@ conditions_match(const Conditions *c, IndexTuple entry, bool *recheck)
 	return c->bounds.nrows == 0 || rows_admit(c, entry);
 }
 
-/* The recheck, given all the columns of a row whose entry matched. */
+/*
+ * Applies the keys to all the index's columns of a row, after conditions_match() has
+ * asked for a recheck.
+ */
 bool
 conditions_match_row(const Conditions *c, const Datum *values, const bool *isnull)
 {

@@ -22,6 +22,7 @@ is_string(Oid type)
 	return type == TEXTOID || type == NAMEOID;
 }
 
+/* Can convert_to_equals() handle this pair of types? */
 bool
 convert_is_possible(Oid from, Oid to)
 {
@@ -29,7 +30,10 @@ convert_is_possible(Oid from, Oid to)
 		   (is_string(from) && is_string(to));
 }
 
-/* Returns false unless the timestamp is a midnight, or infinite. */
+/*
+ * Finds the date that equals a timestamp.  There is none unless that is a midnight or
+ * infinite.
+ */
 static bool
 timestamp_to_date(Timestamp timestamp, Datum *result)
 {
@@ -45,6 +49,7 @@ timestamp_to_date(Timestamp timestamp, Datum *result)
 	return true;
 }
 
+/* Finds the timestamps or dates that equal a timestamptz, and returns how many there are. */
 static int
 instant_to_equals(TimestampTz instant, Oid to, Datum *equals)
 {
@@ -62,6 +67,7 @@ instant_to_equals(TimestampTz instant, Oid to, Datum *equals)
 	return count;
 }
 
+/* convert_to_equals() for two different types among date, timestamp and timestamptz. */
 static int
 datetime_to_equals(Oid from, Oid to, Datum value, Datum *equals)
 {
@@ -87,7 +93,12 @@ datetime_to_equals(Oid from, Oid to, Datum value, Datum *equals)
 	return was_infinite || !TIMESTAMP_NOT_FINITE(result) ? 1 : 0;
 }
 
-/* Goes by bytes, which is wrong under a nondeterministic collation.  Such a name has no hash. */
+/*
+ * Converts a text to the name with the same bytes, and returns 0 if it is too long
+ * for one.  Under a nondeterministic collation other names could be equal too, but
+ * such a column cannot be hashed, and should_convert() in keys.c leaves sorted ones
+ * alone.
+ */
 static int
 text_to_equals(Datum value, Datum *equals)
 {
@@ -99,7 +110,10 @@ text_to_equals(Datum value, Datum *equals)
 	return 1;
 }
 
-/* Returns how many equals there are.  They may be allocated in the current memory context. */
+/*
+ * Stores in "equals" the values of type "to" that equal "value", and returns how many
+ * there are, which may be 0.  They may be allocated in the current memory context.
+ */
 int
 convert_to_equals(Oid from, Oid to, Datum value, Datum equals[MAX_EQUALS])
 {

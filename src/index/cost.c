@@ -24,13 +24,19 @@
 #include "utils/selfuncs.h"
 #include "utils/spccache.h"
 
-/* B-tree charges this many operator calls for each page of a descent.  We visit one. */
+/*
+ * btcostestimate() charges this many operator calls for each page of a descent.  We
+ * charge the same, for the one page that a lookup visits.
+ */
 #define OPERATORS_PER_PAGE 50
 
-/* What it takes to find a further run on a page, in tests of an entry. */
+/* The cost of searching a leaf for the start of another run, in tests of one entry. */
 #define TESTS_PER_RUN 8
 
-/* Long lists repeat values, or name ones that no row has.  A B-tree allows for that by as much. */
+/*
+ * We expect no more runs than this for each page of the index, because long lists
+ * repeat values or name ones that no row has.  btcostestimate() has the same limit.
+ */
 #define MOST_RUNS_PER_PAGE (1.0 / 3)
 
 /* As for a B-tree, further columns disturb the order that the first gives the rows. */
@@ -80,7 +86,11 @@ planner_finds_one_hash(Oid opno, Oid family)
 		   !zones_converts(column_type, value_type);
 }
 
-/* How many values a condition allows its column, or 0 if it does not name them. */
+/*
+ * Returns how many values an equality, an array condition or IS NULL allows its
+ * column.  Returns 0 for any other condition, and for one by which a hashed column
+ * cannot be looked up.
+ */
 static double
 count_values(PlannerInfo *root, Expr *condition, Oid family, bool hashed)
 {
@@ -101,6 +111,7 @@ count_values(PlannerInfo *root, Expr *condition, Oid family, bool hashed)
 	return Max(length, 1);
 }
 
+/* Files one of a clause's index conditions in *sorted, under its column or the slice. */
 static void
 add_condition(PlannerInfo *root, PathConditions *sorted, Relation index, const IndexClause *clause,
 			  RestrictInfo *restriction)
@@ -129,6 +140,7 @@ add_condition(PlannerInfo *root, PathConditions *sorted, Relation index, const I
 	sorted->ncolumns = Max(sorted->ncolumns, number + 1);
 }
 
+/* Groups a path's index conditions by column.  They must have been converted by clauses.c. */
 static void
 sort_conditions(PlannerInfo *root, IndexPath *path, Relation index, PathConditions *sorted)
 {
@@ -172,7 +184,11 @@ examine_column(PlannerInfo *root, IndexOptInfo *index, int column, VariableStatD
 	examine_variable(root, (Node *) expr, (int) index->rel->relid, statistics);
 }
 
-/* How many of a column's values pass its conditions.  Without statistics, too many to skip. */
+/*
+ * Estimates how many distinct values of a column pass its conditions.  Without
+ * statistics it returns the number of entries, so that skipping from value to value
+ * never looks cheap.
+ */
 static double
 count_distinct(PlannerInfo *root, IndexOptInfo *index, int column, List *conditions)
 {
@@ -190,7 +206,11 @@ count_distinct(PlannerInfo *root, IndexOptInfo *index, int column, List *conditi
 														JOIN_INNER, NULL));
 }
 
-/* Takes the work of reading some entries in some number of runs, where that is less. */
+/*
+ * Lowers *work to what it takes to read "entries" in this many runs, if that is less.
+ * "skips" is the number of further leaves that are read only to learn a column's next
+ * value.
+ */
 static void
 consider_runs(Work *work, const IndexOptInfo *index, double entries, double runs, double skips)
 {
@@ -230,6 +250,10 @@ count_lookups(const PathConditions *sorted, const IndexState *state, double in_s
 			   : 0;
 }
 
+/*
+ * Estimates the leaves that a scan reads and the entries that it tests.  "slice" is
+ * the fraction of all hash codes that its conditions allow.
+ */
 static Work
 estimate_work(PlannerInfo *root, IndexOptInfo *index, const IndexState *state,
 			  const PathConditions *sorted, Selectivity slice)
@@ -271,8 +295,9 @@ estimate_work(PlannerInfo *root, IndexOptInfo *index, const IndexState *state,
 }
 
 /*
- * The rows of one key lie as close together in the table as they do for a B-tree,
- * but one key's are not near the next's.
+ * Returns the index correlation for a scan that looks up this many keys and finds
+ * this many rows.  The rows of one key lie as close together in the table as they do
+ * for a B-tree, but one key's are not near the next's.
  */
 static double
 estimate_correlation(PlannerInfo *root, IndexOptInfo *index, double lookups, double rows)
@@ -299,7 +324,10 @@ estimate_correlation(PlannerInfo *root, IndexOptInfo *index, double lookups, dou
 	return correlation * sqrt(1 - (lookups - 1) / rows);
 }
 
-/* Every path goes through here as it is made, so its conditions are converted here too. */
+/*
+ * amcostestimate.  It also replaces path->indexclauses by their converted form,
+ * because this is the only call that we get for every path as it is made.
+ */
 void
 planner_estimate_cost(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
 					  Cost *total_cost, Selectivity *selectivity, double *correlation,

@@ -13,7 +13,11 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-/* Goes by the options that the next build will use.  Raises an error, or returns. */
+/*
+ * Raises an error if the index's options or types would give wrong results.  It goes
+ * by the options in the catalog, which the next build will use, and not by the
+ * metapage.
+ */
 void
 definition_check(Relation index, bool unique)
 {
@@ -37,7 +41,11 @@ definition_check(Relation index, bool unique)
 						errhint("%s", objection.hint)));
 }
 
-/* Such a column gives right answers, but only to conditions on a cast of it. */
+/*
+ * Warns of each column whose type has its own equality but another type's operator
+ * class, as citext gets that of text.  It gives right answers, but only to conditions
+ * on a cast of it.
+ */
 static void
 warn_of_overridden_equality(Relation index)
 {
@@ -55,9 +63,12 @@ warn_of_overridden_equality(Relation index)
 }
 
 /*
- * Takes any relation that has just been created.  A build would check an index
- * too, but a partitioned one has none, nor has one whose file ALTER COLUMN TYPE
- * keeps.  And a concurrent build that fails leaves its index behind.
+ * Called from the object access hook for every new relation.  If that is a furrow
+ * index, does definition_check().
+ *
+ * The check in build_index() is not enough.  A partitioned index is never built, nor
+ * is one whose file ALTER COLUMN TYPE keeps.  And a concurrent build that fails
+ * leaves its index behind.
  */
 void
 index_check_created(Oid relation)
@@ -83,8 +94,10 @@ index_check_created(Oid relation)
 }
 
 /*
- * Comes after the statement, which holds the lock.  New options wait for the
- * next build, and that may be a restore or pg_upgrade: too late to refuse them.
+ * Called after an ALTER statement has run, with its lock still held.  If it has set
+ * the options of a furrow index, does definition_check().  The options take effect
+ * only at the next build, and that may be a restore or pg_upgrade, when it is too
+ * late to refuse them.
  */
 void
 index_check_altered(const AlterTableStmt *statement)

@@ -21,6 +21,7 @@
  */
 #define REFUSALS_BEFORE_FLUSH 100000
 
+/* The bytes in a line of the CPU's cache, on the common processors.  See warm_leaf(). */
 #define CACHE_LINE 64
 
 int index_cache_kb = INDEX_DEFAULT_CACHE_KB;
@@ -46,7 +47,11 @@ typedef struct Copy
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-/* Leaves the memory to the caller.  It is a child of the state's. */
+/*
+ * Forgets an index's copies of directory pages, but does not free them.  The caller
+ * must first delete copies_context or give it another parent, unless the state's own
+ * context is going away.
+ */
 void
 directory_forget_copies(IndexState *state)
 {
@@ -56,6 +61,7 @@ directory_forget_copies(IndexState *state)
 	state->copies_context = NULL;
 }
 
+/* Empties the cache for all indexes.  The memory is freed when the transaction ends. */
 static void
 flush_copies(void)
 {
@@ -81,7 +87,10 @@ find_copy(const IndexState *state, BlockNumber block)
 	return copy != NULL ? copy->node : NULL;
 }
 
-/* Copies a locked directory page, if there is room. */
+/*
+ * Stores or refreshes our copy of a directory page, which the caller has locked.
+ * Does nothing for a new page if furrow.index_cache_size is used up.
+ */
 static void
 remember_page(IndexState *state, Buffer buffer)
 {
@@ -112,6 +121,7 @@ remember_page(IndexState *state, Buffer buffer)
 	memcpy(copy, BufferGetPage(buffer), BLCKSZ);
 }
 
+/* Does the index have this block?  Asks for the file's size only if our last one is too small. */
 static inline bool
 is_in_file(IndexState *state, BlockNumber block)
 {
@@ -120,6 +130,10 @@ is_in_file(IndexState *state, BlockNumber block)
 	return block < state->nblocks;
 }
 
+/*
+ * Pins the block that a link names.  Raises an error if that is the metapage or
+ * beyond the end.
+ */
 static inline Buffer
 read_block(IndexState *state, BlockNumber block, BufferAccessStrategy strategy)
 {
@@ -130,7 +144,10 @@ read_block(IndexState *state, BlockNumber block, BufferAccessStrategy strategy)
 	return ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
 }
 
-/* Follows a link, and returns a locked node or free page. */
+/*
+ * Reads a block that a link names, locks it in "mode", and checks its header.  The
+ * page may be a node of any level, or free.  The caller must release the buffer.
+ */
 Buffer
 directory_lock_block(IndexState *state, BlockNumber block, int mode, BufferAccessStrategy strategy)
 {
@@ -142,9 +159,10 @@ directory_lock_block(IndexState *state, BlockNumber block, int mode, BufferAcces
 }
 
 /*
- * Says whether an unlocked page is the one that a link should lead to.  In that
- * page these bytes do not change while the page with the link is locked, except
- * that replay may not have filled them in yet.
+ * Without locking a page, tests whether it has the level and the low hash that a link
+ * to it implies.  The caller must hold the lock on the page with the link.  In the
+ * right page these bytes then cannot change, except that replay may not have filled
+ * them in yet.
  */
 static inline bool
 looks_linked(const NodePage *node, int level, const NodeItem *low)
@@ -153,10 +171,14 @@ looks_linked(const NodePage *node, int level, const NodeItem *low)
 }
 
 /*
- * To restore the image of a block that is not cached, replay makes a buffer of
- * zeros valid, and fills it under its content lock alone.  This waits for that
- * lock, with "from" unlocked meanwhile in case the link is wrong after all.  Our
- * pin then keeps the page filled.  Returns false if "from" has been rewritten.
+ * Waits until replay has filled in "buffer", which the caller has pinned.  "from" is
+ * the share-locked page that links to it.  Returns false if "from" has been rewritten
+ * meanwhile.
+ *
+ * To restore the image of a block that is not cached, replay makes a buffer of zeros
+ * valid, and fills it under its content lock alone.  We wait for that lock with
+ * "from" unlocked, in case the link is wrong after all.  Our pin then keeps the page
+ * filled.
  */
 static bool
 wait_for_replay(IndexState *state, Buffer from, Buffer buffer)
@@ -171,11 +193,12 @@ wait_for_replay(IndexState *state, Buffer from, Buffer buffer)
 }
 
 /*
- * Locks a page while "from", which links to it, is locked.  Nothing can be
- * stale then, so it must be a node of this level that begins at "low".
+ * Locks and returns "block", to which the locked page "from" links.  The link cannot
+ * be stale under that lock, so we raise an error unless the block is a node of this
+ * level that begins at "low".
  *
- * Only in recovery can this return InvalidBuffer.  "from" is then still locked,
- * but may have become any other page, and the caller must find its place anew.
+ * Only in recovery can this return InvalidBuffer.  "from" is then still locked, but
+ * may have become any other page, and the caller must find its place anew.
  */
 static Buffer
 lock_linked(IndexState *state, Buffer from, BlockNumber block, int level, const NodeItem *low,
@@ -212,7 +235,11 @@ lock_linked(IndexState *state, Buffer from, BlockNumber block, int level, const 
 				 psprintf("a link leads to the wrong page, block %u", block));
 }
 
-/* In recovery this can return InvalidBuffer; see lock_linked(). */
+/*
+ * Locks and returns the child in a slot of the locked "parent", and checks its bounds
+ * against the parent's pivots.  In recovery this can return InvalidBuffer; see
+ * lock_linked().
+ */
 Buffer
 directory_lock_child(IndexState *state, Buffer parent, int slot, int mode)
 {
@@ -236,7 +263,10 @@ directory_lock_child(IndexState *state, Buffer parent, int slot, int mode)
 	return buffer;
 }
 
-/* In recovery this can return InvalidBuffer; see lock_linked(). */
+/*
+ * Locks and returns the right sibling of the locked page "left", which must have one.
+ * In recovery this can return InvalidBuffer; see lock_linked().
+ */
 Buffer
 directory_lock_right(IndexState *state, Buffer left, int mode)
 {
@@ -248,6 +278,10 @@ directory_lock_right(IndexState *state, Buffer left, int mode)
 	return lock_linked(state, left, node->right, node->level, &high, mode);
 }
 
+/*
+ * Returns the slot of the child whose range holds the position, or with "just_below"
+ * the place just before it.  "node" must be a directory page.
+ */
 int
 directory_child_slot(const IndexState *state, const NodePage *node, const Position *position,
 					 bool just_below)
@@ -267,8 +301,10 @@ lock_root(IndexState *state, int mode)
 }
 
 /*
- * Goes down from the root, under locks all the way, and returns the page of
- * the given level in the given mode.  If the root is lower, it returns that.
+ * Descends from the root with lock coupling, and returns the page of "level" that
+ * owns the position, locked in "mode".  If the root is lower than that level, it
+ * returns the root.  With "just_below" it goes to the place just before the position,
+ * as a backward scan needs.  The caller must hold no lock on a page of the index.
  */
 Buffer
 directory_descend(IndexState *state, const Position *position, bool just_below, int level, int mode)
@@ -312,9 +348,11 @@ place_in_child(const NodePage *node, int slot, uint32 hash)
 }
 
 /*
- * A lookup needs a leaf's header, a slot and a tuple, and each tells where the
- * next is.  Asking for their likely places at once turns three waits for main
- * memory into one.
+ * Prefetches into the CPU's cache the parts of a leaf that a lookup will probably
+ * read.  "place" comes from place_in_child().
+ *
+ * A lookup needs the header, a slot and a tuple, and each tells where the next is.
+ * Asking for their likely places at once turns three waits for main memory into one.
  */
 static inline void
 warm_leaf(const IndexState *state, const char *page, float place)
@@ -330,8 +368,12 @@ warm_leaf(const IndexState *state, const char *page, float place)
 }
 
 /*
- * Holds one lock at a time or none, and so may come to a wrong block, or to
- * none.  "parent", if given, receives a copy of the page that named the block.
+ * Returns the block that our copies of the directory give for a position, and sets
+ * *place for warm_leaf().  Pages without a copy are read, one lock at a time.  The
+ * copies may be stale, so the result may be a wrong block, or InvalidBlockNumber.
+ *
+ * If "parent" is not NULL, it receives a copy of the page that named the block, and
+ * *parent_slot the slot.
  */
 static pg_attribute_always_inline BlockNumber
 guess_leaf(IndexState *state, const Position *position, bool just_below, float *place,
@@ -373,7 +415,10 @@ guess_leaf(IndexState *state, const Position *position, bool just_below, float *
 	return block;
 }
 
-/* Names a leaf without reading it.  It is a block of the file, but may be the wrong one. */
+/*
+ * Like guess_leaf(), for reading ahead.  It does not read the leaf.  The result is
+ * InvalidBlockNumber or a block within the file, but may be the wrong one.
+ */
 BlockNumber
 directory_guess_leaf(IndexState *state, const Position *position, bool just_below,
 					 PGAlignedBlock *parent, int *slot)
@@ -384,7 +429,11 @@ directory_guess_leaf(IndexState *state, const Position *position, bool just_belo
 	return guess != InvalidBlockNumber && is_in_file(state, guess) ? guess : InvalidBlockNumber;
 }
 
-/* The caller must hold no buffer lock. */
+/*
+ * Returns the leaf that owns the position, locked in "mode".  It tries the leaf that
+ * our copies give, and descends from the root only if that is wrong.  "just_below" is
+ * as for directory_descend().  The caller must hold no buffer lock.
+ */
 Buffer
 directory_find_leaf(IndexState *state, const Position *position, bool just_below, int mode)
 {

@@ -8,9 +8,13 @@
 #include "index/entry.h"
 #include "utils/datum.h"
 
-/* A key beyond this is left out.  It is below the size at which index_form_tuple() compresses. */
+/*
+ * Hashed columns that are larger than this together are left out of their entry.  It
+ * is the size above which index_form_tuple() would compress a value.
+ */
 #define MAX_STORED_KEY_SIZE TOAST_INDEX_TARGET
 
+/* Returns the 32-bit hash of a row's hashed columns.  A null adds nothing to it. */
 uint32
 entry_hash(const IndexState *state, const Datum *values, const bool *isnull)
 {
@@ -25,7 +29,7 @@ entry_hash(const IndexState *state, const Datum *values, const bool *isnull)
 	return hasher_finish(&hasher);
 }
 
-/* Takes an entry that has its key. */
+/* Does the key in an entry hash to the entry's hash?  The entry must store its key. */
 bool
 entry_has_its_hash(const IndexState *state, const NodeItem *entry)
 {
@@ -56,7 +60,12 @@ form_columns(const IndexState *state, Datum *values, const bool *isnull, int fir
 	return index_form_tuple(desc, values, dropped);
 }
 
-/* Replaces the hashed values by detoasted ones, so that nobody has to do that under a lock. */
+/*
+ * Makes the entry for a row, in the current memory context.  Raises an error if it is
+ * too large even without its hashed columns.  This also replaces the hashed columns
+ * in "values" by detoasted ones, so that the caller can compare them under a buffer
+ * lock.
+ */
 NodeItem
 entry_make(const IndexState *state, Datum *values, const bool *isnull, ItemPointer tid)
 {
@@ -99,7 +108,7 @@ entry_make(const IndexState *state, Datum *values, const bool *isnull, ItemPoint
 	return (NodeItem){.hash = entry_hash(state, values, isnull), .tuple = tuple};
 }
 
-/* Copies the key, which may be NULL. */
+/* Makes a pivot in the current memory context.  "key" is copied, and may be NULL. */
 NodeItem
 pivot_make(uint32 hash, IndexTuple key, BlockNumber child)
 {
@@ -114,8 +123,10 @@ pivot_make(uint32 hash, IndexTuple key, BlockNumber child)
 }
 
 /*
- * A bound between two neighbouring entries.  If their hashes do not suffice it
- * is taken from the left one, so that its size is known before the right.
+ * Makes a pivot that is greater than the entry "left" and not greater than its
+ * neighbour "right".  If their hashes are equal, it takes the left one's sorted
+ * columns and the next TID.  So a build can bound its size before it has seen the
+ * right one.
  */
 NodeItem
 pivot_between(const IndexState *state, const NodeItem *left, const NodeItem *right)
@@ -139,7 +150,7 @@ pivot_between(const IndexState *state, const NodeItem *left, const NodeItem *rig
 	return pivot_make(left->hash, key, InvalidBlockNumber);
 }
 
-/* The most that pivot_between() can need after this entry. */
+/* Returns the greatest size that pivot_between() can need with this entry on the left. */
 Size
 pivot_size_after(const IndexState *state, const NodeItem *left)
 {
@@ -148,7 +159,10 @@ pivot_size_after(const IndexState *state, const NodeItem *left)
 	return Min(IndexTupleSize(left->tuple) + 2 * BARE_SIZE, MAX_PIVOT_SIZE);
 }
 
-/* Bounds are copied and never remade, so equal ones have equal bytes. */
+/*
+ * Are two pivots the same bound, whatever their children?  Bounds are only ever
+ * copied, so it is enough to compare bytes.
+ */
 bool
 pivots_equal(const NodeItem *a, const NodeItem *b)
 {
@@ -164,7 +178,10 @@ sorted_value(const IndexState *state, IndexTuple key, int n, bool *isnull)
 	return index_getattr(key, state->nhashed + n + 1, RelationGetDescr(state->index), isnull);
 }
 
-/* The position of an entry, or of a pivot's key.  It points into the key. */
+/*
+ * Sets *position to that of an entry or of a pivot's key, into which it then points.
+ * With a NULL key, that is before all entries with the hash.
+ */
 void
 position_at(const IndexState *state, Position *position, uint32 hash, IndexTuple key)
 {
@@ -188,7 +205,11 @@ tid_order(const ItemPointerData *tid)
 	return (uint64) ItemPointerGetBlockNumberNoCheck(tid) << 16 | tid->ip_posid;
 }
 
-/* Compares with an entry or a pivot's key that has the same hash.  Nulls come last. */
+/*
+ * Compares a position with an entry or a pivot's key that has the same hash.  The
+ * result is negative if the position comes first.  Null sorts last, and a NULL "key"
+ * before all with that hash.
+ */
 int
 position_compare_key(const IndexState *state, const Position *position, IndexTuple key)
 {
@@ -222,6 +243,10 @@ position_compare_key(const IndexState *state, const Position *position, IndexTup
 	return (ours > theirs) - (ours < theirs);
 }
 
+/*
+ * Compares a position with an entry or a pivot.  The result is negative if the
+ * position is first.
+ */
 int
 position_compare_item(const IndexState *state, const Position *position, const NodeItem *item,
 					  bool is_pivot)
@@ -231,6 +256,7 @@ position_compare_item(const IndexState *state, const Position *position, const N
 	return position_compare_key(state, position, is_pivot ? pivot_key(item) : item->tuple);
 }
 
+/* Compares two entries in the index's order: by hash, then sorted columns, then TID. */
 int
 entry_compare(const IndexState *state, const NodeItem *a, const NodeItem *b)
 {

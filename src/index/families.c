@@ -20,7 +20,10 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-/* Returns the furrow family itself if no B-tree family has both its "<" and its "=". */
+/*
+ * Returns a B-tree operator family that has the same "<" and "=" for this type as a
+ * furrow family, or the furrow family itself if there is none.
+ */
 static Oid
 btree_family_like(Oid family, Oid type)
 {
@@ -36,7 +39,10 @@ btree_family_like(Oid family, Oid type)
 	return family;
 }
 
-/* An exclusion constraint with "=" on every column is how servers before 18 get a unique key. */
+/*
+ * Does the index back an exclusion constraint with "=" on every column?  That makes
+ * its key unique, and is the only way to do so before PostgreSQL 18.
+ */
 static bool
 excludes_equal_keys(Relation index)
 {
@@ -55,6 +61,7 @@ excludes_equal_keys(Relation index)
 	return true;
 }
 
+/* Does the index have a key column of type timestamp or date? */
 static bool
 has_local_time_column(const IndexOptInfo *index)
 {
@@ -66,6 +73,7 @@ has_local_time_column(const IndexOptInfo *index)
 	return false;
 }
 
+/* Does the expression compare a timestamp or a date with a timestamptz anywhere? */
 static bool
 compares_across_zones(Node *node, void *context)
 {
@@ -87,6 +95,7 @@ compares_rows(Node *node, void *context)
 		   (IsA(node, RowCompareExpr) || expression_tree_walker(node, compares_rows, context));
 }
 
+/* Changes the IndexOptInfo of a furrow index, as the table in README.md shows. */
 static void
 describe_index(PlannerInfo *root, IndexOptInfo *index, Relation relation)
 {
@@ -105,9 +114,9 @@ describe_index(PlannerInfo *root, IndexOptInfo *index, Relation relation)
 		index->unique = false;
 
 	/*
-	 * The planner matches a row comparison only to a B-tree, and
-	 * clauses.c rewrites what it finds.  The one thing that it would do with such
-	 * an index itself, reading its ends for an estimate, it spares a hypothetical one.
+	 * The planner matches a row comparison only to a B-tree, so we pose as one, and
+	 * clauses.c rewrites what it finds.  To estimate a range, the planner would also read
+	 * a B-tree's first or last entry.  It does not do so for a hypothetical index.
 	 */
 	if (planner_is_furrow(index) && index->nkeycolumns > index_hash_columns(relation) &&
 		all_like_btree && compares_rows(conditions, NULL))
@@ -117,7 +126,11 @@ describe_index(PlannerInfo *root, IndexOptInfo *index, Relation relation)
 	}
 }
 
-/* A partitioned index has no cost estimator to know it by, and no use but to prove uniqueness. */
+/*
+ * Cheap test of whether an index is worth opening.  A partitioned index has no cost
+ * estimator to recognize it by, so any with a method that is not built in passes.
+ * The planner uses those to prove uniqueness.
+ */
 static bool
 may_be_furrow(const IndexOptInfo *index)
 {

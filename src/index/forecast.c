@@ -30,7 +30,10 @@ struct IndexForecast
 	BlockNumber named;
 };
 
-/* Everything that it has is in the current memory context. */
+/*
+ * Makes a forecast for the index of "scan".  It lives in the current memory context,
+ * and needs no other cleanup.
+ */
 IndexForecast *
 index_forecast_begin(IndexScanDesc scan)
 {
@@ -64,8 +67,9 @@ note_rows(IndexForecast *forecast, const FurrowScan *fs, int first)
 }
 
 /*
- * Goes to where a scan is.  Its conditions are borrowed, and last until it is
- * rescanned.  So a forecast that has followed a scan cannot be aimed.
+ * Puts the forecast at the current entry of a real scan.  It borrows the scan's
+ * conditions, which last until that is rescanned.  So index_forecast_aim(), which
+ * would overwrite them, must not be called on a forecast that has followed a scan.
  */
 void
 index_forecast_follow(IndexForecast *forecast, IndexScanDesc scan, bool forward)
@@ -82,7 +86,10 @@ index_forecast_follow(IndexForecast *forecast, IndexScanDesc scan, bool forward)
 	note_rows(forecast, real, real->current + (forward ? 1 : -1));
 }
 
-/* Goes to before the first match of some keys.  Returns false if there can be none. */
+/*
+ * Puts the forecast before the first match of these scan keys, facing forward.
+ * Returns false if nothing can match, or if the index must be rebuilt.
+ */
 bool
 index_forecast_aim(IndexForecast *forecast, ScanKey keys, int nkeys)
 {
@@ -111,7 +118,10 @@ index_forecast_step(IndexForecast *forecast)
 	return found ? fs->leaf : InvalidBlockNumber;
 }
 
-/* The rows still to come from the forecast's leaf. */
+/*
+ * Returns the TIDs of the matches that are still to come on the forecast's leaf, and
+ * their *count.
+ */
 ItemPointer
 index_forecast_rows(IndexForecast *forecast, int *count)
 {
@@ -119,7 +129,11 @@ index_forecast_rows(IndexForecast *forecast, int *count)
 	return forecast->rows;
 }
 
-/* The scan's first leaf, or the next that it reads beyond the edge. */
+/*
+ * Returns the scan's first leaf, or the next that it reads beyond forecast->edge, and
+ * moves that edge past it.  It reads only the directory.  Returns InvalidBlockNumber
+ * at the end, or if our copy of the directory is too stale to lead onward.
+ */
 static BlockNumber
 name_next_leaf(IndexForecast *forecast)
 {
@@ -160,8 +174,9 @@ name_next_leaf(IndexForecast *forecast)
 }
 
 /*
- * Names one more leaf that the scan will read, or InvalidBlockNumber.  With
- * "afresh", the one after the forecast's own.
+ * Returns the next leaf that the scan will read after the one last returned, without
+ * reading it.  With "afresh" it starts again after the leaf that the forecast is on.
+ * Returns InvalidBlockNumber if there is none.
  */
 BlockNumber
 index_forecast_leaf(IndexForecast *forecast, bool afresh)

@@ -13,10 +13,13 @@
 #include "index/hashes.h"
 #include "miscadmin.h"
 
-/* This many are always listed, without asking for the size of the index. */
+/*
+ * Up to this many combinations are always listed.  That is cheap enough not to ask
+ * for the size of the index first.
+ */
 #define FEW_HASHES 1024
 
-/* Holds a list to 64 MB, unless an array in the query is that long itself. */
+/* Limits the list of hashes to 64 MB, unless one array in the query is that long itself. */
 #define MAX_HASHES (16 * 1024 * 1024)
 
 /* Hashing a combination, sorting it in and searching a leaf for it costs this many entry tests. */
@@ -37,6 +40,7 @@
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+/* Narrows a range of hash codes, inclusive at both ends, by a condition on the hash code. */
 static void
 narrow_slice(ScanKey key, int64 *first, int64 *last)
 {
@@ -51,7 +55,10 @@ narrow_slice(ScanKey key, int64 *first, int64 *last)
 		*first = Max(*first, bound + (strategy == BTGreaterStrategyNumber));
 }
 
-/* Returns false if the slice is empty. */
+/*
+ * Sets the first and last hash from the conditions on the hash code.  Returns false
+ * if none is left.
+ */
 static inline bool
 find_slice(Hashes *hashes, const Keys *keys)
 {
@@ -78,7 +85,10 @@ hashes_worth_listing(const IndexState *state, double combinations, double entrie
 		   (combinations <= MAX_HASHES && combinations * TESTS_PER_HASH <= tests);
 }
 
-/* Goes by the size of the file, since the statistics may be those of an empty table. */
+/*
+ * Estimates how many entries have hashes in the slice.  It goes by the size of the
+ * file, since the statistics may be those of an empty table.
+ */
 static double
 entries_in_slice(const Hashes *slice, const IndexState *state)
 {
@@ -131,7 +141,10 @@ sort_without_repeats(Hashes *hashes)
 	hashes->count = kept;
 }
 
-/* Takes the slice, and returns false if no combination lies in it. */
+/*
+ * Replaces the slice in *hashes by the sorted list of the combinations' hashes that
+ * lie in it.  Returns false if there are none.
+ */
 static bool
 list_combinations(Hashes *hashes, Keys *keys, const AllowedValues *columns, Size combinations)
 {
@@ -151,7 +164,7 @@ list_combinations(Hashes *hashes, Keys *keys, const AllowedValues *columns, Size
 	return true;
 }
 
-/* Returns false if there is no hash to read. */
+/* Fills in *hashes from a scan's keys.  Returns false if there is no hash to read. */
 bool
 hashes_prepare(Hashes *hashes, Keys *keys)
 {
@@ -187,7 +200,10 @@ hashes_prepare(Hashes *hashes, Keys *keys)
 	return list_combinations(hashes, keys, columns, (Size) combinations);
 }
 
-/* Moves any hash on to the nearest beyond it that is to be read.  Returns false if none is. */
+/*
+ * Moves *hash, which need not be one to read, to the nearest one to read beyond it in
+ * the given direction.  Returns false if there is none.
+ */
 bool
 hashes_next(const Hashes *hashes, uint32 *hash, bool forward)
 {

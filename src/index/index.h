@@ -12,17 +12,22 @@
 #include "nodes/parsenodes.h"
 
 /*
- * Strategies 1 to 5 are B-tree's.  With this added they compare the hash code
- * of all the hashed columns, and are attached to the first.
+ * Strategies 1 to 5 are B-tree's.  Strategies 6 to 10, which are those plus
+ * SLICE_STRATEGIES, make the same comparisons with the hash code of all the hashed
+ * columns.  Their scan keys are attached to the first column.
  */
 #define SLICE_STRATEGIES BTMaxStrategyNumber
 
 /*
- * With this added they compare consecutive columns with the fields of a record,
- * as a row comparison does, and are attached to the first of those columns.
+ * Strategies 11 to 15 compare consecutive columns with the fields of a record, as a
+ * row comparison does.  Their scan keys are attached to the first of those columns.
  */
 #define ROW_STRATEGIES (2 * BTMaxStrategyNumber)
 
+/*
+ * The default of furrow.index_cache_size, which holds the directories of about 8 GB
+ * of indexes.
+ */
 #define INDEX_DEFAULT_CACHE_KB 16384
 
 extern int index_cache_kb;
@@ -68,7 +73,10 @@ index_strategy_is_row(int strategy)
 	return strategy > ROW_STRATEGIES;
 }
 
-/* To read InvalidBlockNumber is to add a block to the table. */
+/*
+ * Could a row have this TID?  A damaged entry must not lead to InvalidBlockNumber,
+ * which ReadBuffer() takes as P_NEW and would extend the table for.
+ */
 static inline bool
 index_tid_is_possible(const ItemPointerData *tid)
 {

@@ -15,12 +15,19 @@
 #include "storage/predicate.h"
 #include "utils/memutils.h"
 
-/* Where there are sorted columns, a scan has to compare and sort this many entries at most. */
+/*
+ * The most entries in a leaf's unsorted tail, if the index has sorted columns.  A
+ * scan then has to sort its matches from the tail, so we keep that short.
+ */
 #define MAX_TAIL 32
 
 /*
- * Returns 0, or else the room for which the leaf has to be split first.
- * "is_version" says that the entry is probably a new version of another.
+ * Adds an entry to its leaf, which the caller has locked exclusively, and removes
+ * dead entries if that makes room.  Returns 0 if the entry is in.  Otherwise returns
+ * the free space that the leaf needs, for split_leaf().
+ *
+ * "is_version" says that the entry is probably for a new version of a row that has
+ * one already, so that a search for old versions may pay.
  */
 static Size
 add_to_leaf(IndexState *state, Relation table, Buffer leaf, const NodeItem *entry,
@@ -52,6 +59,10 @@ add_to_leaf(IndexState *state, Relation table, Buffer leaf, const NodeItem *entr
 	return 0;
 }
 
+/*
+ * aminsert.  Returns false only under UNIQUE_CHECK_PARTIAL, if the key may be a
+ * duplicate.  For an index that must be rebuilt, see "Types" in README.md.
+ */
 bool
 insert_row(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation table,
 		   IndexUniqueCheck unique_mode, bool unchanged, IndexInfo *info)
@@ -60,7 +71,7 @@ insert_row(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relatio
 
 	if (unlikely(!usable_now(state)))
 	{
-		/* Nobody reads it again before a rebuild, so it can do without the entry. */
+		/* No scan reads the index before it is rebuilt, so only a constraint needs the entry. */
 		bool dispensable = state->usability == UNUSABLE_TYPE_CHANGED &&
 						   !index->rd_index->indisunique && !index->rd_index->indisexclusion;
 
@@ -92,7 +103,10 @@ insert_row(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relatio
 		.mode = unique_mode,
 	};
 
-	/* A leaf that we found full, whereupon the directory led to one with room. */
+	/*
+	 * A leaf that we found full, although split_leaf() then found room.  If that happens
+	 * twice with the same leaf, the directory is damaged, and we would loop for ever.
+	 */
 	BlockNumber doubted = InvalidBlockNumber;
 	uint32 doubted_rewrites = 0;
 

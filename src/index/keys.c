@@ -70,7 +70,10 @@ hash_member(const KeyList *list, Datum value)
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
-/* Memory that lasts for as long as this set of keys does. */
+/*
+ * Returns a memory context that is reset at the next keys_prepare().  It is made on
+ * demand, since a plain lookup needs none.
+ */
 MemoryContext
 keys_memory(Keys *keys)
 {
@@ -99,7 +102,10 @@ keys_comparison(Keys *keys, int column, Oid left, Oid right)
 	return info;
 }
 
-/* Returns how many elements the key's array has, if any. */
+/*
+ * Fills the list with the key's argument, or with the elements of its array that are
+ * not null.  Returns the number of all elements, or 0 if the key has no array.
+ */
 static int
 unpack_argument(KeyList *list, ScanKey key)
 {
@@ -150,6 +156,7 @@ convert_list(KeyList *list, Oid type)
 	list->type = type;
 }
 
+/* Builds the hash table of a list's values, and removes duplicates from the list. */
 static void
 hash_list(KeyList *list, const KeyEncoder *encoder)
 {
@@ -177,6 +184,7 @@ compare_elements(const void *a, const void *b, void *list)
 	return compare_values(list, *(const Datum *) a, *(const Datum *) b);
 }
 
+/* Sorts a list's values, and removes duplicates. */
 static void
 sort_list(KeyList *list)
 {
@@ -185,7 +193,10 @@ sort_list(KeyList *list)
 		(int) qunique_arg(list->values, list->count, sizeof(Datum), compare_elements, list);
 }
 
-/* If any value lets an entry pass an inequality, then the greatest does, or the least. */
+/*
+ * Reduces an inequality's list to the one value that matters.  For example, "x < ANY
+ * (...)" holds exactly if x is less than the greatest element.
+ */
 static void
 keep_most_lenient(KeyList *list, Oid column_type, bool greatest)
 {
@@ -204,10 +215,14 @@ keep_most_lenient(KeyList *list, Oid column_type, bool greatest)
 }
 
 /*
- * Are the values of an equality to be given the column's type?  A hashed column
- * needs that to find them, and a date or time to have them in its own order.  For
- * the rest it lets us set one key against another.  But a sorted column may have
- * a user's own idea of equality, or be a name that text_to_equals() cannot make.
+ * Should the values of this key be converted to the column's type?  That is only ever
+ * done for an equality.
+ *
+ * A hashed column needs it to compute their hashes, and a date or time column to have
+ * them in its own order.  For other sorted columns it merely lets us test one key's
+ * values against another key.  We do without it if the comparison function is a
+ * user's, whose equality may differ, or if the column is a name; see
+ * text_to_equals().
  */
 static inline bool
 should_convert(const Keys *keys, ScanKey key)
@@ -223,7 +238,7 @@ should_convert(const Keys *keys, ScanKey key)
 		   (to != NAMEOID && keys->state->compare[column]->fn_oid < FirstGenbkiObjectId);
 }
 
-/* Returns false if the list has no value that could match. */
+/* Makes a key's KeyList, and sets SK_FURROW_LIST.  Returns false if no value in it can match. */
 static bool
 make_list(Keys *keys, ScanKey key)
 {
@@ -256,7 +271,11 @@ make_list(Keys *keys, ScanKey key)
 	return list->count > 0;
 }
 
-/* A lookup of one number by another, such as a bigint by an integer, does without a list. */
+/*
+ * Does a key need a KeyList?  One with an array does, and so does one whose value
+ * must be converted.  The exception is a number, such as an integer for a bigint
+ * column, which keys_allowed_values() converts without allocating.
+ */
 static inline bool
 needs_list(const Keys *keys, ScanKey key)
 {
@@ -266,8 +285,9 @@ needs_list(const Keys *keys, ScanKey key)
 }
 
 /*
- * The caller zeroes "context" before the first call, and keeps the keys until the
- * next.  Returns false if one of them can match nothing.
+ * Sets up *keys for an array of scan keys, which must stay in place until the next
+ * call.  Returns false if one of them can match nothing.  The caller must set
+ * keys->context to NULL before the first call, and delete it after the last.
  */
 bool
 keys_prepare(Keys *keys, const IndexState *state, ScanKey all, int count)
@@ -340,7 +360,10 @@ key_tests_column(ScanKey key, int column)
 	return key->sk_attno == column + 1 && key_tests_value(key);
 }
 
-/* How many values an equality offers its column.  -1 if a hashed column cannot look them up. */
+/*
+ * Returns how many values an equality allows its column, or -1 if the column is
+ * hashed and the values have a type whose hashes we cannot use.
+ */
 static inline int
 count_values(const Keys *keys, ScanKey key)
 {
@@ -379,7 +402,11 @@ drop_rejected(Keys *keys, ScanKey source, AllowedValues *allowed)
 		list->count = allowed->count;
 }
 
-/* Returns false if no equality says which values a column can have.  Columns count from 0. */
+/*
+ * Fills in *allowed with the values that the equalities on a column allow, from the
+ * one with the shortest list.  There may be none.  Returns false if the column has no
+ * usable equality.  Columns count from 0.
+ */
 bool
 keys_allowed_values(Keys *keys, int column, AllowedValues *allowed)
 {

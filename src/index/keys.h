@@ -64,7 +64,10 @@ key_is_equality(ScanKey key)
 	return (key->sk_flags & SK_SEARCHNULL) || key->sk_strategy == BTEqualStrategyNumber;
 }
 
-/* Takes a key that tests a value, and a value of its column. */
+/*
+ * Does a value of the key's column satisfy the key?  key_tests_value() must be true
+ * of the key.
+ */
 static inline bool
 keys_accept(const Keys *keys, ScanKey key, Datum value, bool isnull)
 {

@@ -10,6 +10,7 @@
 #include "index/load.h"
 #include "utils/memutils.h"
 
+/* One level of the tree that is being written, with the contents of its open page. */
 typedef struct Level
 {
 	struct Level *above;
@@ -31,6 +32,7 @@ struct Loader
 	Level *leaves;
 };
 
+/* Copies an item's tuple into the level's own space, where it lasts until the page is written. */
 static NodeItem
 keep_item(Level *level, const NodeItem *item)
 {
@@ -67,7 +69,10 @@ new_level(Loader *loader, int number)
 
 static void add_item(Loader *loader, Level *level, const NodeItem *item);
 
-/* Writes a level's open page.  Without "high" it is the last of its level. */
+/*
+ * Writes a level's open page with the high bound "high", and adds its pivot to the
+ * level above.  "high" is NULL for the last page of a level.
+ */
 static void
 close_page(Loader *loader, Level *level, const NodeItem *high)
 {
@@ -80,7 +85,7 @@ close_page(Loader *loader, Level *level, const NodeItem *high)
 
 	BulkWriteBuffer page = smgr_bulk_get_buf(loader->writer);
 
-	/* It would keep the LSN that it finds there, and recovery goes by that. */
+	/* page_write() keeps the page's LSN, which recovery trusts, so it must not be garbage. */
 	page_write(memset(page->data, 0, BLCKSZ), contents, NULL);
 	smgr_bulk_write(loader->writer, level->block, page, true);
 
@@ -94,6 +99,10 @@ close_page(Loader *loader, Level *level, const NodeItem *high)
 	}
 }
 
+/*
+ * Adds an entry or a pivot to a level's open page.  If that is full, writes it and
+ * opens the next.
+ */
 static void
 add_item(Loader *loader, Level *level, const NodeItem *item)
 {
@@ -124,6 +133,7 @@ add_item(Loader *loader, Level *level, const NodeItem *item)
 	level->used += item_space(item);
 }
 
+/* Starts to write an index into an empty fork.  Leaves are filled to "fillfactor" percent. */
 Loader *
 load_begin(const IndexState *state, ForkNumber fork, int fillfactor)
 {
@@ -142,12 +152,14 @@ load_begin(const IndexState *state, ForkNumber fork, int fillfactor)
 	return loader;
 }
 
+/* Adds an entry, which must come after all earlier ones in the index's order.  It is copied. */
 void
 load_add(Loader *loader, const NodeItem *entry)
 {
 	add_item(loader, loader->leaves, entry);
 }
 
+/* Writes the last page of each level, the root and the metapage. */
 void
 load_finish(Loader *loader)
 {

@@ -14,6 +14,10 @@
  */
 #define MISSES_BEFORE_SEARCH 8
 
+/*
+ * Copies a matching entry for an index-only scan.  On a standby this also tests the
+ * visibility map while the leaf is still locked; see "Standbys" in README.md.
+ */
 static void
 keep_tuple(IndexScanDesc scan, Match *match, IndexTuple entry)
 {
@@ -34,7 +38,11 @@ keep_tuple(IndexScanDesc scan, Match *match, IndexTuple entry)
 		!VM_ALL_VISIBLE(scan->heapRelation, ItemPointerGetBlockNumber(&match->tid), &fs->map);
 }
 
-/* Keeps an entry if it matches and is not dead.  Returns false if it is known not to match. */
+/*
+ * Adds the entry in a slot to the scan's matches if it matches and is not dead.
+ * Returns false only if it fails the conditions, so that a dead entry does not count
+ * as a miss.
+ */
 static inline bool
 consider_slot(IndexScanDesc scan, const NodePage *node, int slot)
 {
@@ -74,9 +82,9 @@ search_onward(const FurrowScan *fs, const NodePage *node, int slot)
 }
 
 /*
- * Goes through the sorted slots between two positions, and returns the slot at
- * which it stopped.  Given that as "earliest", the next call takes no slot a
- * second time, even on a damaged page.
+ * Collects the matches in the sorted slots between two positions, and returns the
+ * slot at which it stopped.  Pass that as "earliest" to the next call for the same
+ * leaf, so that no slot is taken twice even on a damaged page.
  */
 static inline int
 collect_run(IndexScanDesc scan, const NodePage *node, const Position *from, const Position *to,
@@ -105,6 +113,7 @@ collect_run(IndexScanDesc scan, const NodePage *node, const Position *from, cons
 	return slot;
 }
 
+/* Collects the matches in the leaf's unsorted tail that have one of "hashes". */
 static inline void
 collect_tail(IndexScanDesc scan, const NodePage *node, const Hashes *hashes, const Position *from,
 			 const Position *to)
@@ -124,7 +133,10 @@ collect_tail(IndexScanDesc scan, const NodePage *node, const Hashes *hashes, con
 	}
 }
 
-/* Goes through the run of each listed hash that a leaf can hold.  Returns those in "here". */
+/*
+ * Does collect_run() for each hash in the scan's list that lies in this leaf's range.
+ * Sets *here to that part of the list, for collect_tail().
+ */
 static void
 collect_listed_runs(IndexScanDesc scan, const NodePage *node, const Position *from,
 					const Position *to, Hashes *here)
@@ -180,7 +192,11 @@ compare_matches(const Match *a, const Match *b, const SlotOrder *order)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* Collects the matches from "from" to just before "to", in order. */
+/*
+ * Copies a leaf's matches from "from" to just before "to" into the scan, which must
+ * have none.  They are in index order, except for a bitmap scan.  The caller must
+ * hold a lock on the leaf.
+ */
 void
 matches_collect(IndexScanDesc scan, const NodePage *node, const Position *from, const Position *to)
 {

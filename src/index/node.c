@@ -9,7 +9,10 @@
 /* How far either side of its expected slot a hash is looked for first. */
 #define GUESS_MARGIN 12
 
-/* Checks an entry or a pivot's key.  It can be bare only if it has no columns to hold. */
+/*
+ * Raises an error unless the columns of an entry or a pivot's key add up to its
+ * length.  "may_be_bare" also allows a tuple that is only a header.
+ */
 static inline void
 check_columns(const IndexState *state, IndexTuple tuple, bool may_be_bare)
 {
@@ -21,7 +24,10 @@ check_columns(const IndexState *state, IndexTuple tuple, bool may_be_bare)
 		page_damaged(state->index, InvalidBlockNumber, "a column has an impossible length");
 }
 
-/* Takes a tuple whose stated length is within its page. */
+/*
+ * Raises an error unless an entry or a pivot is safe to read.  The caller must have
+ * checked that its stated length is within its page.
+ */
 void
 node_check_tuple(const IndexState *state, IndexTuple tuple, bool is_pivot)
 {
@@ -86,7 +92,10 @@ node_owns(const IndexState *state, const NodePage *node, const Position *positio
 			position_compare(state, position, node, &node->high) < threshold);
 }
 
-/* A page's range is never empty, so links that agree with the bounds cannot form a circle. */
+/*
+ * Is the node's low bound below its high bound?  If that holds for each page, right
+ * links that agree with the bounds cannot form a circle.
+ */
 bool
 node_has_range(const IndexState *state, const NodePage *node)
 {
@@ -106,7 +115,11 @@ node_has_range(const IndexState *state, const NodePage *node)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* All that a node holds, in order, pointing into it.  There is room for one more item. */
+/*
+ * Returns all that a node holds, with the tail sorted in, and raises an error if it
+ * is damaged.  The tuples point into the page, which must stay locked or be a copy.
+ * The array is palloc'd, with room for one more item.
+ */
 NodeContents
 node_contents(const IndexState *state, const NodePage *node)
 {

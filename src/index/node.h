@@ -15,7 +15,10 @@ extern bool node_owns(const IndexState *state, const NodePage *node, const Posit
 extern bool node_has_range(const IndexState *state, const NodePage *node);
 extern NodeContents node_contents(const IndexState *state, const NodePage *node);
 
-/* Every tuple on a page is reached through here, so that what reads it stays within it. */
+/*
+ * Returns the entry or pivot in a slot, and raises an error unless it is safe to
+ * read.  Every tuple on a page must be reached through here.
+ */
 static inline NodeItem
 node_item(const IndexState *state, const NodePage *node, const Slot *slot)
 {

@@ -6,7 +6,7 @@
 
 #include "index/page.h"
 
-/* The block is InvalidBlockNumber where the caller does not know it. */
+/* Raises the error for a damaged index.  "block" is InvalidBlockNumber if it is not known. */
 void
 page_damaged(Relation index, BlockNumber block, const char *detail)
 {
@@ -17,7 +17,10 @@ page_damaged(Relation index, BlockNumber block, const char *detail)
 			 errhint(REINDEX_HINT)));
 }
 
-/* Takes a locked buffer that should hold a node or a free page. */
+/*
+ * Returns the page in a locked buffer.  Raises an error unless it has a valid node's
+ * or free page's header.
+ */
 NodePage *
 page_check(Relation index, Buffer buffer)
 {
@@ -40,6 +43,7 @@ page_check(Relation index, Buffer buffer)
 	return node;
 }
 
+/* Is the page in a locked buffer free, or still all zeros, so that a split may take it? */
 bool
 page_is_reusable(Buffer buffer)
 {
@@ -49,7 +53,10 @@ page_is_reusable(Buffer buffer)
 		   (PageIsNew(page) || ((NodePage *) page)->kind == KIND_FREE);
 }
 
-/* To compare with NODE_CAPACITY. */
+/*
+ * Returns the bytes that these contents take.  They fit a page if that is at most
+ * NODE_CAPACITY.
+ */
 Size
 page_space_needed(const NodeContents *contents)
 {
@@ -92,9 +99,9 @@ push_tuple(Page page, const NodeItem *item)
 }
 
 /*
- * Lays out tuples of one size, so that those which are already in the space
- * that they will fill keep their offsets.  The WAL record holds only the bytes
- * that differ.  An offset in any other page does as well as none.
+ * Lays out tuples that all have one size.  A tuple of "old_page" keeps its offset if
+ * that is within the space that the tuples now fill, and the others go into the gaps.
+ * A generic WAL record holds only the bytes that differ, so this keeps it small.
  */
 static void
 fill_cells(NodePage *node, const NodeContents *contents, const char *old_page)
@@ -127,7 +134,11 @@ fill_cells(NodePage *node, const NodeContents *contents, const char *old_page)
 	header->pd_upper = bottom;
 }
 
-/* "page" is a working copy of "old_page", into which the contents may point.  That may be NULL. */
+/*
+ * Lays out a node with these contents on "page".  The tuples must not point into
+ * "page" itself.  If "page" is a working copy of "old_page", pass that too, so that
+ * its tuples can keep their offsets.  Otherwise pass NULL.
+ */
 void
 page_write(Page page, const NodeContents *contents, Page old_page)
 {
@@ -174,6 +185,7 @@ page_write_meta(Page page, int hash_columns, bool store_keys, uint32 fingerprint
 	((PageHeader) page)->pd_lower = PageGetContents(page) + sizeof(MetaData) - (char *) page;
 }
 
+/* Reads the metapage, and raises an error if it is damaged or has another format version. */
 MetaData
 page_read_meta(Relation index)
 {

@@ -27,12 +27,15 @@ typedef struct OrderColumn
 } OrderColumn;
 
 /*
- * An extension that enforces hints throws a table's paths away, changes the
- * enable_ settings and the list of indexes, and calls create_index_paths() again.
- * No hook of ours runs while those settings hold.  So we leave in the list a copy
- * of the index's description, for which that function makes one path and keeps
- * none.  When it asks what that path costs, we add ours again.  A hint that
- * removes the index goes by its name or columns, and so removes the copy too.
+ * A decoy index, through which we notice that another extension is remaking a table's
+ * paths.
+ *
+ * An extension that enforces hints throws the paths away, changes the enable_
+ * settings and the list of indexes, and calls create_index_paths() again.  No hook of
+ * ours runs while those settings hold.  So we leave in the list a copy of the index's
+ * description, for which that function makes one path and keeps none.  When it asks
+ * what that path costs, we add ours again.  A hint that removes the index goes by its
+ * name or columns, and so removes the copy too.
  */
 typedef struct Tripwire
 {
@@ -46,6 +49,7 @@ static void tripwire_estimate(PlannerInfo *root, IndexPath *path, double loop_co
 							  Cost *startup_cost, Cost *total_cost, Selectivity *selectivity,
 							  double *correlation, double *pages);
 
+/* Calls create_index_paths() as if the table had just these indexes. */
 static void
 create_paths_with(PlannerInfo *root, RelOptInfo *rel, List *indexes)
 {
@@ -56,7 +60,11 @@ create_paths_with(PlannerInfo *root, RelOptInfo *rel, List *indexes)
 	rel->indexlist = all;
 }
 
-/* The plain scan of one index with all the restrictions that it can use.  May be NULL. */
+/*
+ * Returns the path that the planner would make for a plain scan of one index, with
+ * all the restrictions that it can use, or NULL if it makes none.  The path is not
+ * added to "rel".
+ */
 static IndexPath *
 plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 {
@@ -85,8 +93,9 @@ plain_path(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 }
 
 /*
- * Does the query equate a local time with a timestamptz?  The planner takes them
- * to be in one order, and a constant to leave one value.  zones.c says why not.
+ * Does the equivalence class equate this timestamp or date column with a timestamptz?
+ * The planner would take the two to be in one order, and a constant to allow only one
+ * value.  Neither is true where clocks go forward; see zones.c.
  */
 static bool
 mixes_zones(Expr *column, const EquivalenceClass *class)
@@ -102,7 +111,7 @@ mixes_zones(Expr *column, const EquivalenceClass *class)
 	return false;
 }
 
-/* As much of an order as the query has a use for. */
+/* Returns the pathkeys for as many leading columns of an order as the query has a use for. */
 static List *
 useful_pathkeys(PlannerInfo *root, RelOptInfo *rel, const OrderColumn *columns, int ncolumns,
 				bool backward)
@@ -152,7 +161,11 @@ reads_one_hash(const IndexPath *path, int nhashed)
 	return true;
 }
 
-/* With "nhashed" above 0, the order holds only if that many columns are pinned. */
+/*
+ * Adds a forward and a backward path in the order of "columns", if the query has a
+ * use for them.  If "nhashed" is above 0, the order holds only within one hash, so
+ * the paths are added only if that many leading columns each have a single value.
+ */
 static void
 add_ordered_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 				  const OrderColumn *columns, int ncolumns, int nhashed)
@@ -177,9 +190,10 @@ add_ordered_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index,
 }
 
 /*
- * The planner does not show a partial index the restrictions that its predicate
- * implies.  But a scan needs those on the hashed columns, to know that it reads
- * one hash.  Returns a copy of the index's description with them, if any.
+ * Returns a copy of a partial index's description that includes the restrictions on
+ * its hashed columns that its predicate implies, or the index itself if there are
+ * none.  The planner drops those as redundant, but a scan needs them to know that it
+ * reads one hash.
  */
 static IndexOptInfo *
 with_implied_keys(IndexOptInfo *index, int nhashed)
@@ -208,6 +222,7 @@ with_implied_keys(IndexOptInfo *index, int nhashed)
 	return shown;
 }
 
+/* Adds the paths that return one key's rows in the order of the sorted columns. */
 static void
 add_sorted_column_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, int nhashed)
 {
@@ -250,6 +265,7 @@ without_tripwires(List *indexes)
 	return real;
 }
 
+/* Adds the paths that use conditions on each of "codes", or return rows in its order. */
 static void
 add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, List *codes)
 {
@@ -268,10 +284,13 @@ add_slice_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, List *c
 }
 
 /*
- * Under a LIMIT, the planner expects a sequential scan to meet matching rows at
- * once.  But SKIP LOCKED over a partial index's rows is a job queue, whose claims
- * use up the front of the table: on average the first match is half way through.
- * Returns whether the query is such a claim.
+ * Corrects the costs for a query that claims jobs from a queue table, and returns
+ * whether this is one: it has SKIP LOCKED and a LIMIT, and can use this partial
+ * index.
+ *
+ * Under a LIMIT, the planner expects a sequential scan to meet matching rows at once.
+ * But claims use up the front of the table, so on average the first match is half way
+ * through.
  */
 static bool
 reconsider_claim(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
@@ -299,7 +318,7 @@ reconsider_claim(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index)
 	return true;
 }
 
-/* Returns false if the query has no use for any path that the server would not find by itself. */
+/* Adds our paths for one index.  Returns false if the query has no use for any of them. */
 static bool
 add_index_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, int nhashed, List *codes)
 {
@@ -312,6 +331,7 @@ add_index_paths(PlannerInfo *root, RelOptInfo *rel, IndexOptInfo *index, int nha
 	return is_claim || wants_order || codes != NIL;
 }
 
+/* The cost estimator of a Tripwire, which adds the real index's paths again. */
 static void
 tripwire_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
 				  Cost *total_cost, Selectivity *selectivity, double *correlation, double *pages)
@@ -342,6 +362,10 @@ make_tripwire(IndexOptInfo *index, int nhashed, List *codes)
 	return tripwire;
 }
 
+/*
+ * Called from set_rel_pathlist_hook.  Adds our paths for each furrow index of the
+ * table, and a Tripwire to rel->indexlist for each index that has any.
+ */
 void
 planner_add_paths(PlannerInfo *root, RelOptInfo *rel)
 {

@@ -39,7 +39,10 @@ planner_is_furrow(const IndexOptInfo *index)
 	return (void *) index->amcostestimate == (void *) planner_estimate_cost;
 }
 
-/* This is asked for every table of every query. */
+/*
+ * Does the table have a furrow index?  It is inline because every table of every
+ * query is tested.
+ */
 static inline bool
 planner_has_furrow_index(const RelOptInfo *rel)
 {

@@ -19,7 +19,10 @@
 /* With this many array elements, a recheck costs more than fetching the row a second time. */
 #define MANY_ELEMENTS 64
 
-/* For a bitmap it is a second pass over the table, which may have to read the blocks again. */
+/*
+ * The same threshold for a bitmap scan.  It is higher because our recheck is then a
+ * second pass over the table, which may have to read the blocks again.
+ */
 #define MANY_ELEMENTS_FOR_BITMAP 1000
 
 /* That pass asks for the blocks of this many rows ahead. */
@@ -33,7 +36,7 @@
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* Takes a reader that has just fetched a row. */
+/* Applies the scan's keys to the row that the reader has just fetched. */
 static bool
 row_matches(const FurrowScan *fs, RowReader *reader)
 {
@@ -47,9 +50,12 @@ row_matches(const FurrowScan *fs, RowReader *reader)
 }
 
 /*
- * The server searches a unique index with a dirty snapshot, for upserts and
- * for logical replication.  The one rechecks a null wrongly and the other does
- * not recheck, so we do it.
+ * Rechecks the current entry of a search with a dirty snapshot, and returns false if
+ * its row has another key.
+ *
+ * The server searches a unique index in that way for ON CONFLICT and for logical
+ * replication.  The first rechecks a null wrongly, and the second does not recheck at
+ * all.
  */
 static bool
 recheck_for_server(IndexScanDesc scan)
@@ -73,6 +79,10 @@ recheck_for_server(IndexScanDesc scan)
 	return true;
 }
 
+/*
+ * Rechecks the current entry in the executor's place.  Returns false if its row is
+ * visible and does not match.
+ */
 static bool
 recheck_for_executor(IndexScanDesc scan)
 {
@@ -89,7 +99,11 @@ recheck_for_executor(IndexScanDesc scan)
 	return row_matches(scan->opaque, reader);
 }
 
-/* Only an MVCC snapshot is sure to show the executor the version of a row that it shows us. */
+/*
+ * Do the scan's arrays have at least "many" elements, and may we do the recheck
+ * ourselves?  Only an MVCC snapshot is sure to show the executor the same row version
+ * as it shows us.
+ */
 static bool
 has_long_arrays(IndexScanDesc scan, int64 many)
 {
@@ -99,8 +113,9 @@ has_long_arrays(IndexScanDesc scan, int64 many)
 }
 
 /*
- * Takes a scan that is about to return an entry with "xs_recheck", and may clear
- * that.  Returns false if the entry's row has turned out not to match.
+ * Called when a scan is about to return an entry with xs_recheck set.  If we have to
+ * recheck its row ourselves, does so and clears the flag.  Returns false if the row
+ * does not match.
  */
 bool
 recheck_entry(IndexScanDesc scan)
@@ -110,7 +125,7 @@ recheck_entry(IndexScanDesc scan)
 	return !has_long_arrays(scan, MANY_ELEMENTS) || recheck_for_executor(scan);
 }
 
-/* Adds the rows that have been put off to the bitmap, if they match. */
+/* Rechecks the rows that recheck_add_to_bitmap() has put off, and adds those that match. */
 void
 recheck_pending_rows(IndexScanDesc scan, TIDBitmap *bitmap)
 {

@@ -11,6 +11,7 @@
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
 
+/* Makes a reader in the current memory context.  It can hold a pin, so it needs rows_end(). */
 RowReader *
 rows_begin(Relation table, Relation index)
 {
@@ -22,7 +23,10 @@ rows_begin(Relation table, Relation index)
 	return reader;
 }
 
-/* Only of the heap do we know that a TID's block number is that of a block. */
+/*
+ * Prefetches a row's block.  Only for the heap do we know that a TID names a block of
+ * the file.
+ */
 void
 rows_prefetch(Relation table, ItemPointer tid)
 {
@@ -30,7 +34,11 @@ rows_prefetch(Relation table, ItemPointer tid)
 		PrefetchBuffer(table, MAIN_FORKNUM, ItemPointerGetBlockNumber(tid));
 }
 
-/* Finds a version of an entry's row that the snapshot sees.  Safe under a leaf's lock. */
+/*
+ * Fetches into reader->slot the version of an entry's row that the snapshot sees, and
+ * returns false if there is none.  "all_dead" is as for table_index_fetch_tuple().
+ * This is safe under a leaf's lock.
+ */
 bool
 rows_fetch(RowReader *reader, ItemPointerData tid, Snapshot snapshot, bool *all_dead)
 {
@@ -41,8 +49,9 @@ rows_fetch(RowReader *reader, ItemPointerData tid, Snapshot snapshot, bool *all_
 }
 
 /*
- * Fills in the index's columns for the row just fetched, until the next call.
- * This runs the index's expressions, so no buffer may be locked.
+ * Computes the index's columns for the row just fetched into reader->values and
+ * reader->isnull, which last until the next call.  This runs the index's expressions,
+ * so no buffer may be locked.
  */
 void
 rows_compute_values(RowReader *reader)

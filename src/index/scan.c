@@ -35,7 +35,11 @@ scan_begin(Relation index, int nkeys, int norderbys)
 	return scan;
 }
 
-/* If the leaf has been rewritten, our slot numbers mean nothing, and the marks are lost. */
+/*
+ * Marks as dead the entries of the current leaf that the executor has reported
+ * through kill_prior_tuple.  If the leaf has been rewritten since we read it, our
+ * slot numbers are out of date, and nothing is marked.
+ */
 static void
 mark_killed(FurrowScan *fs)
 {
@@ -54,6 +58,7 @@ mark_killed(FurrowScan *fs)
 	UnlockReleaseBuffer(buffer);
 }
 
+/* Marks the current leaf's killed entries, drops any pin on it, and forgets its matches. */
 static inline void
 leave_leaf(FurrowScan *fs)
 {
@@ -101,6 +106,7 @@ scan_end(IndexScanDesc scan)
 	pfree(fs);
 }
 
+/* Sets a cleared edge to a copy of one of a page's pivots. */
 void
 scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *bound)
 {
@@ -114,7 +120,11 @@ scan_set_edge(FurrowScan *fs, Edge *edge, const NodePage *node, const Slot *boun
 		edge->key = scan_copy(fs, key, size, size);
 }
 
-/* Reads the leaf at which a span begins, or going backward ends, and sets the edge ahead. */
+/*
+ * Collects the matches between "from" and "to" on the leaf that owns "from", or going
+ * backward the place just before "to".  If the range goes on beyond that leaf, sets
+ * the scan's edge in the direction of travel.
+ */
 static void
 read_leaf(IndexScanDesc scan, const Position *from, const Position *to, bool forward)
 {
@@ -141,7 +151,11 @@ read_leaf(IndexScanDesc scan, const Position *from, const Position *to, bool for
 		ReleaseBuffer(buffer);
 }
 
-/* Returns false after the last leaf.  The scan then starts over from either end. */
+/*
+ * Reads the next leaf that can have matches, though it may turn out to have none.
+ * Returns false after the last leaf.  A further call then starts over, from either
+ * end.
+ */
 bool
 scan_next_leaf(IndexScanDesc scan, bool forward)
 {
@@ -173,7 +187,10 @@ scan_next_leaf(IndexScanDesc scan, bool forward)
 	return true;
 }
 
-/* Moves to the next leaf that has matches. */
+/*
+ * Moves to the first match on the next leaf that has any, and returns false at the
+ * end.  The first call after a rescan also prepares the conditions.
+ */
 static bool
 next_matches(IndexScanDesc scan, bool forward)
 {
@@ -207,6 +224,7 @@ next_matches(IndexScanDesc scan, bool forward)
 	return true;
 }
 
+/* Returns the scan's RowReader, and makes it at the first call. */
 RowReader *
 scan_row_reader(IndexScanDesc scan)
 {
@@ -219,7 +237,11 @@ scan_row_reader(IndexScanDesc scan)
 	return fs->reader;
 }
 
-/* Supplies an index-only scan's columns.  Returns false if the row turns out to be invisible. */
+/*
+ * Sets xs_itup or xs_hitup for an index-only scan.  It visits the table for a key
+ * that was too long to store, and for a match that is "unproven".  Returns false if
+ * the row turns out to be invisible.
+ */
 static bool
 supply_columns(IndexScanDesc scan, const Match *match)
 {
@@ -282,8 +304,9 @@ scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 }
 
 /*
- * Adds the matches of the next leaf that has any, and returns how many.  0 is the
- * end, and only then is the bitmap sure to have them all.
+ * Adds to the bitmap the matches of the next leaf that has any, and returns how many.
+ * The result is 0 at the end.  Only then is the bitmap complete, since rechecks can
+ * be put off.
  */
 int
 index_add_leaf_to_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)

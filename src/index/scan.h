@@ -10,7 +10,11 @@
 #include "index/rows.h"
 #include "nodes/tidbitmap.h"
 
-/* A lookup allocates no more than this at first. */
+/*
+ * A scan has room for this many matches and bytes of tuples in its own struct, which
+ * is enough for most lookups.  It allocates room for a whole leaf only when it needs
+ * more.
+ */
 #define FEW_MATCHES 4
 #define FEW_TUPLE_BYTES 256
 

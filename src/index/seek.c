@@ -58,7 +58,11 @@ set_column(Position *position, int column, const Bound *bound)
 	position->columns[column].compare = bound->compare;
 }
 
-/* Puts a position where travel meets the entries that share its first columns, or leaves them. */
+/*
+ * Truncates a position to "ncolumns".  With "meeting" it then lies where a scan in
+ * this direction reaches the entries that have those values, and otherwise where it
+ * leaves them.
+ */
 static inline void
 cut_at(Position *position, int ncolumns, bool meeting, bool forward)
 {
@@ -66,6 +70,7 @@ cut_at(Position *position, int ncolumns, bool meeting, bool forward)
 	position->tie = meeting == forward ? TIE_BEFORE : TIE_AFTER;
 }
 
+/* Moves a position to the first place in the direction of travel that a row bound allows. */
 static void
 move_to_row(const Bounds *bounds, Position *position, const RowBound *row, bool forward)
 {
@@ -77,7 +82,10 @@ move_to_row(const Bounds *bounds, Position *position, const RowBound *row, bool 
 		cut_at(position, row->first + row->count, false, forward);
 }
 
-/* Keeps a position's hash and its columns before this one, and goes to the first match for them. */
+/*
+ * Moves a position to the first place where an entry could match, among those that
+ * have its hash and its values in the sorted columns before "column".
+ */
 void
 seek_first(const Bounds *bounds, Position *position, int column, bool forward)
 {
@@ -141,7 +149,10 @@ find_point(const Bounds *bounds, const Position *position, int column, bool or_e
 	return side;
 }
 
-/* With SHORT_OF, "next" is the nearest that the column's own bounds allow. */
+/*
+ * Tells where a position's value lies relative to its column's bounds and list.  With
+ * SHORT_OF, sets *next to the nearest value that they allow.
+ */
 static Side
 locate_in_column(const Bounds *bounds, const Position *position, int column, bool forward,
 				 Bound *next)
@@ -163,6 +174,7 @@ locate_in_column(const Bounds *bounds, const Position *position, int column, boo
 								: WITHIN;
 }
 
+/* Tells where a position lies relative to what a row bound allows. */
 static Side
 locate_beside_row(const Bounds *bounds, const Position *position, const RowBound *row, bool forward)
 {
@@ -178,7 +190,11 @@ locate_beside_row(const Bounds *bounds, const Position *position, const RowBound
 	return row->inclusive ? WITHIN : outside;
 }
 
-/* Takes an entry's position.  A null counts as a great value, so this can admit too much. */
+/*
+ * Does an entry's position satisfy all the row bounds?  A null counts as the greatest
+ * value and not as unknown, so this can admit too much.  The executor's filter
+ * removes those rows.
+ */
 bool
 seek_rows_admit(const Bounds *bounds, const Position *position)
 {
@@ -190,7 +206,10 @@ seek_rows_admit(const Bounds *bounds, const Position *position)
 	return true;
 }
 
-/* Moves a position up to a column's bounds, or to a row that begins there, if it is short. */
+/*
+ * Tells where a position lies relative to a column's bounds and to the row bounds
+ * that begin there.  With SHORT_OF, also moves it up to them.
+ */
 static Side
 approach_column(const Bounds *bounds, Position *position, int column, bool forward)
 {
@@ -225,7 +244,11 @@ approach_column(const Bounds *bounds, Position *position, int column, bool forwa
 	return SHORT_OF;
 }
 
-/* Moves a position past the value that it has in a column.  Returns false if that is the last. */
+/*
+ * Moves a position past its present value in a column: to the next value of the
+ * column's list, or else just beyond all entries with that value.  Returns false if
+ * no further value is allowed.
+ */
 static bool
 turn_column(const Bounds *bounds, Position *position, int column, bool forward)
 {
@@ -248,8 +271,9 @@ turn_column(const Bounds *bounds, Position *position, int column, bool forward)
 }
 
 /*
- * Takes the position of an entry or of a pivot's key, and leaves it alone if that
- * could match.  Returns false if nothing further on with its hash can.
+ * Moves the position of an entry or of a pivot's key to the nearest place with the
+ * same hash where an entry could match, which may be where it is.  Returns false if
+ * there is none.
  */
 bool
 seek_within_hash(const Bounds *bounds, Position *position, bool forward)

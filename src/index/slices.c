@@ -31,7 +31,11 @@
 #include "utils/rel.h"
 #include "utils/selfuncs.h"
 
-/* The share that we guess for a slice whose two ends are not known yet. */
+/*
+ * The selectivity that we assume for a slice with two bounds, of which one is not
+ * known at plan time.  A slice is usually one of many, so this is far below that of a
+ * single inequality.
+ */
 #define UNKNOWN_SLICE (1.0 / 64)
 
 typedef struct CodeSearch
@@ -66,9 +70,10 @@ fits_hashed_columns(const CodeSearch *search, const FuncExpr *call)
 }
 
 /*
- * If this is a call of hash_code() that could be on the hashed columns, notes the
- * same call on them.  A query can have any number of calls for each of its
- * tablets, so one that brings nothing new allocates nothing.
+ * If "node" is a call of hash_code() whose arguments have the hashed columns' types,
+ * adds the same call on those columns to search->codes.  A query can have any number
+ * of calls for each of its tablets, so we allocate nothing for one that we have
+ * already.
  */
 static void
 consider_call(CodeSearch *search, Node *node)
@@ -90,6 +95,7 @@ consider_call(CodeSearch *search, Node *node)
 		search->codes = lappend(search->codes, copyObjectImpl(&code));
 }
 
+/* Tree walker that does consider_call() for every node of some RestrictInfos. */
 static bool
 search_clauses(Node *node, void *search)
 {
@@ -105,8 +111,9 @@ search_clauses(Node *node, void *search)
 }
 
 /*
- * Before PostgreSQL 18 a class lists a member for every partition, and from 18
- * just the parent's.
+ * Does consider_call() for the table's members of all equivalence classes.  Before
+ * PostgreSQL 18 a class lists a member for every partition, and from 18 just the
+ * parent's.
  */
 static void
 search_classes(CodeSearch *search, PlannerInfo *root, RelOptInfo *rel)
@@ -129,9 +136,10 @@ search_classes(CodeSearch *search, PlannerInfo *root, RelOptInfo *rel)
 }
 
 /*
- * Calls of hash_code() on the index's hashed columns, one for each spelling of it
- * in whatever could filter, join or order the table.  Returns NIL if those would
- * not give the codes that the index is ordered by.
+ * Returns the calls of hash_code() on the index's hashed columns that the query might
+ * filter, join or order by: one for each variant of the function that it uses, such
+ * as yb_hash_code().  Returns NIL if there is none, or if they would not give the
+ * codes that the index is ordered by.
  */
 List *
 slices_find_codes(PlannerInfo *root, IndexOptInfo *index, Relation relation)
@@ -161,7 +169,11 @@ slices_find_codes(PlannerInfo *root, IndexOptInfo *index, Relation relation)
 	return search.codes;
 }
 
-/* Takes "code OP bound" with one of B-tree's integer operators. */
+/*
+ * Takes "code OP bound" with one of B-tree's integer operators, and returns the same
+ * condition with the slice operator of "family".  Returns NULL if the family has
+ * none.
+ */
 static Expr *
 with_slice_operator(OpExpr *original, Oid family)
 {
@@ -185,7 +197,10 @@ with_slice_operator(OpExpr *original, Oid family)
 	return (Expr *) condition;
 }
 
-/* Returns NULL for what has to stay a filter, such as a list of codes. */
+/*
+ * Returns a copy of a clause on the hash code, with a slice operator.  Returns NULL
+ * if it has to stay a filter, as an IN list of codes does.
+ */
 static IndexClause *
 convert_clause(PlannerInfo *root, const IndexClause *original, Oid family)
 {
@@ -207,7 +222,11 @@ convert_clause(PlannerInfo *root, const IndexClause *original, Oid family)
 	return converted;
 }
 
-/* Every path goes through its index's estimator as it is made, those inside bitmap trees too. */
+/*
+ * The cost estimator of the description that slices_make_index() makes.  It first
+ * converts the path's conditions on the hash code.  This is the only call that we get
+ * for every path as it is made, including those inside bitmap trees.
+ */
 static void
 convert_and_estimate(PlannerInfo *root, IndexPath *path, double loop_count, Cost *startup_cost,
 					 Cost *total_cost, Selectivity *selectivity, double *correlation, double *pages)
@@ -242,7 +261,7 @@ copy_array(const void *array, Size size, Size extra)
 	return memcpy(palloc(size + extra), array, size);
 }
 
-/* The index with "code" in place of its first column. */
+/* Returns a copy of the index's description, with the expression "code" as its first column. */
 IndexOptInfo *
 slices_make_index(IndexOptInfo *index, Expr *code)
 {
@@ -297,7 +316,10 @@ share_of_codes(PlannerInfo *root, int strategy, Node *bound)
 	return strategy < BTEqualStrategyNumber ? below : 1 - below;
 }
 
-/* Takes the converted conditions of a path, and any furrow family that has their operators. */
+/*
+ * Returns the fraction of all hash codes that pass a path's converted conditions on
+ * the code.  "family" can be any furrow family that has their operators.
+ */
 Selectivity
 slices_selectivity(PlannerInfo *root, List *conditions, Oid family)
 {
@@ -323,8 +345,9 @@ slices_selectivity(PlannerInfo *root, List *conditions, Oid family)
 }
 
 /*
- * Codes are spread evenly, which the planner cannot know.  This tells it the
- * selectivity of each restriction on one, and mends the table's row count.
+ * Sets the selectivity of each of the table's restrictions on a hash code, and
+ * corrects the row counts of the table and of its paths.  Codes are spread evenly,
+ * which the planner cannot know.
  */
 void
 slices_estimate_rows(PlannerInfo *root, RelOptInfo *rel)

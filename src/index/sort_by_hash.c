@@ -23,11 +23,15 @@
 /* A pile from this much of the table is likely to be sorted within the CPU's cache. */
 #define TABLE_BLOCKS_PER_PILE 256
 
-/* The least holds several of the largest entries, and the most suits a StringInfo. */
+/*
+ * The limits on the part of a pile that is kept in memory, its "top".  The least
+ * holds several of the largest entries, and the greatest is well within what a
+ * StringInfo can hold.
+ */
 #define MIN_TOP_SIZE (16 * 1024)
 #define MAX_TOP_SIZE (256 * 1024 * 1024)
 
-/* The pointer to an entry, and at most one counter. */
+/* What count_pile() needs besides each entry: a pointer to it, and at most one counter. */
 #define SORT_SPACE_PER_ENTRY (sizeof(SortEntry *) + sizeof(uint32))
 
 /* Where some of a pile is in the file. */
@@ -91,6 +95,7 @@ next_entry(const SortEntry *entry)
 	return (const SortEntry *) ((const char *) entry + sort_entry_size(entry));
 }
 
+/* Starts a sort in the current memory context.  The table's size decides the number of piles. */
 HashSort *
 hash_sort_begin(const IndexState *state, BlockNumber table_blocks)
 {
@@ -108,6 +113,7 @@ hash_sort_begin(const IndexState *state, BlockNumber table_blocks)
 	return sort;
 }
 
+/* Appends the part of a pile that is in memory to the temporary file, and empties it. */
 static void
 spill_top(HashSort *sort, Pile *pile)
 {
@@ -127,6 +133,7 @@ spill_top(HashSort *sort, Pile *pile)
 	resetStringInfo(&pile->top);
 }
 
+/* Copies an entry into its pile.  "must_be_unique" is only handed on to the output. */
 void
 hash_sort_add(HashSort *sort, const NodeItem *item, bool must_be_unique)
 {
@@ -159,6 +166,7 @@ read_piece(HashSort *sort, Pile *pile, char *into)
 	return piece.size;
 }
 
+/* Sorts and outputs a pile that is too large for memory, with the server's merge sort. */
 static void
 merge_pile(HashSort *sort, Pile *pile, SortOutput output, void *arg)
 {
@@ -175,6 +183,11 @@ merge_pile(HashSort *sort, Pile *pile, SortOutput output, void *arg)
 	merge_sort_finish(merge, output, arg);
 }
 
+/*
+ * Sorts and outputs a pile by a counting sort on the next bits of the hash, and then
+ * by comparisons within each group.  "space" must hold its entries and
+ * SORT_SPACE_PER_ENTRY for each.
+ */
 static void
 count_pile(HashSort *sort, Pile *pile, char *space, SortOutput output, void *arg)
 {
@@ -210,6 +223,7 @@ count_pile(HashSort *sort, Pile *pile, char *space, SortOutput output, void *arg
 	}
 }
 
+/* Calls "output" for every entry, in the index's order.  The sort cannot be used afterwards. */
 void
 hash_sort_finish(HashSort *sort, SortOutput output, void *arg)
 {

@@ -16,10 +16,17 @@
 #include "storage/lmgr.h"
 #include "storage/predicate.h"
 
-/* A new pivot shifts the slots after it, and they all go into the WAL.  This keeps them few. */
+/*
+ * The most children of a directory page.  A new pivot shifts the slots after it, and
+ * they all go into the WAL record, so we split such a page before it is full.
+ */
 #define MAX_CHILDREN 256
 
-/* Pins a page that is probably unused.  This does I/O, so it comes before any lock. */
+/*
+ * Returns a pinned, unlocked page for a split, from the free space map or by
+ * extending the file.  Another backend may take it too, so it needs claim_spare().
+ * This does I/O, so call it before taking any lock.
+ */
 static Buffer
 find_spare(IndexState *state)
 {
@@ -31,7 +38,10 @@ find_spare(IndexState *state)
 	return compat_extend_file(state->index);
 }
 
-/* Locks the spare page, or drops it if someone else has taken it. */
+/*
+ * Locks the spare page exclusively, without waiting, and returns true if it is still
+ * unused.  Otherwise releases it, sets *spare to InvalidBuffer and returns false.
+ */
 static bool
 claim_spare(Buffer *spare)
 {
@@ -46,7 +56,10 @@ claim_spare(Buffer *spare)
 	return false;
 }
 
-/* Takes a claimed spare page that is the last of the changes, and uses it up. */
+/*
+ * Makes and logs the changes, of which the claimed spare page must be the last.  Then
+ * releases that page, and sets *spare to InvalidBuffer.
+ */
 static void
 write_with_spare(Relation index, const PageChange *changes, int nchanges, Buffer *spare)
 {
@@ -62,8 +75,8 @@ has_room(const NodePage *node, Size needed)
 }
 
 /*
- * Chooses the first item of the right page.  "arrival" is where the item that
- * did not fit would go, and "hash" is its hash.
+ * Returns the number of the item that should become the first of the right page.
+ * "arrival" is where the item that did not fit would go, and "hash" is its hash.
  */
 static int
 choose_split(const NodeContents *all, int arrival, uint32 hash)
@@ -86,7 +99,7 @@ choose_split(const NodeContents *all, int arrival, uint32 hash)
 	for (Size left = 0; left < total / 2 && middle < count - 1; middle++)
 		left += item_space(&items[middle]);
 
-	/* Between two hashes the pivot is short, and no key gets a second page. */
+	/* Prefer a place between two hashes: the pivot is short, and each key stays on one leaf. */
 	for (int away = 0; all->level == 0 && away < count * 3 / 10; away++)
 	{
 		for (int at = middle - away; at <= middle + away; at += Max(2 * away, 1))
@@ -98,7 +111,10 @@ choose_split(const NodeContents *all, int arrival, uint32 hash)
 	return middle;
 }
 
-/* Divides a page's contents.  The bound between the halves is right->low. */
+/*
+ * Divides a full page's contents into two halves that each fit on a page.  "position"
+ * is that of the item that did not fit.  The bound between them is right->low.
+ */
 static void
 divide(const IndexState *state, const NodePage *node, const Position *position, NodeContents *left,
 	   NodeContents *right)
@@ -139,7 +155,7 @@ divide(const IndexState *state, const NodePage *node, const Position *position, 
 	elog(ERROR, "could not split a page of index \"%s\"", RelationGetRelationName(state->index));
 }
 
-/* Moves the root's contents down into a new page, its only child. */
+/* Adds a level: moves the locked root's contents into the claimed spare page, its only child. */
 static void
 deepen(IndexState *state, Buffer root, Buffer *spare)
 {
@@ -157,8 +173,9 @@ deepen(IndexState *state, Buffer root, Buffer *spare)
 }
 
 /*
- * Splits a child of a locked parent.  If the parent is too full for that, it
- * returns the room that it needs, and otherwise 0.
+ * Splits the child in a slot of "parent".  Both must be locked exclusively.  If the
+ * parent has no room for the new pivot, returns the space that it needs.  Otherwise
+ * returns 0, also if the spare page was lost to another backend and nothing was done.
  */
 static Size
 split_child(IndexState *state, Buffer parent, int slot, Buffer child, const Position *position,
@@ -194,8 +211,10 @@ split_child(IndexState *state, Buffer parent, int slot, Buffer child, const Posi
 }
 
 /*
- * Makes one attempt at one change that brings a page of this level nearer to
- * having room.  Returns false if it has room already.
+ * Makes one attempt to give the page of this level that owns the position "needed"
+ * bytes of room.  It splits that page, or a full page above it, or adds a level.
+ * Returns false if the page has the room already.  The caller must hold no buffer
+ * lock.
  */
 static bool
 make_room(IndexState *state, const Position *position, int level, Size needed, Buffer *spare)
@@ -232,9 +251,10 @@ make_room(IndexState *state, const Position *position, int level, Size needed, B
 }
 
 /*
- * Splits the leaf for a position unless it has "needed" bytes free, or else
- * does what has to come first.  The caller holds no lock, and tries again.
- * Returns false if the leaf had the room.
+ * Splits the leaf that owns a position, unless it has "needed" bytes free, and then
+ * returns false.  If its parent is full, this splits that instead.  So the caller,
+ * who must hold no buffer lock, has to find the leaf again and may have to call
+ * again.
  */
 bool
 split_leaf(IndexState *state, const Position *position, Size needed)
@@ -242,7 +262,7 @@ split_leaf(IndexState *state, const Position *position, Size needed)
 	Buffer spare = find_spare(state);
 	bool full = make_room(state, position, 0, needed, &spare);
 
-	/* Someone else got there first. */
+	/* We did not need the spare page, as when another backend made the split, so hand it back. */
 	if (BufferIsValid(spare))
 	{
 		BlockNumber block = BufferGetBlockNumber(spare);

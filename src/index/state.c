@@ -15,6 +15,10 @@
 
 dlist_head index_states = DLIST_STATIC_INIT(index_states);
 
+/*
+ * Returns the index's options in the catalog, or the defaults.  See IndexOptions for
+ * who may use them.
+ */
 IndexOptions
 state_options(Relation index)
 {
@@ -23,6 +27,7 @@ state_options(Relation index)
 	return (IndexOptions){.hash_columns = 1, .fillfactor = DEFAULT_FILLFACTOR, .store_keys = true};
 }
 
+/* Returns the state that belongs to the index's relcache entry, or NULL. */
 static IndexState *
 find_state(Relation index)
 {
@@ -38,6 +43,7 @@ find_state(Relation index)
 	return NULL;
 }
 
+/* Makes rd_amcache point to the state, and returns that. */
 static IndexState *
 attach_state(Relation index, IndexState *state)
 {
@@ -48,6 +54,7 @@ attach_state(Relation index, IndexState *state)
 	return state;
 }
 
+/* Memory context callback, for when the relcache entry goes away. */
 static void
 forget_state(void *arg)
 {
@@ -57,7 +64,10 @@ forget_state(void *arg)
 	dlist_delete(&state->link);
 }
 
-/* The t_info of an entry without nulls, if it is the same for all. */
+/*
+ * Returns the t_info that every entry without nulls has, or -1 if their lengths vary.
+ * node_item() can check such an entry with one comparison.
+ */
 static int
 plain_entry_info(Relation index, int hash_columns, bool store_keys)
 {
@@ -90,7 +100,11 @@ new_state(Relation index)
 	return state;
 }
 
-/* Starts afresh for a new file.  An open cursor may point to the state, so that stays in place. */
+/*
+ * Sets up the index's state for a new file, with the settings from its metapage, and
+ * returns it.  An existing state is reused in place, since an open cursor may point
+ * to it.
+ */
 IndexState *
 state_create(Relation index, int hash_columns, bool store_keys, uint32 fingerprint)
 {
@@ -124,6 +138,7 @@ state_create(Relation index, int hash_columns, bool store_keys, uint32 fingerpri
 	return attach_state(index, state);
 }
 
+/* The slow part of state_get(): finds the state again, or makes it from the metapage. */
 IndexState *
 state_load(Relation index)
 {
@@ -137,7 +152,10 @@ state_load(Relation index)
 	return state_create(index, meta.hash_columns, meta.store_keys, meta.fingerprint);
 }
 
-/* Returns false if some hashed column cannot be hashed, which ALTER TYPE can bring about. */
+/*
+ * Fills in state->encoders.  Returns false if a hashed column's type cannot be
+ * hashed, which ALTER TYPE can bring about.
+ */
 bool
 state_find_encoders(IndexState *state)
 {
@@ -155,6 +173,7 @@ index_hash_columns(Relation index)
 	return state_get(index)->nhashed;
 }
 
+/* Returns how a hashed column is hashed.  Raises an error if the index must be rebuilt. */
 const KeyEncoder *
 index_encoder(Relation index, int column)
 {

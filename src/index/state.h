@@ -12,7 +12,11 @@
 #define COMPARE_PROC 1
 #define DEFAULT_FILLFACTOR 90
 
-/* ALTER INDEX can change these without a rebuild, so only a build may go by them. */
+/*
+ * The options in the catalog.  ALTER INDEX can change them without a rebuild, so only
+ * a build may use them.  All other code goes by the IndexState, which comes from the
+ * metapage.
+ */
 typedef struct IndexOptions
 {
 	int32 vl_len_;
@@ -69,7 +73,7 @@ extern IndexState *state_create(Relation index, int hash_columns, bool store_key
 extern bool state_find_encoders(IndexState *state);
 extern IndexState *state_load(Relation index);
 
-/* The result lasts for as long as the index is open. */
+/* Returns the index's state, which is valid for as long as the index is open. */
 static inline IndexState *
 state_get(Relation index)
 {

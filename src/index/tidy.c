@@ -22,7 +22,11 @@
 #include "index/tidy.h"
 #include "index/wal.h"
 
-/* A search for old versions may visit this many blocks of the table in vain. */
+/*
+ * A search for old versions may visit this many table blocks without finding one.
+ * That is all that a split pays for it under an old snapshot, or among true
+ * duplicates.
+ */
 #define FREE_BLOCKS 16
 
 /* Each old version that it finds pays for this many more. */
@@ -36,6 +40,7 @@ typedef struct Suspect
 	uint16 item;
 } Suspect;
 
+/* The state of one call of tidy_leaf(). */
 typedef struct Tidying
 {
 	Relation index;
@@ -73,7 +78,10 @@ begin_tidying(IndexState *state, Relation table, Buffer leaf)
 	return tidying;
 }
 
-/* The blocks get a new random order at each rewrite, so that the first few are a fair sample. */
+/*
+ * Adds an item to the suspects.  Its table block gets a sort key that is random, and
+ * new at each rewrite of the leaf, so that the first few blocks are a fair sample.
+ */
 static void
 add_suspect(Tidying *tidying, int item)
 {
@@ -85,7 +93,10 @@ add_suspect(Tidying *tidying, int item)
 		murmurhash32(ItemPointerGetBlockNumber(tid) + salt), ItemPointerGetOffsetNumber(tid), item};
 }
 
-/* The table counts on no row coming twice, as one can on a damaged page. */
+/*
+ * Sorts the suspects by block, and removes duplicates.  The table AM assumes that no
+ * TID comes twice, but one can on a damaged page.
+ */
 static void
 order_suspects(Tidying *tidying)
 {
@@ -103,10 +114,13 @@ order_suspects(Tidying *tidying)
 }
 
 /*
- * Shows the table some suspects, and marks just those whose rows no snapshot on
- * this server can see.  Returns how many.  Unless they are "known_dead", and only
- * the horizon is wanted, they must be of one block: the table has to be asked in
- * its bottom-up mode, the only one that may find nothing, and could skip others.
+ * Asks the table AM about some suspects, marks as dead just those whose rows no
+ * snapshot on this server can see, and advances tidying->horizon.  Returns how many
+ * are dead.
+ *
+ * With "known_dead" we want only the horizon.  Otherwise the suspects must all be in
+ * one block: we have to ask in bottom-up mode, the only one that may find nothing,
+ * and in that mode the table could skip further blocks.
  */
 static int
 consult_table(Tidying *tidying, const Suspect *suspects, int count, bool known_dead)
@@ -172,7 +186,11 @@ prefetch_block(const Tidying *tidying, int suspect)
 		rows_prefetch(tidying->table, &entry->t_tid);
 }
 
-/* Asks about the suspects of this many blocks, and of more for each that turns out dead. */
+/*
+ * Does consult_table() for one block of suspects after another, with prefetching.  It
+ * stops after "budget" blocks, plus BLOCKS_PER_VERSION for each dead row that it
+ * finds.
+ */
 static void
 consult_by_block(Tidying *tidying, int budget)
 {
@@ -195,7 +213,11 @@ consult_by_block(Tidying *tidying, int budget)
 	}
 }
 
-/* Learns the horizon of the entries that scans have marked, or takes back a mark that is wrong. */
+/*
+ * Prepares the removal of the entries that scans have marked dead.  It learns their
+ * conflict horizon if standbys may need that, and on a promoted standby takes back
+ * the marks that are wrong.
+ */
 static void
 examine_marks(Tidying *tidying)
 {
@@ -218,7 +240,10 @@ examine_marks(Tidying *tidying)
 		consult_table(tidying, tidying->suspects, tidying->nsuspects, true);
 }
 
-/* Marks what it finds dead among the entries that share their key with another. */
+/*
+ * Marks as dead the entries of old row versions, among those that share their key
+ * with another.
+ */
 static void
 find_old_versions(Tidying *tidying, const IndexState *state)
 {
@@ -249,6 +274,7 @@ space_of_marked(const NodeContents *contents)
 	return space;
 }
 
+/* Rewrites the leaf without its dead entries, after logging any conflict for standbys. */
 static void
 remove_marked(Tidying *tidying)
 {
@@ -267,6 +293,7 @@ remove_marked(Tidying *tidying)
 	wal_rewrite(tidying->index, &(PageChange){tidying->leaf, contents, false}, 1);
 }
 
+/* Is any entry on the leaf marked dead? */
 bool
 tidy_has_marks(const NodePage *node)
 {
@@ -279,9 +306,10 @@ tidy_has_marks(const NodePage *node)
 }
 
 /*
- * Takes a leaf that is locked exclusively.  Sorts its tail in, and removes the
- * entries that are marked dead.  With "seek_versions" the leaf is about to split,
- * so this also looks for old versions, and changes nothing if it finds nothing.
+ * Rewrites a leaf, which the caller has locked exclusively, with its tail sorted in
+ * and without the entries that are marked dead.  "seek_versions" says that the leaf
+ * is about to split.  Then this also looks for old row versions, and leaves the page
+ * alone if there is nothing to remove.
  */
 void
 tidy_leaf(IndexState *state, Relation table, Buffer leaf, bool seek_versions)

@@ -30,7 +30,11 @@ column_type(Relation index, int column)
 	return getBaseType(TupleDescAttr(RelationGetDescr(index), column)->atttypid);
 }
 
-/* The operator class says what is equal, so its type decides the bytes if it has one. */
+/*
+ * Returns the type as which a column's values are hashed.  The operator class defines
+ * what is equal, so that is the class's input type, unless it is polymorphic or
+ * record.
+ */
 static Oid
 hashed_type(Relation index, int column)
 {
@@ -54,7 +58,7 @@ default_equality(Oid type)
 	return lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
 }
 
-/* Returns false if the column's values cannot be hashed. */
+/* Fills in how a column's values are hashed.  Returns false if they cannot be. */
 bool
 types_find_encoder(Relation index, int column, KeyEncoder *encoder)
 {
@@ -136,6 +140,7 @@ range_hash_fits(Oid range)
 		   get_op_opfamily_strategy(bound->eq_opr, family) == BTEqualStrategyNumber;
 }
 
+/* Tells why a column cannot be a hashed one.  The message is NULL if it can. */
 static Objection
 objection_to_hashing(Relation index, int column)
 {
@@ -167,7 +172,11 @@ objection_to_hashing(Relation index, int column)
 	return (Objection){0};
 }
 
-/* The pattern operator classes order by bytes, but their equality goes by the collation. */
+/*
+ * Does the column have a pattern operator class and a nondeterministic collation?
+ * Such a class orders by bytes but tests equality by the collation, so equal values
+ * need not be neighbours.
+ */
 static bool
 orders_against_equality(Relation index, int column)
 {
@@ -179,7 +188,11 @@ orders_against_equality(Relation index, int column)
 		   OidIsValid(collation) && !get_collation_isdeterministic(collation);
 }
 
-/* Works for a partitioned index too.  "unique" says whether the index is to keep out duplicates. */
+/*
+ * Tells why an index with "nhashed" hashed columns would give wrong results.  The
+ * message is NULL if it would not.  "unique" says whether it is to keep out
+ * duplicates.  This reads only the catalogs, so it works for a partitioned index too.
+ */
 Objection
 types_objection(Relation index, int nhashed, bool unique)
 {
@@ -207,10 +220,13 @@ types_objection(Relation index, int nhashed, bool unique)
 }
 
 /*
- * A dropped attribute changes both the hash and the order of stored values.  An
- * added one is null in all of them, which changes only the hash.  Attribute
- * numbers are never reused, so no later change restores an earlier fingerprint.
- * pg_upgrade preserves all that goes into it.
+ * Adds to the fingerprint what matters of one composite type: every attribute in a
+ * hashed column, and the dropped ones in a sorted column.
+ *
+ * A dropped attribute changes both the hash and the order of stored values.  An added
+ * one is null in all of them, which changes only the hash.  Attribute numbers are
+ * never reused, so no later change restores an earlier fingerprint. pg_upgrade
+ * preserves all that goes into it.
  */
 static void
 note_composite(Composites *composites, Oid type, bool hashed)
@@ -230,7 +246,11 @@ note_composite(Composites *composites, Oid type, bool hashed)
 	ReleaseTupleDesc(fields);
 }
 
-/* The fingerprint is stored, so the way that it is computed can never change. */
+/*
+ * Describes the composite types in the index's key as the catalog has them now.  The
+ * fingerprint is stored in the metapage, so the way that it is computed can never
+ * change.
+ */
 Composites
 types_composites(Relation index, int nhashed)
 {

@@ -12,7 +12,10 @@
 #include "storage/predicate.h"
 #include "utils/snapmgr.h"
 
-/* A row version.  Its xmin tells it from a later one in the same place. */
+/*
+ * A row version that has turned out to have another key than ours.  Its xmin tells it
+ * from a later row with the same TID.
+ */
 typedef struct Stranger
 {
 	ItemPointerData tid;
@@ -28,7 +31,7 @@ typedef struct Rival
 	uint32 speculative_token;
 } Rival;
 
-/* A null makes a key unlike any other, unless the index says otherwise. */
+/* Must this key be unique?  Not if it has a null, unless the index has NULLS NOT DISTINCT. */
 bool
 unique_applies(const IndexState *state, const bool *isnull)
 {
@@ -40,7 +43,7 @@ unique_applies(const IndexState *state, const bool *isnull)
 	return true;
 }
 
-/* Compares the hashed columns. */
+/* Are the hashed columns of two keys equal?  Two nulls count as equal here. */
 bool
 unique_keys_equal(const IndexState *state, const Datum *a, const bool *a_isnull, const Datum *b,
 				  const bool *b_isnull)
@@ -71,7 +74,12 @@ is_stranger(const UniqueCheck *check, Stranger *row)
 	return false;
 }
 
-/* Takes an entry that equals ours in its hash and sorted columns. */
+/*
+ * Tests an entry that equals ours in its hash and sorted columns.  Returns true, and
+ * fills in *rival, if its row is live or undecided and has or may have our key.  The
+ * leaf must be locked exclusively, since we mark the entry if its row is dead to
+ * everyone.
+ */
 static bool
 is_rival(UniqueCheck *check, Buffer leaf, uint16 slot, Rival *rival)
 {
@@ -117,6 +125,7 @@ is_rival(UniqueCheck *check, Buffer leaf, uint16 slot, Rival *rival)
 	return rival->key_known || !is_stranger(check, &rival->row);
 }
 
+/* Does is_rival() for a leaf's entries between "first" and "last", until one is a rival. */
 static bool
 find_rival(UniqueCheck *check, Buffer leaf, const Position *first, const Position *last,
 		   Rival *rival)
@@ -141,7 +150,11 @@ find_rival(UniqueCheck *check, Buffer leaf, const Position *first, const Positio
 	return false;
 }
 
-/* Deals with a rival, with no lock held.  If this returns, the check starts again. */
+/*
+ * Deals with a rival: compares its key if that is not known yet, and then waits for
+ * its transaction or raises a unique violation.  The caller must hold no buffer lock.
+ * If this returns without setting check->settled, the search must start again.
+ */
 static void
 face_rival(UniqueCheck *check, Rival *rival, BlockNumber leaf)
 {
@@ -191,8 +204,10 @@ face_rival(UniqueCheck *check, Rival *rival, BlockNumber leaf)
 }
 
 /*
- * Returns the leaf for the new entry, locked exclusively, once the entry may
- * go in.  If the caller unlocks it without inserting, it must call again.
+ * Checks that no other live row has the new entry's key, and returns the leaf for the
+ * entry, locked exclusively.  It may wait for other transactions, so the caller must
+ * hold no buffer lock.  A caller that unlocks the leaf without inserting must call
+ * again.  See "Uniqueness" in README.md.
  */
 Buffer
 unique_lock_leaf(UniqueCheck *check)
@@ -212,7 +227,10 @@ unique_lock_leaf(UniqueCheck *check)
 		Rival rival;
 		bool found = false;
 
-		/* We keep the first leaf and the target, and of the others only the latest. */
+		/*
+		 * Walk right over the key's leaves.  We keep the locks on the first, the "gate", and
+		 * on the one for our entry, the "target", and of the others only on the latest.
+		 */
 		for (Buffer leaf = gate; BufferIsValid(leaf);)
 		{
 			NodePage *node = buffer_node(leaf);
@@ -233,7 +251,7 @@ unique_lock_leaf(UniqueCheck *check)
 			leaf = next;
 		}
 
-		/* Whoever passes the gate next has to pass the target too. */
+		/* The next insert of this key will have to lock the target too, so we can free the gate. */
 		if (gate != target)
 			UnlockReleaseBuffer(gate);
 		if (!found && BufferIsValid(target))

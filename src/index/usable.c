@@ -27,7 +27,10 @@ count_invalidation(Datum arg, Oid relation)
 	invalidations++;
 }
 
-/* A backend has few slots for such callbacks, so we take one only when there is a need. */
+/*
+ * Starts counting relcache invalidations.  A backend has few slots for such
+ * callbacks, so we take one only when it first uses an index on a composite type.
+ */
 static void
 watch_invalidations(void)
 {
@@ -43,9 +46,10 @@ watch_invalidations(void)
 }
 
 /*
- * 0.1.0 recorded no fingerprint.  The first backend that uses such an index
- * finds out whether it fits the types as they are, and records the answer for
- * all others.  On a standby each keeps its own, until the primary's arrives.
+ * Returns the fingerprint for an index whose metapage had none, as release 0.1.0 left
+ * it.  The first backend that uses such an index tests whether it fits the types as
+ * they are, and records the answer for all others.  On a standby each backend keeps
+ * its own answer, until the primary's arrives.
  */
 static uint32
 supply_fingerprint(IndexState *state, const Composites *now, bool can_hash)
@@ -73,6 +77,7 @@ objection_to(const IndexState *state)
 	return types_objection(state->index, state->nhashed, state->index->rd_index->indisunique);
 }
 
+/* Tests the index against the catalogs, and fills in its encoders.  It leaks memory. */
 static Usability
 assess(IndexState *state)
 {
@@ -115,7 +120,10 @@ usable_assess(IndexState *state)
 	return state->usability;
 }
 
-/* Says why an index was found unusable.  A session gets one warning for each index. */
+/*
+ * Reports at "elevel" why an index was found unusable.  A session gets at most one
+ * warning for each index.
+ */
 void
 usable_complain(IndexState *state, int elevel)
 {

@@ -39,6 +39,7 @@ typedef struct Vacuum
 	PGAlignedBlock position_key;
 } Vacuum;
 
+/* Sets the walk's position to a copy of one of a page's pivots. */
 static void
 move_to(Vacuum *vacuum, const NodePage *node, const Slot *slot)
 {
@@ -50,6 +51,7 @@ move_to(Vacuum *vacuum, const NodePage *node, const Slot *slot)
 	position_at(vacuum->state, &vacuum->position, pivot.hash, key);
 }
 
+/* Records how full a locked page is, for the later choice of pages to merge. */
 static void
 note_fill(Vacuum *vacuum, Buffer buffer)
 {
@@ -61,7 +63,10 @@ note_fill(Vacuum *vacuum, Buffer buffer)
 		vacuum->fill[block] = FILL_EMPTY + (used * 100 + NODE_CAPACITY - 1) / NODE_CAPACITY;
 }
 
-/* Asks for some leaves after the current one, and returns how many. */
+/*
+ * Prefetches the leaves from the walk's position on that share its parent, and
+ * returns how many.
+ */
 static int
 prefetch_leaves(Vacuum *vacuum)
 {
@@ -88,13 +93,17 @@ prefetch_leaves(Vacuum *vacuum)
 	return count;
 }
 
+/* Removes the entries of dead rows from a leaf, on which the caller holds a cleanup lock. */
 static void
 clean_leaf(Vacuum *vacuum, Buffer leaf, IndexBulkDeleteCallback is_dead, void *arg)
 {
 	NodeContents contents = node_contents(vacuum->state, buffer_node(leaf));
 	int kept = 0;
 
-	/* A marked entry goes only if its row does, which is what has warned the standbys. */
+	/*
+	 * An entry that a scan has marked dead stays unless VACUUM is removing its row.  Only
+	 * then have the heap's own records resolved the conflicts on standbys.
+	 */
 	for (int i = 0; i < contents.nitems; i++)
 	{
 		if (!is_dead(&contents.items[i].tuple->t_tid, arg))
@@ -110,7 +119,10 @@ clean_leaf(Vacuum *vacuum, Buffer leaf, IndexBulkDeleteCallback is_dead, void *a
 	}
 }
 
-/* Only we free pages, so a right link stays good after we let go of its page. */
+/*
+ * Does clean_leaf() for every leaf, from left to right.  Only VACUUM frees pages, so
+ * a right link stays valid after we have unlocked its page.
+ */
 static void
 clean_leaves(Vacuum *vacuum, IndexBulkDeleteCallback is_dead, void *arg)
 {
@@ -147,6 +159,7 @@ clean_leaves(Vacuum *vacuum, IndexBulkDeleteCallback is_dead, void *arg)
 	}
 }
 
+/* Should two neighbours be merged?  The arguments are values of Vacuum.fill. */
 static bool
 worth_merging(int left_fill, int right_fill)
 {
@@ -164,7 +177,11 @@ child_fill(const Vacuum *vacuum, const NodePage *parent, int slot)
 	return pivot_child(&pivot) < vacuum->nblocks ? vacuum->fill[pivot_child(&pivot)] : FILL_UNSEEN;
 }
 
-/* Gives the child after "slot" to the one at it, unless it is pinned or they have grown. */
+/*
+ * Merges the child after "slot" into the one at it, and frees its page.  The parent
+ * must be locked exclusively.  Returns false if that page is pinned, or if the two no
+ * longer fit on one.
+ */
 static bool
 merge_children(Vacuum *vacuum, Buffer parent, int slot)
 {
@@ -204,7 +221,10 @@ merge_children(Vacuum *vacuum, Buffer parent, int slot)
 	return possible;
 }
 
-/* Merges among the children of each page of a level.  Returns false at the root's. */
+/*
+ * Merges thin neighbours among the children of each page of a level.  Returns false
+ * if that was the root's level.
+ */
 static bool
 merge_below(Vacuum *vacuum, int level)
 {
@@ -230,7 +250,7 @@ merge_below(Vacuum *vacuum, int level)
 
 		if (slot + 1 < node->nsorted)
 		{
-			/* Or we could come back to a pair that cannot merge, for ever. */
+			/* Without progress, we would return for ever to a pair that cannot merge. */
 			if (position_compare(state, &vacuum->position, node, &node->slots[slot + 1]) >= 0)
 				page_damaged(state->index, BufferGetBlockNumber(parent),
 							 "its directory is out of order");
@@ -249,7 +269,10 @@ merge_below(Vacuum *vacuum, int level)
 	return !is_root;
 }
 
-/* What we did not meet in the tree is free, or has come into use since. */
+/*
+ * Enters the unused pages in the free space map.  Only blocks that we did not meet in
+ * the tree, or have freed, are read.  Any of them may have come into use since.
+ */
 static void
 record_free_pages(Vacuum *vacuum)
 {
@@ -278,6 +301,7 @@ record_free_pages(Vacuum *vacuum)
 	IndexFreeSpaceMapVacuum(index);
 }
 
+/* ambulkdelete: removes the dead entries, merges thin pages, and records the free ones. */
 IndexBulkDeleteResult *
 vacuum_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 				   IndexBulkDeleteCallback is_dead, void *arg)
@@ -312,7 +336,11 @@ vacuum_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 	return stats;
 }
 
-/* With no row removed there is nothing to merge, and NULL leaves the statistics as they are. */
+/*
+ * amvacuumcleanup.  vacuum_bulk_delete() has done all the work.  If it was not
+ * called, no entry was removed and there is nothing to merge, and returning NULL
+ * leaves the statistics as they are.
+ */
 IndexBulkDeleteResult *
 vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 {

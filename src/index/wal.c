@@ -29,6 +29,7 @@ typedef struct Patches
 	char bytes[Max(MAX_ENTRY_SIZE + 64, MAX_SLOTS *(PATCH_HEADER + sizeof(uint16)))];
 } Patches;
 
+/* Adds to the WAL record some bytes of the page that the caller has just changed. */
 static inline void
 note_patch(Patches *patches, const void *start, Size length)
 {
@@ -40,6 +41,7 @@ note_patch(Patches *patches, const void *start, Size length)
 	patches->length += (int) (PATCH_HEADER + length);
 }
 
+/* Starts a change to a page, and returns that.  It enters a critical section. */
 static inline NodePage *
 begin_patches(Patches *patches, Buffer buffer)
 {
@@ -49,6 +51,7 @@ begin_patches(Patches *patches, Buffer buffer)
 	return (NodePage *) patches->page;
 }
 
+/* Marks the buffer dirty, logs the patches as a generic record, and ends the critical section. */
 static void
 finish_patches(Patches *patches, Relation index, Buffer buffer)
 {
@@ -67,7 +70,11 @@ finish_patches(Patches *patches, Relation index, Buffer buffer)
 	END_CRIT_SECTION();
 }
 
-/* "in_order" says that the leaf has no tail, and that the entry comes after all its others. */
+/*
+ * Appends an entry to a leaf that has room for it.  "in_order" says that the leaf has
+ * no tail and that the entry comes after all its others, so that it can count as
+ * sorted.
+ */
 void
 wal_append(Relation index, Buffer leaf, const NodeItem *entry, bool in_order)
 {
@@ -95,6 +102,7 @@ wal_append(Relation index, Buffer leaf, const NodeItem *entry, bool in_order)
 	finish_patches(&patches, index, leaf);
 }
 
+/* Marks the entries in these slots of a leaf as dead. */
 void
 wal_mark_dead(Relation index, Buffer leaf, const uint16 *slots, int nslots)
 {
@@ -111,7 +119,10 @@ wal_mark_dead(Relation index, Buffer leaf, const uint16 *slots, int nslots)
 	finish_patches(&patches, index, leaf);
 }
 
-/* List the pages in lock order.  The contents may point into any of them. */
+/*
+ * Gives some pages new contents, in one WAL record.  "changes" must list them in lock
+ * order, which replay follows.  The contents may point into any of the pages.
+ */
 void
 wal_rewrite(Relation index, const PageChange *changes, int nchanges)
 {
@@ -155,7 +166,11 @@ wal_record_fingerprint(Relation index, uint32 fingerprint)
 	return meta.fingerprint;
 }
 
-/* Makes standbys cancel the queries that could still see what "horizon" deleted. */
+/*
+ * Logs a record that makes standbys cancel the queries that could still see rows
+ * deleted by "horizon" or earlier.  It is B-tree's XLOG_BTREE_REUSE_PAGE, which
+ * touches no page, so that a server without our library can replay it.
+ */
 void
 wal_conflict(Relation index, Relation table, TransactionId horizon)
 {

@@ -19,7 +19,11 @@
 #include "pgtime.h"
 #include "utils/timestamp.h"
 
-/* A zone's offset is under a week, so no change beyond this is near by the test below. */
+/*
+ * How far from an instant we look for changes of the zone's offset.  An offset is
+ * under a week, so the "reach" in zones_local_bounds() is at most a day and four
+ * weeks.
+ */
 #define FARTHEST_CHANGE (29 * SECS_PER_DAY)
 
 /*
