@@ -26,6 +26,7 @@
 /* A receipt is the job's id, a colon, and the token in this many hexadecimal digits. */
 #define TOKEN_DIGITS 16
 
+/* Returns argument "n", and raises an error that calls it "what" if it is null. */
 Datum
 queue_arg(FunctionCallInfo fcinfo, int n, const char *what)
 {
@@ -35,7 +36,10 @@ queue_arg(FunctionCallInfo fcinfo, int n, const char *what)
 	return PG_GETARG_DATUM(n);
 }
 
-/* The first argument.  A name that the catalogs would cut short could be another queue's. */
+/*
+ * Returns the first argument, a queue's name.  One that is too long is refused: the
+ * catalogs would truncate it, and it could then name another queue.
+ */
 char *
 queue_arg_name(FunctionCallInfo fcinfo)
 {
@@ -48,8 +52,9 @@ queue_arg_name(FunctionCallInfo fcinfo)
 }
 
 /*
- * A function of 0.1.0 that took "nargs" arguments has a second declaration that takes
- * more.  Whoever was denied the first must not get at it through the second.
+ * If the long form of a function was called, raises an error unless the user also has
+ * EXECUTE on the short form of release 0.1.0, which takes "nargs" arguments.
+ * Otherwise the long form would get around a REVOKE that was made before it existed.
  */
 void
 queue_check_old_declaration(FunctionCallInfo fcinfo, int nargs)
@@ -86,6 +91,10 @@ queue_arg_int(FunctionCallInfo fcinfo, int n, const char *what, int min, int max
 	return value;
 }
 
+/*
+ * Returns the elements of an array argument, and their *count.  Raises an error if it
+ * has a null, or more than QUEUE_MAX_BATCH.
+ */
 Datum *
 queue_arg_array(FunctionCallInfo fcinfo, int n, const char *what, int *count)
 {
@@ -121,7 +130,7 @@ time_after(TimestampTz now, Datum interval, const char *what)
 	return then;
 }
 
-/* When the delay is over. */
+/* Returns "now" plus the interval in argument "n", which must not be negative. */
 TimestampTz
 queue_arg_delay(FunctionCallInfo fcinfo, int n, TimestampTz now)
 {
@@ -133,7 +142,7 @@ queue_arg_delay(FunctionCallInfo fcinfo, int n, TimestampTz now)
 	return end;
 }
 
-/* When the lease runs out. */
+/* Returns "now" plus the interval in argument "n", which must be positive. */
 TimestampTz
 queue_arg_lease(FunctionCallInfo fcinfo, int n, TimestampTz now)
 {

@@ -14,7 +14,10 @@
 #include "queue/batch.h"
 #include "utils/timestamp.h"
 
-/* When the rows are written.  Either is some pages of the table. */
+/*
+ * A batch is written once it has this many rows or bytes.  Either fills several pages
+ * of the table, so a larger batch would save little WAL.
+ */
 #define MAX_ROWS 256
 #define MAX_BYTES 65536
 
@@ -32,7 +35,11 @@ struct Batch
 	Position positions[MAX_ROWS];
 };
 
-/* Finds the two indexes.  Returns false if the owner has added or changed any. */
+/*
+ * Finds the primary key and the lanes' index among the writer's open indexes.
+ * Returns false if the owner has added or changed an index, so that the executor must
+ * make the entries.
+ */
 static bool
 find_indexes(Batch *batch)
 {
@@ -56,7 +63,11 @@ find_indexes(Batch *batch)
 	return true;
 }
 
-/* Returns NULL if the table needs the executor's help, because its owner has added to it. */
+/*
+ * Starts a batch for a writer that inserts into a queue that is not ordered.  Returns
+ * NULL if the owner has added columns, triggers, constraints or indexes.  The caller
+ * must then use writer_insert() for each job.
+ */
 Batch *
 batch_begin(Writer *writer)
 {
@@ -84,6 +95,7 @@ insert_entry(Batch *batch, int index, int row, Datum *values)
 				 false, info);
 }
 
+/* Inserts the collected rows and their index entries, and then has them announced. */
 static void
 flush(Batch *batch)
 {
@@ -111,7 +123,7 @@ flush(Batch *batch)
 	batch->bytes = 0;
 }
 
-/* Inserts the writer's draft, by batch_end() at the latest. */
+/* Copies the writer's draft into the batch.  It is inserted by batch_end() at the latest. */
 void
 batch_add_draft(Batch *batch)
 {
@@ -137,7 +149,7 @@ batch_add_draft(Batch *batch)
 		flush(batch);
 }
 
-/* Must come before writer_end(). */
+/* Inserts the remaining rows and frees the batch.  Call it before writer_end(). */
 void
 batch_end(Batch *batch)
 {

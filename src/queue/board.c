@@ -25,7 +25,11 @@
 /* The slot that holds a directory instead of a mark. */
 #define DIRECTORY_LANE ((Lane){0, -3})
 
-/* Recalled positions that a publication keeps apart.  Further ones lower its frontier. */
+/*
+ * A slot remembers this many recalled positions, which the next publication puts back
+ * into the mark one by one.  Any further ones lower its frontier instead, which is
+ * safe but slower.
+ */
 #define MAX_RECALLED 4
 
 /* A recall is cheap if it leaves this many spans to the claims that are in progress. */
@@ -94,13 +98,17 @@ board_shmem_startup(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
+/* Is there a board?  Without the preload there is none. */
 bool
 board_exists(void)
 {
 	return sets != NULL;
 }
 
-/* A queue's slices go to consecutive sets, so that they do not evict each other. */
+/*
+ * Returns the set in which a key's slot must be, locked exclusively.  A queue's
+ * slices go to consecutive sets, so that they do not evict each other.
+ */
 static SlotSet *
 lock_set(SlotKey key)
 {
@@ -117,6 +125,7 @@ unlock_set(const SlotSet *set)
 	LWLockRelease(&locks[set - sets].lock);
 }
 
+/* Returns the key's slot in a locked set, or NULL if it has none. */
 static Slot *
 find_slot(SlotSet *set, SlotKey key)
 {
@@ -135,6 +144,10 @@ new_directory(void)
 					   .counted_since = GetCurrentTimestamp()};
 }
 
+/*
+ * Returns the key's slot in a locked set.  If it has none, evicts the least recently
+ * read, and starts that afresh with a new edition.
+ */
 static Slot *
 find_or_take_slot(SlotSet *set, SlotKey key)
 {
@@ -162,7 +175,11 @@ find_or_take_slot(SlotSet *set, SlotKey key)
 	return slot;
 }
 
-/* Must come before the look at the index on which a new mark is to rest. */
+/*
+ * Copies a lane's mark into *mark, and returns the stamp to pass to board_publish().
+ * The board must exist.  Call this before reading the index for a new mark; see "Why
+ * no job is stranded" in README.md.
+ */
 BoardStamp
 board_read(BoardKey queue, Lane lane, Mark *mark)
 {
@@ -177,8 +194,9 @@ board_read(BoardKey queue, Lane lane, Mark *mark)
 }
 
 /*
- * Of the claims that read one edition, the first to finish publishes the next.
- * Arrivals do not stop it, or a busy sender could keep a mark still for ever.
+ * Replaces a lane's mark, unless another has been published since "stamp" was read.
+ * Entries that were announced meanwhile are added to it.  They do not prevent the
+ * publication, or a busy sender could keep a mark from ever advancing.
  */
 void
 board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark)
@@ -203,7 +221,11 @@ board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark)
 	unlock_set(set);
 }
 
-/* Could the lane's mark take in this position without covering anything else? */
+/*
+ * Could board_recall() cover this position without making claims read other entries?
+ * That is so if the mark's frontier has not passed it, or if the mark has spans to
+ * spare.
+ */
 bool
 board_can_recall_cheaply(BoardKey queue, Lane lane, Position position)
 {
@@ -233,7 +255,11 @@ board_set_busy(BoardKey queue, Lane lane, TimestampTz until)
 	unlock_set(set);
 }
 
-/* Makes a mark cover a position, and unless "alone" everything after it too. */
+/*
+ * Makes a lane's mark cover a position, and unless "alone" everything after it too.
+ * It also records that for a publication in progress.  A lane without a slot needs
+ * nothing.
+ */
 static void
 cover(BoardKey queue, Lane lane, Position position, bool alone)
 {
@@ -257,6 +283,7 @@ cover(BoardKey queue, Lane lane, Position position, bool alone)
 	unlock_set(set);
 }
 
+/* Adds a priority to those that claims search in this queue. */
 static void
 list_priority(BoardKey queue, int priority)
 {
@@ -275,7 +302,7 @@ announce(BoardKey queue, Lane lane, Position position, bool alone)
 	if (!board_exists())
 		return;
 
-	/* A summary is drawn up from the lanes' marks, so it must be the later to hear. */
+	/* A search computes the summary from the lanes' marks, so the lane must be covered first. */
 	cover(queue, lane, position, alone);
 	if (lane.slice >= 0)
 		cover(queue, SUMMARY_LANE(lane.priority), position, false);
@@ -283,7 +310,10 @@ announce(BoardKey queue, Lane lane, Position position, bool alone)
 		list_priority(queue, lane.priority);
 }
 
-/* Must come after the insertion of the index entry, and before its transaction commits. */
+/*
+ * Makes the lane's mark cover a new index entry.  Call it after inserting the entry,
+ * and before its transaction commits.
+ */
 void
 board_announce(BoardKey queue, Lane lane, Position position)
 {
@@ -319,7 +349,11 @@ board_read_directory(BoardKey queue, bool take_turn, Directory *directory)
 	return edition;
 }
 
-/* Adds the priorities that were found in the index after this edition had been read. */
+/*
+ * Adds the priorities that the caller has found in the index, after it read this
+ * edition of the queue's directory.  The list is then known to be complete.  Does
+ * nothing if the slot has been evicted since.
+ */
 void
 board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found)
 {
@@ -336,7 +370,10 @@ board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *foun
 	unlock_set(set);
 }
 
-/* Like pg_stat_all_tables, this counts work that later rolls back. */
+/*
+ * Adds to a count of furrow.queue_metrics.  As in pg_stat_all_tables, a rollback does
+ * not undo it.
+ */
 void
 board_count(BoardKey queue, JobEvent event, int jobs)
 {

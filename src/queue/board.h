@@ -8,7 +8,10 @@
 #include "queue/mark.h"
 #include "queue/priorities.h"
 
-/* Changes whenever a queue's rows could have changed without a word to the board. */
+/*
+ * Identifies a queue on the board.  It changes whenever the queue's rows could have
+ * changed without being announced, which orphans the old marks.
+ */
 typedef struct BoardKey
 {
 	Oid database;
@@ -31,7 +34,11 @@ typedef struct Lane
 	int16 slice;
 } Lane;
 
-/* The marks of all the lanes of a priority, which is only a frontier, and of a queue's history. */
+/*
+ * Pseudo-lanes for two further marks.  A priority's summary is only a frontier: the
+ * lowest position that any of its lanes' marks covers.  The history's mark is over
+ * the index on finished_at.
+ */
 #define SUMMARY_LANE(priority) ((Lane){(int16) (priority), -1})
 #define HISTORY_LANE ((Lane){0, -2})
 

@@ -45,6 +45,7 @@ typedef struct Claim
 
 PG_FUNCTION_INFO_V1(furrow_claim);
 
+/* Warns, once in a session, if a queue has no marks, and says how to mend that. */
 static void
 warn_without_marks(const Queue *queue)
 {
@@ -74,7 +75,7 @@ return_job(Claim *claim, TupleTableSlot *job, Receipt receipt)
 	claim->leased++;
 }
 
-/* Leases a job that we have locked. */
+/* Leases a job whose row we have locked, and adds it to the function's result. */
 static void
 lease(Claim *claim, TupleTableSlot *row)
 {
@@ -83,7 +84,7 @@ lease(Claim *claim, TupleTableSlot *row)
 	TupleTableSlot *job = writer_draft(writer, row);
 	int attempt = Min(DatumGetInt32(job->tts_values[JOB_ATTEMPTS]), INT_MAX - 1) + 1;
 
-	/* A count would not do for the token: a rollback or a crash makes it repeat. */
+	/* The token is random, since a counter would repeat after a rollback or a crash. */
 	Receipt receipt = {DatumGetInt64(job->tts_values[JOB_ID]),
 					   pg_prng_uint64(&pg_global_prng_state)};
 
@@ -102,7 +103,11 @@ lease(Claim *claim, TupleTableSlot *row)
 	return_job(claim, job, receipt);
 }
 
-/* A waiter searches on to one job more than it wants, to know whether to wake the next waiter. */
+/*
+ * The claim's JobOffer: leases the job if it can be locked without waiting.  A waiter
+ * searches on for one job more than it wants, to learn whether it must wake the next
+ * waiter.
+ */
 static bool
 take_job(Search *search, TupleTableSlot *job)
 {
@@ -120,6 +125,10 @@ take_job(Search *search, TupleTableSlot *job)
 	return true;
 }
 
+/*
+ * Searches the queue once under the active snapshot, and leases what the claim wants
+ * of it.  Sets claim->look_again to the time at which another look could find more.
+ */
 static void
 look(Claim *claim)
 {
@@ -156,7 +165,7 @@ look(Claim *claim)
 		UnlockRelationOid(table, RowExclusiveLock);
 }
 
-/* Looks with a new snapshot, and keeps neither that nor any memory. */
+/* Does look() under a new snapshot.  It keeps neither that nor any memory afterwards. */
 static void
 look_afresh(Claim *claim)
 {
@@ -172,13 +181,14 @@ look_afresh(Claim *claim)
 	MemoryContextDelete(memory);
 }
 
-/* We may have been woken for a job, so another waiter has to look at once. */
+/* Error cleanup of a waiter.  We may have been woken for a job, so another must look at once. */
 static void
 abandon_wait(int code, Datum arg)
 {
 	waiters_leave(DT_NOBEGIN);
 }
 
+/* Sleeps and looks by turns, until the claim has leased a job or the deadline has passed. */
 static void
 wait_for_jobs(Claim *claim, TimestampTz deadline)
 {

@@ -22,7 +22,10 @@ due_column(const Cursor *cursor)
 	return cursor->queue->options.format == 1 ? 2 : 3;
 }
 
-/* The index is opened by the first seek, which a claim on an idle queue never makes. */
+/*
+ * Initializes a cursor.  The index is opened by the first seek, which on an idle
+ * queue never comes.
+ */
 void
 cursor_init(Cursor *cursor, const Queue *queue)
 {
@@ -47,7 +50,10 @@ set_bound(Cursor *cursor, int n, int flags, Datum value)
 		InvalidOid, index_getprocinfo(cursor->entries.index, column, BTORDER_PROC), value);
 }
 
-/* Goes to the first entry at or after a position.  Within a lane, it never goes back. */
+/*
+ * Moves to the first entry at or after a position, or sets at_end.  It never moves
+ * back: if the cursor is there or beyond already, it stays.
+ */
 void
 cursor_seek(Cursor *cursor, Position position)
 {
@@ -90,7 +96,11 @@ cursor_next(Cursor *cursor)
 		DatumGetInt64(fate_entry_column(&cursor->entries, (AttrNumber) (due + 1)));
 }
 
-/* An entry leads to a chain of versions, and is finished only if they all are. */
+/*
+ * Returns the verdict on the current entry, and leaves the row version that decided
+ * it in cursor->entries.row.  An entry leads to a HOT chain, and is finished only if
+ * all its versions are.
+ */
 Verdict
 cursor_judge(Cursor *cursor, Snapshot snapshot)
 {

@@ -74,7 +74,11 @@ table_of(const char *name)
 	return quote_qualified_identifier(QUEUE_SCHEMA, name);
 }
 
-/* The usual names of indexes and sequences, such as "mail_pkey", would be lost to other queues. */
+/*
+ * Returns a quoted name for an index or a sequence, made of a random UUID and
+ * "suffix".  The usual names, such as "mail_pkey", would keep a queue from being
+ * called that, since they share its schema.
+ */
 static const char *
 unused_name(const char *suffix)
 {
@@ -96,6 +100,7 @@ drop_index(Oid index)
 	run_sql(psprintf("DROP INDEX %s", table_of(get_rel_name(index))));
 }
 
+/* Adds to a queue's table the columns of format 2, and the two indexes that it always has. */
 static void
 add_format_2(const char *name)
 {
@@ -110,7 +115,10 @@ add_format_2(const char *name)
 	create_index(name, "UNIQUE INDEX", "unique", QUEUE_UNIQUE_INDEX);
 }
 
-/* To drop QUEUE_TRIGGER is to make a queue an ordinary table, so the other goes with it. */
+/*
+ * Makes the slice trigger depend on QUEUE_TRIGGER.  Dropping that turns a queue into
+ * an ordinary table, and so should drop both.
+ */
 static void
 tie_triggers(Oid table)
 {
@@ -143,7 +151,11 @@ add_slice_trigger(const char *name, Oid table)
 	tie_triggers(table);
 }
 
-/* Before ALTER EXTENSION UPDATE nothing could use format 2, and 0.1.0 can still come back. */
+/*
+ * Returns the format for a new queue, which is 1 until ALTER EXTENSION UPDATE has
+ * run.  Before that no function could use format 2, and the library of 0.1.0 can
+ * still be put back.
+ */
 static int
 format_for_new_queue(void)
 {
@@ -173,14 +185,18 @@ options_for_new_queue(FunctionCallInfo fcinfo)
 	return options;
 }
 
-/* Of several transactions that find a queue missing, all but one wait here and then find it. */
+/*
+ * Does a relation of this name exist?  If not, locks the name until the end of the
+ * transaction and looks again.  So of several transactions that create one queue with
+ * if_not_exists, all but the first wait here and then find it.
+ */
 static bool
 exists_once_settled(const char *name, Oid schema)
 {
 	if (OidIsValid(get_relname_relid(name, schema)))
 		return true;
 
-	/* The lock with the number 0 is that of the schema itself. */
+	/* The name's hash is the lock's objsubid.  It must not be 0, which is the schema's own lock. */
 	LockDatabaseObject(NamespaceRelationId, schema, (uint16) (string_hash(name, NAMEDATALEN) | 1),
 					   ExclusiveLock);
 	return OidIsValid(get_relname_relid(name, schema));
@@ -231,7 +247,7 @@ furrow_create_queue(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Returns whether there was anything to do. */
+/* furrow.migrate_queue().  Returns false if the queue had the latest format already. */
 Datum
 furrow_migrate_queue(PG_FUNCTION_ARGS)
 {
@@ -265,7 +281,10 @@ alter_duration(FunctionCallInfo fcinfo, int n, const char *what, const Queue *qu
 	*value = queue_arg_duration(fcinfo, ALTER_ARG(n), what);
 }
 
-/* A null argument leaves its option as it is. */
+/*
+ * Returns the queue's options with the arguments of alter_queue() applied.  A null
+ * changes nothing.
+ */
 static QueueOptions
 altered_options(FunctionCallInfo fcinfo, const Queue *queue)
 {
@@ -282,7 +301,10 @@ altered_options(FunctionCallInfo fcinfo, const Queue *queue)
 	alter_duration(fcinfo, ARG_MAX_RETRY_DELAY, "max_retry_delay", queue, &options.max_retry_delay);
 	alter_duration(fcinfo, ARG_HISTORY, "history", queue, &options.history);
 
-	/* Were order to end and begin again, old row versions would pass for part of the new lines. */
+	/*
+	 * A queue cannot stop being ordered.  If it later became ordered again, the places in
+	 * its old row versions would be taken for part of the new lines.
+	 */
 	if (options.ordered)
 		queue_needs_format_2(queue, "ordered");
 	else if (queue->options.ordered)
@@ -292,7 +314,7 @@ altered_options(FunctionCallInfo fcinfo, const Queue *queue)
 	return options;
 }
 
-/* Lines up the jobs that a queue has when it becomes ordered, by their ids. */
+/* Gives each job with a key its place, in the order of the ids, when a queue becomes ordered. */
 static void
 form_lines(const char *name)
 {
@@ -309,7 +331,10 @@ form_lines(const char *name)
 					 table_of(name), table_of(name)));
 }
 
-/* This keeps the caller's search_path, for the sake of the triggers that it may fire. */
+/*
+ * furrow.alter_queue().  It runs under the caller's search_path, because its UPDATE
+ * and DELETE may fire the owner's triggers.  So its own SQL names every schema.
+ */
 Datum
 furrow_alter_queue(PG_FUNCTION_ARGS)
 {

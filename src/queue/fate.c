@@ -17,7 +17,10 @@
 #include "storage/bufmgr.h"
 #include "storage/procarray.h"
 
-/* The caller goes on with index_rescan(), and must not move "scan" in memory. */
+/*
+ * Opens a scan of an index with "nkeys" scan keys, which the caller then sets with
+ * index_rescan().  The scan points into *scan, so that must not be moved or copied.
+ */
 void
 fate_scan_open(FateScan *scan, Relation table, Oid index, int nkeys)
 {
@@ -36,7 +39,7 @@ fate_next_entry(FateScan *scan, ScanDirection direction)
 	return index_getnext_tid(scan->scan, direction) != NULL;
 }
 
-/* A column of the current entry, in which the scan's keys must let no null through. */
+/* Returns a column of the current index entry.  The scan's keys must exclude nulls in it. */
 Datum
 fate_entry_column(const FateScan *scan, AttrNumber column)
 {
@@ -47,6 +50,10 @@ fate_entry_column(const FateScan *scan, AttrNumber column)
 	return value;
 }
 
+/*
+ * Tells what has become of a row version, and whether "snapshot" sees it.  The slot
+ * must hold a pin on the row's buffer.
+ */
 static Verdict
 judge(TupleTableSlot *row, Snapshot snapshot)
 {
@@ -105,7 +112,10 @@ fate_scan_close(FateScan *scan)
 	index_close(scan->index, AccessShareLock);
 }
 
-/* Gives a running transaction's id in full, since a mark may outlast a cycle of 32-bit ids. */
+/*
+ * Returns the 64-bit form of a running transaction's XID, since a mark may outlast a
+ * wraparound.
+ */
 FullTransactionId
 fate_widen(TransactionId running)
 {
@@ -115,7 +125,11 @@ fate_widen(TransactionId running)
 	return FullTransactionIdFromU64(U64FromFullTransactionId(next) - age);
 }
 
-/* Is it certain that we could take nothing in this span? */
+/*
+ * Returns true if a span's writer is still running, so that none of its jobs can be
+ * claimed.  Our own transaction holds only the jobs that it is removing, since it may
+ * claim those that it has added.
+ */
 bool
 fate_span_is_held(const Span *span, Snapshot snapshot)
 {

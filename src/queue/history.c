@@ -17,7 +17,10 @@
 
 #define FINISHED_AT_COLUMN 1
 
-/* An ack may delete this many more jobs than it adds, so that any surplus goes. */
+/*
+ * An ack may delete this many more expired jobs than it adds to the history, so that
+ * a backlog of them shrinks while no single ack does much extra work.
+ */
 #define PRUNE_SURPLUS 100
 
 typedef struct Pruning
@@ -42,7 +45,10 @@ history_retire(Writer *writer, TupleTableSlot *job)
 	return writer_update(writer, &job->tts_tid);
 }
 
-/* Deletes the job of the current entry, unless someone else has it.  The new mark keeps it. */
+/*
+ * Deletes the job of the current entry, unless another transaction has it.  Either
+ * way the new mark keeps the entry, since the deletion may roll back.
+ */
 static void
 delete_entry(Pruning *work, Position position)
 {
@@ -79,8 +85,8 @@ delete_entry(Pruning *work, Position position)
 }
 
 /*
- * Deletes a range's expired jobs, up to the limit.  Returns whether any entries
- * may be left, and if so moves "first" up to them.
+ * Deletes the expired jobs between *first and "last", up to the limit.  Returns true
+ * if it stopped early, and then moves *first to where it stopped.
  */
 static bool
 delete_range(Pruning *work, Position *first, Position last)
@@ -128,7 +134,10 @@ delete_expired(Pruning *work, const Mark *old)
 	fate_scan_close(&work->entries);
 }
 
-/* For an ack that has added this many jobs.  To triggers it is a DELETE of its own. */
+/*
+ * Deletes some expired jobs, after an ack has added "retired" jobs to the history.
+ * To triggers this is a DELETE statement of its own.
+ */
 void
 history_prune(const Queue *queue, int retired)
 {

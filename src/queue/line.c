@@ -34,7 +34,10 @@
 /* Bounds the memory of Line.seen to some megabytes.  Further keys are looked up each time. */
 #define MAX_SEEN_KEYS 8192
 
-/* A key is busy if its next job was sent within this many jobs of the one before. */
+/*
+ * A key is busy if its next job's id is within this much of the one before.  Such a
+ * job is promoted, so that other keys get their turn; see is_worth_promoting().
+ */
 #define BUSY_KEY_GAP 64
 
 typedef struct SeenJob
@@ -57,7 +60,10 @@ line_close(Line *line)
 	fate_scan_close(&line->entries);
 }
 
-/* Starts a scan of the entries of a key whose place compares like this with the given one. */
+/*
+ * Starts a scan of a key's entries whose place is less than, equal to or greater than
+ * "place", according to "strategy".
+ */
 static void
 seek(Line *line, Datum key, StrategyNumber strategy, int64 place)
 {
@@ -95,8 +101,9 @@ compare_keys(const void *a, const void *b, Size size)
 }
 
 /*
- * Returns the place for a new job.  Nobody else can join the line until the
- * caller has written the job's index entries and called line_unlock().
+ * Locks the end of a key's line, and returns the place for a new job.  The caller
+ * must insert the job's index entries and then call line_unlock(), and should not
+ * wait for another transaction in between.
  */
 int64
 line_lock_end(Line *line, Datum key)
@@ -134,7 +141,11 @@ finished_lately(Verdict verdict, Snapshot snapshot)
 		   XidInMVCCSnapshot(verdict.writer, snapshot);
 }
 
-/* Looks for the nearest unfinished job before a place. */
+/*
+ * Searches backward for an unfinished job before "place" in a key's line, and returns
+ * whether it is that place's turn.  If it finds one, sets *blocker to the transaction
+ * that is adding or removing it, if any.
+ */
 static Turn
 look_back(Line *line, Datum key, int64 place, Snapshot snapshot, TransactionId *blocker)
 {
@@ -167,6 +178,7 @@ look_back(Line *line, Datum key, int64 place, Snapshot snapshot, TransactionId *
 	return TURN_NOW;
 }
 
+/* Notes in line->seen that a key has a committed job at this place, which waits for its turn. */
 static void
 remember(Line *line, Datum key, int64 place)
 {
@@ -194,7 +206,10 @@ remember(Line *line, Datum key, int64 place)
 	((SeenJob *) hash_search(line->seen, &copy, HASH_ENTER, NULL))->place = place;
 }
 
-/* Must follow each reading of a mark: TURN_LATER may only rest on what was seen after that. */
+/*
+ * Empties line->seen.  Call it after each reading of a mark: a job may be left out of
+ * the new mark for TURN_LATER only on evidence from after that.
+ */
 void
 line_forget(Line *line)
 {
@@ -204,8 +219,9 @@ line_forget(Line *line)
 }
 
 /*
- * Is it the turn of a job that the snapshot sees?  If the answer cannot change
- * before some transaction ends, sets "blocker" to that one.
+ * Tells whether a job that "snapshot" sees may be claimed, as far as its key's order
+ * goes.  If the answer cannot change before some transaction ends, sets *blocker to
+ * that one.
  */
 Turn
 line_turn(Line *line, TupleTableSlot *job, Fate fate, Snapshot snapshot, TransactionId *blocker)
@@ -266,8 +282,8 @@ is_overtaken(Line *line, TupleTableSlot *job, Datum key, int64 place)
 }
 
 /*
- * For a job that plain SQL has inserted with a place, as a restore does.  Can it
- * have that place without two jobs of its key being out at once?
+ * Tests a job that plain SQL has inserted with a place, as a restore does.  Returns
+ * false if that place could let two jobs of its key be leased at once.
  */
 bool
 line_admits(const Queue *queue, TupleTableSlot *job)
@@ -287,7 +303,10 @@ line_admits(const Queue *queue, TupleTableSlot *job)
 	return admits;
 }
 
-/* What is needed to find a job's successor, or NULL if the job stands in no line. */
+/*
+ * Returns a palloc'd note of what is needed to find a job's successor once the job is
+ * removed, or NULL if it stands in no line.
+ */
 Departure *
 line_departure(const Queue *queue, TupleTableSlot *job)
 {
@@ -305,8 +324,10 @@ line_departure(const Queue *queue, TupleTableSlot *job)
 }
 
 /*
- * Promotion costs an update, which a job can do without if the mark covers it or has
- * room for it.  But the jobs of a busy key would then hold up all that were sent later.
+ * Should the successor of a removed job be promoted, and not merely recalled?
+ * Promotion costs an update.  It is worth that if the mark has no span to spare for a
+ * recall, or if the key is busy, since its jobs would otherwise all be served before
+ * those that other keys sent later.
  */
 static bool
 is_worth_promoting(const Queue *queue, const Departure *departure, TupleTableSlot *job)
@@ -320,8 +341,9 @@ is_worth_promoting(const Queue *queue, const Departure *departure, TupleTableSlo
 }
 
 /*
- * Gives a job the turn, and puts it behind the jobs of other keys that are due.
- * Returns false if it is not due, or would have to be waited for.
+ * Sets a job's has_turn, and its due time to now, which puts it behind the due jobs
+ * of other keys.  Returns false if it is not due, or if its row cannot be locked
+ * without waiting.
  */
 static bool
 try_to_promote(Writer *writer, TupleTableSlot *job)
@@ -343,8 +365,9 @@ try_to_promote(Writer *writer, TupleTableSlot *job)
 
 /*
  * Makes the first unfinished job of the current scan known to claims, and returns
- * whether there was one.  It tries to promote that job if "may_promote" is and
- * stays true.  Otherwise it recalls the job where it is, which is as safe.
+ * false if there is none.  It promotes the job if *may_promote is true and that is
+ * worthwhile and possible.  Otherwise it recalls the job, which is as safe.  It
+ * clears *may_promote if the scan may have missed a version.
  */
 static bool
 call_first(Line *line, const Departure *departure, Writer *writer, bool *may_promote)
@@ -376,9 +399,12 @@ call_first(Line *line, const Departure *departure, Writer *writer, bool *may_pro
 }
 
 /*
- * Calls the first unfinished job after a departure.  That nearly always has the
- * next place, which is asked for alone: a B-tree scan tests and copies all the
- * matches on a page before it returns the first.
+ * Does call_first() for the jobs after a departure.  "writer" is NULL if none may be
+ * promoted.
+ *
+ * The successor nearly always has the next place, so we first search for that alone.
+ * A B-tree scan tests and copies all the matches on a page before it returns the
+ * first.
  */
 static void
 call_next(Line *line, const Departure *departure, Writer *writer)
@@ -393,7 +419,10 @@ call_next(Line *line, const Departure *departure, Writer *writer)
 	call_first(line, departure, writer, &may_promote);
 }
 
-/* Writes and locks nothing.  In a trigger, that keeps a subscriber's rows like its publisher's. */
+/*
+ * Recalls the successor of a removed job.  It writes and locks no row, so the queue's
+ * trigger can call it without making a subscriber's rows differ from its publisher's.
+ */
 void
 line_announce_next(const Queue *queue, const Departure *departure)
 {
@@ -404,7 +433,10 @@ line_announce_next(const Queue *queue, const Departure *departure)
 	line_close(&line);
 }
 
-/* For a call that has removed these jobs.  To triggers it is an UPDATE of its own. */
+/*
+ * Promotes or recalls the successor of each job that a call has removed.  To triggers
+ * this is an UPDATE statement of its own.
+ */
 void
 line_promote_next(const Queue *queue, List *departures)
 {

@@ -13,7 +13,7 @@
 
 #include "queue/mark.h"
 
-/* The mark that is true of any lane. */
+/* Makes a mark cover its whole lane, which is always true, and is what no mark at all means. */
 void
 mark_reset(Mark *mark)
 {
@@ -42,6 +42,7 @@ distance(const Span *left, const Span *right)
 	return (uint64) right->first.id - (uint64) left->last.id;
 }
 
+/* Extends a span to the end of a later one.  It keeps its writer only if both have the same. */
 static void
 absorb(Span *left, const Span *right)
 {
@@ -53,7 +54,10 @@ absorb(Span *left, const Span *right)
 	}
 }
 
-/* Adds a span after all the others.  If there is no room, the two closest become one. */
+/*
+ * Adds a span that lies after all the others.  It joins the last one if they have the
+ * same writer.  Otherwise, if the mark has no room, the two closest spans become one.
+ */
 void
 mark_append(Mark *mark, Span span)
 {
@@ -91,7 +95,7 @@ mark_append(Mark *mark, Span span)
 	spans[last] = span;
 }
 
-/* Forgets what is known of one position, and leaves the frontier where it is. */
+/* Makes a mark cover one position, with no writer, without moving the frontier back. */
 void
 mark_insert(Mark *mark, Position position)
 {
@@ -122,7 +126,7 @@ mark_insert(Mark *mark, Position position)
 		mark_append(mark, alone);
 }
 
-/* Forgets what is known from this position on. */
+/* Makes a mark cover everything from this position on, by moving its frontier back if need be. */
 void
 mark_lower(Mark *mark, Position position)
 {

@@ -34,6 +34,10 @@ typedef struct Note
 /* In TopMemoryContext, as are its elements. */
 static List *notes;
 
+/*
+ * Transaction callback of a subscription's worker.  Just before a commit, it sends
+ * the notifications of this transaction and of prepared ones that have ended.
+ */
 static void
 settle_notes(XactEvent event, void *arg)
 {
@@ -89,6 +93,7 @@ add_note(TransactionId xid, const char *channel)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Has the channel notified when the current transaction commits. */
 void
 notify_listeners(const char *channel)
 {

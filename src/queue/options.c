@@ -43,7 +43,10 @@ parse_arguments(QueueOptions *options, const Trigger *trigger)
 		   options->max_retry_delay >= 0 && options->history >= 0;
 }
 
-/* Reads a trigger that has at least one argument.  Returns NULL, or what is wrong with it. */
+/*
+ * Fills in *options from the arguments of the queue's trigger, which must have at
+ * least one.  Returns NULL, or a sentence that says what is wrong with them.
+ */
 const char *
 options_parse(QueueOptions *options, const Trigger *trigger)
 {

@@ -14,16 +14,30 @@
 #include "queue/waiters.h"
 #include "utils/timestamp.h"
 
-/* Entries that a search leaves behind before it first publishes how far it has come. */
+/*
+ * A search publishes its progress in a lane after it has passed this many entries
+ * that the mark can drop, and then at twice as many each time.  See search_lane().
+ */
 #define FIRST_STRIDE 1024
 
-/* This many waiting jobs are too many for a span to cover, since it is read again. */
+/*
+ * If this many jobs that wait for their key lie between two that a claim takes, those
+ * two get separate spans.  A span over both would make later claims read all the
+ * waiting jobs again.
+ */
 #define LARGE_BACKLOG 256
 
-/* How long others keep out of a lane whose walker does not report, as after a cancel. */
+/*
+ * How long a lane counts as busy after each pass of a long walk.  The flag has to
+ * lapse by itself, since a search that is cancelled cannot clear it.
+ */
 #define BUSY_TIME USECS_PER_SEC
 
-/* Keeps a span whose jobs another transaction may let go of without telling anyone. */
+/*
+ * Adds to the new mark a span of due jobs that we cannot take now.  Another
+ * transaction may release them without waking anyone, so a waiter has to look again
+ * soon.
+ */
 static void
 keep_for_later(Search *search, Mark *mark, Span span)
 {
@@ -76,6 +90,7 @@ visit_entry(Search *search, Mark *mark)
 	keep_for_later(search, mark, span);
 }
 
+/* Should the search go on to this position?  If it is not due yet, notes when to look again. */
 static bool
 wants(Search *search, Position position)
 {
@@ -88,8 +103,8 @@ wants(Search *search, Position position)
 }
 
 /*
- * Visits a range's entries for as long as they are wanted.  Returns whether any
- * may be left, and if so moves "first" up to them.
+ * Visits the entries between *first and "last", for as long as wants() says so.
+ * Returns true if it stopped early, and then moves *first to where it stopped.
  */
 static bool
 walk(Search *search, Position *first, Position last, Mark *mark)
@@ -112,6 +127,7 @@ walk(Search *search, Position *first, Position last, Mark *mark)
 	return false;
 }
 
+/* Does board_read(), or without marks returns one that covers the whole lane. */
 static BoardStamp
 read_mark(const Search *search, Lane lane, Mark *mark)
 {
@@ -121,7 +137,10 @@ read_mark(const Search *search, Lane lane, Mark *mark)
 	return (BoardStamp){.busy_until = DT_NOBEGIN};
 }
 
-/* Draws up and publishes the successor of a mark.  Returns the lowest position that it covers. */
+/*
+ * Visits the entries that the mark "old" covers, and publishes a new mark from what
+ * it finds.  Returns the lowest position that the new one covers.
+ */
 static Position
 pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 {
@@ -157,12 +176,13 @@ pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 }
 
 /*
- * A long walk is made in several passes, so that not all of it is lost if the
- * statement is cancelled.  The stride doubles because a pass may have to start
- * afresh, if the mark is evicted.  Lowers "summary" to cover the lane.
+ * Searches one lane, and lowers "summary" to cover what is left in it.  With
+ * "skip_if_busy", it does nothing and returns false if another search is on a long
+ * walk there, whose steps we would only repeat.
  *
- * With "skip_if_busy", does nothing and returns false if another search is on
- * such a walk.  We would only repeat its steps.
+ * A long walk is made in several passes, so that not all of it is lost if the
+ * statement is cancelled.  The stride doubles because a pass has to start afresh if
+ * the mark is evicted.
  */
 static bool
 search_lane(Search *search, Lane lane, bool skip_if_busy, Mark *summary)
@@ -192,7 +212,11 @@ search_lane(Search *search, Lane lane, bool skip_if_busy, Mark *summary)
 	return true;
 }
 
-/* One mark sums up the priority's lanes, so that an idle priority costs one look at the board. */
+/*
+ * Searches the lanes of one priority, from "first_slice" round.  The priority's
+ * summary mark tells if none has a due job, so that an idle priority costs one look
+ * at the board.
+ */
 static void
 search_priority(Search *search, int priority, int first_slice)
 {
@@ -224,7 +248,11 @@ search_priority(Search *search, int priority, int first_slice)
 		board_publish(search->queue->key, SUMMARY_LANE(priority), stamp, &summary);
 }
 
-/* Offers jobs, in the order in which they are to be claimed, until the offer has had enough. */
+/*
+ * Calls search->offer for each job that could be claimed, in the order of claiming,
+ * until that sets search->is_done or there are no more.  It updates the marks as it
+ * goes.
+ */
 void
 search_queue(Search *search)
 {

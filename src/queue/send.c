@@ -18,6 +18,7 @@
 
 /* A claim hands over whole payloads, so the largest batch should still fit a client's memory. */
 #define MAX_PAYLOAD_BYTES (1024 * 1024)
+/* A key or a unique key goes into a B-tree, whose entries can have about 2,700 bytes. */
 #define MAX_KEY_BYTES 1024
 
 /*
@@ -83,6 +84,7 @@ check_job(const Queue *queue, const NewJob *job)
 	}
 }
 
+/* Returns when the new jobs are due, from the argument "delay" or "run_at". */
 static TimestampTz
 due_time(FunctionCallInfo fcinfo, TimestampTz now)
 {
@@ -100,7 +102,7 @@ due_time(FunctionCallInfo fcinfo, TimestampTz now)
 	return Max(PG_GETARG_TIMESTAMPTZ(ARG_RUN_AT), now);
 }
 
-/* Drafts all but the id, the slice and the place. */
+/* Starts the writer's draft of a new job.  insert_job() adds the id, the slice and the place. */
 static void
 draft_job(Sending *sending, const NewJob *job)
 {
@@ -122,7 +124,10 @@ draft_job(Sending *sending, const NewJob *job)
 	}
 }
 
-/* Inserts the draft and gives its id.  Returns false if it lost a race for its unique key. */
+/*
+ * Completes and inserts the draft, and sets *id.  Returns false if another
+ * transaction has just inserted the same unique key.
+ */
 static bool
 insert_job(Sending *sending, const NewJob *job, int64 *id)
 {
@@ -156,7 +161,7 @@ insert_job(Sending *sending, const NewJob *job, int64 *id)
 	return inserted;
 }
 
-/* Returns the id of the new job, or of the one that already has its unique key. */
+/* Sends one job.  Returns its id, or that of the job that already has its unique key. */
 static int64
 send_job(Sending *sending, const NewJob *job)
 {
@@ -179,6 +184,7 @@ send_job(Sending *sending, const NewJob *job)
 	return id;
 }
 
+/* The common part of all forms of send().  Stores each job's id in "ids". */
 static void
 send_jobs(FunctionCallInfo fcinfo, const NewJob *jobs, int count, Datum *ids)
 {
@@ -230,7 +236,10 @@ furrow_send(PG_FUNCTION_ARGS)
 	return id;
 }
 
-/* An array of text that has an element for each job.  Returns NULL if it is not given. */
+/*
+ * Unpacks an array of keys, which must have "count" elements.  Returns NULL if it is
+ * not given.
+ */
 static NullableDatum *
 key_array(FunctionCallInfo fcinfo, int n, const char *what, int count)
 {

@@ -46,6 +46,10 @@ static const ColumnSet columns_set[] = {
 	[VERB_PURGE] = 0,
 };
 
+/*
+ * The state of one call of ack(), release(), fail(), extend(), resend(), cancel() or
+ * purge_queue().
+ */
 typedef struct Settlement
 {
 	Writer writer;
@@ -84,6 +88,10 @@ keeps_history(const Settlement *work)
 	return work->verb == VERB_ACK && work->writer.queue.options.history > 0;
 }
 
+/*
+ * May the call change the current job?  Most verbs need a lease in force whose token
+ * is the receipt's.
+ */
 static bool
 applies_to(const Settlement *work, Receipt receipt)
 {
@@ -102,6 +110,7 @@ applies_to(const Settlement *work, Receipt receipt)
 		   DatumGetUInt64(job->tts_values[JOB_LEASE_TOKEN]) == receipt.token;
 }
 
+/* Deletes the current job or moves it to the history, and notes its departure from its line. */
 static TM_Result
 end_job(Settlement *work)
 {
@@ -128,6 +137,7 @@ back_off(const QueueOptions *options, int attempts)
 	return (int64) (limit * (1 + pg_prng_double(&pg_global_prng_state)) / 2);
 }
 
+/* Updates the current job for a verb that keeps it: release, fail, extend or resend. */
 static TM_Result
 reschedule(Settlement *work)
 {
@@ -159,7 +169,11 @@ reschedule(Settlement *work)
 	return writer_update(writer, &work->job->tts_tid);
 }
 
-/* After another transaction has changed the job, does what an UPDATE would. */
+/*
+ * Called when another transaction has changed the current job.  As an UPDATE would,
+ * it raises a serialization failure, or under READ COMMITTED locks the latest version
+ * into work->job.  Returns false if the job has been deleted.
+ */
 static bool
 follow_change(Settlement *work)
 {
@@ -196,6 +210,7 @@ settle_current(Settlement *work, Receipt receipt)
 	return false;
 }
 
+/* Looks a job up by its id and applies the verb.  Returns whether it changed the job. */
 static bool
 settle_job(Settlement *work, Receipt receipt)
 {
@@ -216,7 +231,10 @@ compare_receipts(const void *a, const void *b)
 	return (left > right) - (left < right);
 }
 
-/* In the order of the ids, so that two calls cannot deadlock over their rows. */
+/*
+ * Returns the call's receipts, or its ids with no token.  They are sorted by id, so
+ * that two calls cannot deadlock over their rows.
+ */
 static Receipt *
 read_receipts(FunctionCallInfo fcinfo, Verb verb, int *count)
 {
@@ -283,7 +301,10 @@ close_scan(Settlement *work)
 	index_close(work->index, NoLock);
 }
 
-/* Returns the number of jobs that it changed. */
+/*
+ * The common part of the functions that take receipts or ids.  Returns how many jobs
+ * it changed.
+ */
 static Datum
 settle(FunctionCallInfo fcinfo, Verb verb)
 {
@@ -353,8 +374,9 @@ furrow_cancel(PG_FUNCTION_ARGS)
 }
 
 /*
- * Unlike TRUNCATE this lets workers go on, and needs only the rights of one.
- * Unlike DELETE it takes the rows in the order of their ids, as the others do.
+ * furrow.purge_queue().  Unlike TRUNCATE it lets workers go on, and needs only a
+ * worker's rights.  Unlike a plain DELETE it locks the rows in the order of their
+ * ids, so it cannot deadlock with an ack.
  */
 Datum
 furrow_purge_queue(PG_FUNCTION_ARGS)

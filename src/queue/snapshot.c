@@ -21,7 +21,10 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-/* One by CreateQueryDesc() and one by ExecutorStart(), both under the portal's resource owner. */
+/*
+ * How often the executor registers a statement's snapshot: once in CreateQueryDesc()
+ * and once in ExecutorStart(), both under the portal's resource owner.
+ */
 #define EXECUTOR_REGISTRATIONS 2
 
 static bool
@@ -56,7 +59,10 @@ is_first_source(const PlannedStmt *statement, const Node *call)
 		   linitial_node(RangeTblFunction, functions)->funcexpr == call;
 }
 
-/* A plan lists the functions that it depends on, except for PostgreSQL's own. */
+/*
+ * Is this the only function that the statement calls, apart from PostgreSQL's own?  A
+ * plan's invalItems list all the others.
+ */
 static bool
 is_only_function(const PlannedStmt *statement, Oid function)
 {
@@ -74,9 +80,9 @@ is_only_function(const PlannedStmt *statement, Oid function)
 }
 
 /*
- * Does the running portal's own query hold every reference to the snapshot, and need
- * it for nothing?  A scan would, and so would a TOAST pointer that another function
- * has returned.
+ * Can the statement do without its snapshot while the claim waits?  The running
+ * portal's own query must hold every reference to it.  And the query must not scan a
+ * table, or hold a TOAST pointer that another function has returned.
  */
 static bool
 is_idle(Snapshot snapshot, FunctionCallInfo fcinfo)

@@ -79,6 +79,7 @@ PG_FUNCTION_INFO_V1(furrow_get_queue_metrics);
 PG_FUNCTION_INFO_V1(furrow_jobs);
 PG_FUNCTION_INFO_V1(furrow_dead_jobs);
 
+/* Scans the queue's table under the active snapshot, and calls "visit" for each job. */
 static void
 visit_jobs(const Queue *queue, TimestampTz now, JobVisitor visit, void *arg)
 {
@@ -105,7 +106,10 @@ count_job(TupleTableSlot *job, JobState state, void *arg)
 			Min(census->oldest_due, DatumGetTimestampTz(job->tts_values[JOB_DUE_AT]));
 }
 
-/* Null if no job is ready, or if plain SQL has made one due since -infinity. */
+/*
+ * Returns the interval from "due" to "now".  It is null if "due" is infinite, which
+ * means that no job is ready, or that plain SQL has made one due since -infinity.
+ */
 static Datum
 age_since(TimestampTz due, TimestampTz now, bool *isnull)
 {
@@ -115,6 +119,7 @@ age_since(TimestampTz due, TimestampTz now, bool *isnull)
 	return DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(now), TimestampTzGetDatum(due));
 }
 
+/* Makes a queue's row of furrow.queues, by reading its whole table. */
 static Datum
 status_row(FunctionCallInfo fcinfo, const Queue *queue)
 {
@@ -140,6 +145,7 @@ to_interval(int64 microseconds)
 	return DirectFunctionCall1(interval_justify_hours, IntervalPGetDatum(&interval));
 }
 
+/* Makes a queue's row of furrow.queue_options. */
 static Datum
 options_row(FunctionCallInfo fcinfo, const Queue *queue)
 {
@@ -153,7 +159,10 @@ options_row(FunctionCallInfo fcinfo, const Queue *queue)
 	return result_row(fcinfo, values, nulls, lengthof(values));
 }
 
-/* The first job that a lane offers is its oldest. */
+/*
+ * JobOffer that notes the earliest due time.  A lane's first job is its oldest, so
+ * one is enough.
+ */
 static bool
 note_oldest(Search *search, TupleTableSlot *job)
 {
@@ -164,7 +173,10 @@ note_oldest(Search *search, TupleTableSlot *job)
 	return false;
 }
 
-/* Reads shared memory, and the head of each lane. */
+/*
+ * Makes a queue's row of furrow.queue_metrics, from shared memory and the first job
+ * of each lane.
+ */
 static Datum
 metrics_row(FunctionCallInfo fcinfo, const Queue *queue)
 {
@@ -196,7 +208,11 @@ metrics_row(FunctionCallInfo fcinfo, const Queue *queue)
 	return result_row(fcinfo, values, nulls, lengthof(values));
 }
 
-/* NULL for a queue that is gone, broken or closed to the caller: the view shows the rest. */
+/*
+ * Opens the queue that the first argument names, and returns what "make_row" makes of
+ * it.  Returns null if the queue is gone, cannot be used, or may not be seen by the
+ * user.  An error would hide the view's other rows too.
+ */
 static Datum
 view_row(FunctionCallInfo fcinfo, Datum (*make_row)(FunctionCallInfo, const Queue *))
 {

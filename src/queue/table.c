@@ -34,7 +34,10 @@
 #include "utils/rls.h"
 #include "utils/timestamp.h"
 
-/* How often to examine a table that seems broken.  debug_discard_caches disturbs every try. */
+/*
+ * How often we examine a table that seems broken, if an invalidation arrives during
+ * each try.  There must be a limit, since under debug_discard_caches one always does.
+ */
 #define MAX_TRIES 3
 
 static const Oid column_types[JOB_NCOLUMNS] = {
@@ -103,7 +106,10 @@ trigger_xmin(Oid table)
 	return xmin;
 }
 
-/* A dropped column keeps its place, and has no type. */
+/*
+ * Does the table have this column where we expect it, with its type?  A dropped one
+ * has no type.
+ */
 static bool
 has_column(const Queue *queue, JobColumn column)
 {
@@ -114,6 +120,10 @@ has_column(const Queue *queue, JobColumn column)
 		   !TupleDescAttr(desc, i)->attgenerated;
 }
 
+/*
+ * Fills in queue->columns.  Like the other examine functions, it returns NULL, or a
+ * sentence that says why the table cannot be used as a queue.
+ */
 static const char *
 examine_columns(Queue *queue)
 {
@@ -135,6 +145,7 @@ examine_columns(Queue *queue)
 	return NULL;
 }
 
+/* Is this the trigger that makes a table a queue, as create_queue() defines it? */
 static bool
 is_our_trigger(const Trigger *trigger)
 {
@@ -161,7 +172,7 @@ read_options(Queue *queue, const Trigger *trigger)
 static const char *
 examine_triggers(Queue *queue)
 {
-	/* Any look into the catalogs can rebuild the table's own. */
+	/* Work on a copy, since any catalog lookup can make the relcache free the original. */
 	TriggerDesc *triggers = CopyTriggerDesc(queue->table->trigdesc);
 	int count = triggers != NULL ? triggers->numtriggers : 0;
 	const char *problem = "Its table must have the trigger that create_queue made.";
@@ -195,6 +206,10 @@ leaves_out_nulls(Relation index, int column)
 		   ((Var *) test->arg)->varattno == column + 1;
 }
 
+/*
+ * Is this a valid B-tree on just these columns, with their default order and the
+ * collation "C"?
+ */
 static bool
 has_shape(const Queue *queue, Relation index, const IndexShape *shape)
 {
@@ -218,6 +233,7 @@ has_shape(const Queue *queue, Relation index, const IndexShape *shape)
 	return heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL);
 }
 
+/* If the index is one of those that a queue needs, notes its OID in *queue. */
 static void
 recognize_index(Queue *queue, Relation index)
 {
@@ -292,6 +308,7 @@ examine(Queue *queue, Relation table)
 	return NULL;
 }
 
+/* Relcache callback: drops a table, or all tables, from known_queues. */
 static void
 forget_queue(Datum arg, Oid table)
 {
@@ -310,7 +327,10 @@ forget_queue(Datum arg, Oid table)
 		hash_search(known_queues, &known->table, HASH_REMOVE, NULL);
 }
 
-/* Fills in "queue" for an open table.  Returns NULL, or a sentence on why it is no queue. */
+/*
+ * Fills in *queue for an open table, from a cache if possible.  Returns NULL, or a
+ * sentence that says why the table cannot be used as a queue.
+ */
 const char *
 queue_describe(Queue *queue, Relation table)
 {
@@ -364,7 +384,11 @@ queue_describe_or_fail(Queue *queue, Relation table)
 						errdetail_internal("%s", problem)));
 }
 
-/* Runs before the table is locked, so that nobody can lock what they may not use. */
+/*
+ * Callback of RangeVarGetRelidExtended(), which raises an error unless the table
+ * exists and the user has the rights in *arg.  It runs before the table is locked, so
+ * that nobody can lock what they may not use.
+ */
 static void
 check_rights(const RangeVar *name, Oid table, Oid previous, void *arg)
 {
@@ -393,7 +417,10 @@ find_table(const char *name, AclMode rights, LOCKMODE lock)
 	return RangeVarGetRelidExtended(qualified, lock, RVR_MISSING_OK, check_rights, &rights);
 }
 
-/* A queue that cannot be used is good enough. */
+/*
+ * Raises an error unless there is a queue of this name.  It takes no lock on the
+ * table, and accepts a queue that cannot be used, so that one can be dropped.
+ */
 void
 queue_must_exist(const char *name)
 {
@@ -404,7 +431,11 @@ queue_must_exist(const char *name)
 				(errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("table \"%s\" is not a queue", name)));
 }
 
-/* Opens and locks a queue for a user who has these rights on its table. */
+/*
+ * Opens a queue, and raises an error unless the user has these rights on its table.
+ * It takes AccessShareLock for ACL_SELECT alone, and otherwise RowExclusiveLock.  The
+ * caller closes queue->table.
+ */
 void
 queue_open(Queue *queue, const char *name, AclMode rights)
 {
@@ -417,7 +448,7 @@ queue_open(Queue *queue, const char *name, AclMode rights)
 	queue_describe_or_fail(queue, table_open(table, NoLock));
 }
 
-/* Opens a queue whose definition the caller may change, and locks everyone else out. */
+/* Opens a queue under AccessExclusiveLock, and raises an error unless the user owns it. */
 void
 queue_open_as_owner(Queue *queue, const char *name)
 {
@@ -430,7 +461,10 @@ queue_open_as_owner(Queue *queue, const char *name)
 	queue_describe_or_fail(queue, table_open(table, NoLock));
 }
 
-/* Refuses a feature, named as in SQL, that a queue of format 1 has no columns for. */
+/*
+ * Raises an error if the queue has format 1.  "feature" is the SQL name of what needs
+ * format 2.
+ */
 void
 queue_needs_format_2(const Queue *queue, const char *feature)
 {
@@ -447,7 +481,7 @@ queue_needs_format_2(const Queue *queue, const char *feature)
 bool
 queue_has_marks(const Queue *queue)
 {
-	/* Whoever has altered the trigger could do so again, and the key would not show it. */
+	/* If this transaction has altered the trigger, doing so again would not change the key. */
 	return board_exists() && queue->always_announced &&
 		   !TransactionIdIsCurrentTransactionId(queue->key.trigger_xmin);
 }
@@ -464,7 +498,7 @@ queue_owns_column(const Queue *queue, int column)
 	return false;
 }
 
-/* The row of furrow.slices() that holds furrow.hash_code(key). */
+/* Returns the slice for a job's key: the row of furrow.slices() that holds its hash code. */
 int
 queue_slice_of_key(const Queue *queue, Datum key)
 {
@@ -482,7 +516,10 @@ is_after(TupleTableSlot *job, JobColumn column, TimestampTz now)
 	return !job->tts_isnull[column] && DatumGetTimestampTz(job->tts_values[column]) > now;
 }
 
-/* Time alone moves a job from one state to the next, so nothing has to sweep the table. */
+/*
+ * Returns a job's state at the time "now".  The state is computed and not stored, so
+ * a lease runs out without anything having to update the row.
+ */
 JobState
 queue_job_state(const Queue *queue, TupleTableSlot *job, TimestampTz now)
 {
@@ -494,7 +531,11 @@ queue_job_state(const Queue *queue, TupleTableSlot *job, TimestampTz now)
 	return is_after(job, JOB_DUE_AT, now) ? JOB_DELAYED : JOB_READY;
 }
 
-/* Finds where a job is in the index.  Returns false for one that no search will look for. */
+/*
+ * Sets *lane and *position to where a job is in the lanes' index, or in the
+ * history's.  Returns false for a job that no search looks for, such as one on its
+ * last attempt.
+ */
 bool
 queue_locate_job(const Queue *queue, TupleTableSlot *job, Lane *lane, Position *position)
 {

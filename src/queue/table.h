@@ -87,14 +87,14 @@ extern JobState queue_job_state(const Queue *queue, TupleTableSlot *job, Timesta
 extern bool queue_locate_job(const Queue *queue, TupleTableSlot *job, Lane *lane,
 							 Position *position);
 
-/* A column that the queue's format lacks is null. */
+/* Is a job's column null?  One that the queue's format lacks counts as null. */
 static inline bool
 job_is_null(const Queue *queue, TupleTableSlot *job, JobColumn column)
 {
 	return queue->columns[column] < 0 || slot_attisnull(job, queue->columns[column] + 1);
 }
 
-/* Gives 0 for a null. */
+/* Returns a job's column, or 0 if it is null. */
 static inline Datum
 job_get(const Queue *queue, TupleTableSlot *job, JobColumn column)
 {

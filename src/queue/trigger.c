@@ -22,7 +22,10 @@
 
 PG_FUNCTION_INFO_V1(furrow_queue_trigger);
 
-/* Does the job's key belong to another slice than the job is in?  If so, gives that slice. */
+/*
+ * Is a job with a key in another slice than its key's?  If it has a key, sets *slice
+ * to the right one.
+ */
 static bool
 is_misplaced(const Queue *queue, TupleTableSlot *job, Datum *slice)
 {
@@ -36,7 +39,7 @@ is_misplaced(const Queue *queue, TupleTableSlot *job, Datum *slice)
 	return job->tts_isnull[JOB_SLICE] || DatumGetInt16(job->tts_values[JOB_SLICE]) != wanted;
 }
 
-/* Returns the row to insert. */
+/* The BEFORE INSERT trigger.  Returns the row to insert, with its slice corrected. */
 static HeapTuple
 before_insert(const TriggerData *event)
 {
@@ -95,7 +98,10 @@ move_job(const Queue *queue, TupleTableSlot *job, Datum slice)
 	writer_end(&writer);
 }
 
-/* No claim would look for a job outside the queue's lanes. */
+/*
+ * Raises an error if a job's slice or priority is out of range, where no claim would
+ * look for it.
+ */
 static void
 check_lane(const Queue *queue, TupleTableSlot *job, int slice)
 {
@@ -114,6 +120,10 @@ check_lane(const Queue *queue, TupleTableSlot *job, int slice)
 							   QUEUE_MAX_PRIORITY)));
 }
 
+/*
+ * Announces a job that plain SQL has written, or moves it if its slice or place needs
+ * correcting.
+ */
 static void
 after_write(const Queue *queue, TupleTableSlot *job)
 {
@@ -127,7 +137,11 @@ after_write(const Queue *queue, TupleTableSlot *job)
 		writer_announce_row(queue, job);
 }
 
-/* A job may leave its line, or move to the end of one.  "new" is NULL for a deletion. */
+/*
+ * Handles an UPDATE or DELETE in an ordered queue.  If the job has left its place,
+ * announces its successor.  Raises an error if its key or place was changed, other
+ * than by setting the place to null.  "new" is NULL for a deletion.
+ */
 static void
 after_change_in_line(const Queue *queue, TupleTableSlot *old, TupleTableSlot *new)
 {
@@ -153,7 +167,10 @@ after_change_in_line(const Queue *queue, TupleTableSlot *old, TupleTableSlot *ne
 	line_announce_next(queue, departure);
 }
 
-/* A subscriber's rows stay like its publisher's, whatever that has allowed. */
+/*
+ * Raises an error if an inserted job has a place that line_admits() refuses.  A
+ * subscriber accepts any, so that its rows stay like its publisher's.
+ */
 static void
 check_given_place(const Queue *queue, TupleTableSlot *job)
 {

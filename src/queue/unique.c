@@ -40,7 +40,10 @@ unique_arbiters(Writer *writer)
 	return arbiters;
 }
 
-/* If someone has changed the job meanwhile this does nothing, and the caller meets it again. */
+/*
+ * Sets the unique key of a dead or finished job to null.  If another transaction has
+ * changed the job meanwhile, this does nothing, and the caller meets it again.
+ */
 static void
 take_key_away(const Queue *queue, TupleTableSlot *job)
 {
@@ -54,8 +57,9 @@ take_key_away(const Queue *queue, TupleTableSlot *job)
 }
 
 /*
- * Gives the id of the job that has the draft's unique key, whether or not our
- * snapshot sees it, or returns false.  Waits for whoever is writing such a job.
+ * Returns true, and sets *id, if an unfinished job has the draft's unique key,
+ * whether or not our snapshot sees it.  It waits for any transaction that is writing
+ * such a job.  A dead or finished job loses the key instead.
  */
 bool
 unique_find_holder(Writer *writer, List *arbiters, int64 *id)

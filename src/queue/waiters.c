@@ -94,7 +94,10 @@ waits_for(const Waiter *waiter, const char *queue)
 	return waiter->database == MyDatabaseId && strcmp(NameStr(waiter->queue), queue) == 0;
 }
 
-/* Entries move when others leave, so the result holds only while the lock does. */
+/*
+ * Returns this backend's entry, or NULL.  The caller must hold the lock.  Entries
+ * move when others leave, so the result is valid only until it is released.
+ */
 static Waiter *
 find_self(void)
 {
@@ -106,7 +109,11 @@ find_self(void)
 	return NULL;
 }
 
-/* Of two waiters: one that sleeps, and then the one with an alarm, lest alarms pile up. */
+/*
+ * Is "waiter" a better choice for a new alarm than "other"?  We prefer one that is
+ * asleep, and then the one with the earlier alarm.  Moving an alarm forward wakes no
+ * further waiter.
+ */
 static bool
 is_better(const Waiter *waiter, const Waiter *other)
 {
@@ -116,9 +123,10 @@ is_better(const Waiter *waiter, const Waiter *other)
 }
 
 /*
- * Sees to it that a waiter of this queue, if there is any, begins a look by this
- * time.  That is "volunteer" unless it is NULL.  The caller holds the lock, and
- * afterwards passes the result to wake().
+ * Makes sure that some waiter of this queue, if there is any, has an alarm no later
+ * than "time".  If one has to be set, it goes to "volunteer" unless that is NULL.
+ * Returns the process whose alarm was set, or NULL.  The caller must hold the lock
+ * exclusively, and pass the result to wake() after releasing it.
  */
 static PGPROC *
 set_alarm(const char *queue, TimestampTz time, Waiter *volunteer)
@@ -147,7 +155,11 @@ wake(PGPROC *process)
 		SetLatch(&process->procLatch);
 }
 
-/* Must come before the snapshot of the look after which the caller means to sleep. */
+/*
+ * Adds this backend to a queue's waiters.  Call it before taking the snapshot for the
+ * look after which the caller may sleep.  The caller must call waiters_leave(), also
+ * after an error.
+ */
 void
 waiters_join(const char *queue)
 {
@@ -187,8 +199,9 @@ check_alarm(TimestampTz now)
 }
 
 /*
- * Sleeps until the caller should look at its queue, or returns false at the
- * deadline.  "look_again" is what the caller's last search gave.
+ * Sleeps until the caller should look at its queue again, and returns true.  Returns
+ * false at the deadline.  "look_again" is the time that the caller's last search
+ * gave.
  */
 bool
 waiters_sleep(TimestampTz look_again, TimestampTz deadline)
@@ -254,12 +267,13 @@ waiters_leave(TimestampTz look_again)
 	wake(heir);
 }
 
+/* Sets an alarm for each queue in which this transaction has announced or claimed jobs. */
 static void
 send_alerts(bool committed)
 {
 	ListCell *cell;
 
-	/* Either we see the count of a new waiter, or its snapshot sees our end. */
+	/* Either we see that a new waiter has joined, or its snapshot sees that we have ended. */
 	pg_memory_barrier();
 	if (pg_atomic_read_u32(&list->count) == 0)
 		return;
@@ -280,8 +294,9 @@ send_alerts(bool committed)
 }
 
 /*
- * At a commit or an abort, others can see the outcome by now.  After a PREPARE
- * the waiter finds the jobs held, and goes on looking at intervals.
+ * Transaction callback that sends the alerts.  At a commit or an abort, others can
+ * see the outcome by now.  After a PREPARE the waiter finds the jobs held, and goes
+ * on looking at intervals.
  */
 static void
 end_transaction(XactEvent event, void *arg)
@@ -300,7 +315,10 @@ end_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId par
 		send_alerts(false);
 }
 
-/* Has a waiter look at a queue once this transaction has ended, and this time has come. */
+/*
+ * Arranges that once this transaction has committed, a waiter of the queue looks at
+ * it by the time "due".  After a rollback, one looks at once.
+ */
 void
 waiters_alert_at_commit(const char *queue, TimestampTz due)
 {

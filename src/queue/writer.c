@@ -20,6 +20,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+/* Sets up the executor state for writing rows, opens the indexes, and makes the draft's slot. */
 static void
 open_result(Writer *writer)
 {
@@ -51,7 +52,11 @@ to_attribute_set(const Queue *queue, ColumnSet columns)
 	return attributes;
 }
 
-/* The queue is open, and locked against changes to its definition. */
+/*
+ * Starts the writer's statement: fires any BEFORE STATEMENT triggers, and pushes a
+ * snapshot that sees this transaction's earlier work.  The queue must be open under
+ * RowExclusiveLock.
+ */
 static void
 start(Writer *writer, CmdType operation, ColumnSet columns, bool in_trigger)
 {
@@ -94,6 +99,10 @@ writer_open(Writer *writer, FunctionCallInfo fcinfo, CmdType operation)
 	queue_open(&writer->queue, name, rights);
 }
 
+/*
+ * Starts the statement after writer_open().  "columns" are those that an update will
+ * set, for triggers with UPDATE OF.  The caller must finish with writer_end().
+ */
 void
 writer_start(Writer *writer, CmdType operation, ColumnSet columns)
 {
@@ -107,7 +116,11 @@ reopen(Writer *writer, const Queue *queue)
 	writer->queue.table = table_open(RelationGetRelid(queue->table), RowExclusiveLock);
 }
 
-/* For the upkeep of other rows that a call entails, which needs no further rights. */
+/*
+ * Opens and starts a second writer on an open queue, for the upkeep of other rows
+ * than the call's own.  It checks no rights, and is a statement of its own to
+ * triggers.
+ */
 void
 writer_begin_nested(Writer *writer, const Queue *queue, CmdType operation, ColumnSet columns)
 {
@@ -115,7 +128,10 @@ writer_begin_nested(Writer *writer, const Queue *queue, CmdType operation, Colum
 	start(writer, operation, columns, false);
 }
 
-/* For an AFTER trigger that updates the row that fired it, which needs no further rights. */
+/*
+ * Like writer_begin_nested(), for an AFTER trigger that updates the row that fired
+ * it.  The update's own AFTER triggers join those of the outer statement.
+ */
 void
 writer_begin_in_trigger(Writer *writer, const Queue *queue, ColumnSet columns)
 {
@@ -123,7 +139,11 @@ writer_begin_in_trigger(Writer *writer, const Queue *queue, ColumnSet columns)
 	start(writer, CMD_UPDATE, columns, true);
 }
 
-/* The row that the next insert or update writes: a copy of "old", or else all nulls. */
+/*
+ * Returns the "draft", the row that the next insert or update will write, for the
+ * caller to change with writer_set().  It starts with the values of "old", into which
+ * it points, or with all nulls if that is NULL.
+ */
 TupleTableSlot *
 writer_draft(Writer *writer, TupleTableSlot *old)
 {
@@ -144,6 +164,7 @@ writer_draft(Writer *writer, TupleTableSlot *old)
 	return ExecStoreVirtualTuple(draft);
 }
 
+/* Arranges that a waiting claim, and any listeners, hear of a job at the commit. */
 static void
 alert_workers(const Queue *queue, TimestampTz due, TimestampTz now)
 {
@@ -171,8 +192,8 @@ flush_announcement(Writer *writer)
 }
 
 /*
- * Announces a job whose index entries exist.  A run of jobs in one lane needs
- * only one announcement, after the last.
+ * Has a job announced, by writer_end() at the latest.  Its index entries must exist.
+ * A run of jobs in one lane gets a single announcement, of its lowest position.
  */
 void
 writer_announce_soon(Writer *writer, Lane lane, Position position)
@@ -195,6 +216,7 @@ announce_soon(Writer *writer, TupleTableSlot *job)
 		writer_announce_soon(writer, lane, position);
 }
 
+/* Fills in the draft's added columns, and checks its constraints. */
 static void
 complete_draft(Writer *writer)
 {
@@ -212,6 +234,7 @@ after_insert(Writer *writer, TupleTableSlot *job, List *recheck)
 		extras_after_row(writer->extras, NULL, job, recheck);
 }
 
+/* Inserts the draft with its index entries, and has it announced. */
 void
 writer_insert(Writer *writer)
 {
@@ -247,7 +270,10 @@ writer_insert_speculatively(Writer *writer, List *arbiters)
 	return !conflict;
 }
 
-/* Locks a row version that the snapshot sees, as FOR UPDATE SKIP LOCKED does. */
+/*
+ * Locks a row version that the snapshot sees, as FOR UPDATE SKIP LOCKED does.
+ * Returns false if another transaction has locked or changed it.
+ */
 bool
 writer_try_lock(Writer *writer, TupleTableSlot *row)
 {
@@ -259,8 +285,9 @@ writer_try_lock(Writer *writer, TupleTableSlot *row)
 }
 
 /*
- * Like writer_delete(), this waits for whoever has the row locked.  Afterwards
- * the draft's values can still be read.
+ * Replaces the row version "old" by the draft, and has that announced.  It waits for
+ * any transaction that has the row locked, and returns the table AM's result.  The
+ * draft's values can still be read afterwards.
  */
 TM_Result
 writer_update(Writer *writer, ItemPointer old)
@@ -289,6 +316,7 @@ writer_update(Writer *writer, ItemPointer old)
 	return TM_Ok;
 }
 
+/* Deletes a row version.  It waits and returns as writer_update() does. */
 TM_Result
 writer_delete(Writer *writer, ItemPointer old)
 {
@@ -304,7 +332,11 @@ writer_delete(Writer *writer, ItemPointer old)
 	return result;
 }
 
-/* Fires the AFTER triggers, so the caller must be done with the table and the board. */
+/*
+ * Makes the last announcement, fires the AFTER triggers, and closes the table, but
+ * keeps its lock.  The triggers may use the queue, so the caller must have published
+ * its marks by now.
+ */
 void
 writer_end(Writer *writer)
 {
@@ -322,7 +354,7 @@ writer_end(Writer *writer)
 	table_close(writer->queue.table, NoLock);
 }
 
-/* Announces a row that has its index entries, and that no writer has written. */
+/* Announces a row that plain SQL has written.  Its index entries must exist. */
 void
 writer_announce_row(const Queue *queue, TupleTableSlot *job)
 {

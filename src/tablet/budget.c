@@ -15,7 +15,10 @@
 #include "tablet/budget.h"
 #include "utils/memutils.h"
 
-/* Enough for eight lists of the greatest length, or a hundred keys in 400 tables of tablets. */
+/*
+ * The budget of a statement.  It is enough for eight lists of 4,096 keys, or for some
+ * eighty keys in each of 400 tables with tablets.
+ */
 #define STATEMENT_UNITS 65536
 
 /*
@@ -71,13 +74,17 @@ find_or_open_account(PlannerGlobal *statement)
 	return account;
 }
 
+/* Returns the budget for one derivation: OWN_UNITS, and what is left of its statement's. */
 Budget
 budget_open(PlannerInfo *root)
 {
 	return (Budget){OWN_UNITS, &find_or_open_account(root->glob)->units};
 }
 
-/* Returns false, and spends nothing, if there are not that many left. */
+/*
+ * Spends units from the derivation's own budget first.  Returns false, and spends
+ * none, if too few are left.
+ */
 bool
 budget_spend(Budget *budget, int64 units)
 {

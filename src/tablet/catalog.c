@@ -26,7 +26,10 @@
 
 PG_FUNCTION_INFO_V1(furrow_tablets_of);
 
-/* Returns NULL if the row is gone or the column is null. */
+/*
+ * Reads a pg_node_tree column through the syscache.  Returns NULL if it is null or
+ * the row is gone.
+ */
 Node *
 tablet_catalog_node(int cache, Oid key, AttrNumber column)
 {
@@ -43,6 +46,7 @@ tablet_catalog_node(int cache, Oid key, AttrNumber column)
 	return node;
 }
 
+/* Converts a range partition's bound to a hash code, from 0 to HASH_CODES. */
 static int
 bound_code(List *datums)
 {
@@ -57,8 +61,9 @@ bound_code(List *datums)
 }
 
 /*
- * Takes a partition of a table with tablets.  Returns false if its rows are not
- * those of one range: for the default partition, or a modulus such as 6.
+ * Sets *range to the hash codes of a partition, whose parent must have tablets.
+ * Returns false if its rows are not those of one range: for the default partition, or
+ * a modulus such as 6.
  */
 bool
 tablet_range(Oid partition, TabletRange *range)
@@ -80,7 +85,10 @@ tablet_range(Oid partition, TabletRange *range)
 	return true;
 }
 
-/* Returns no rows for anything but a table with tablets that the caller may list. */
+/*
+ * furrow.tablets_of(): each tablet of a table, with its range and its foreign server.
+ * Returns no rows if the table has no tablets, or if the user may not list them.
+ */
 Datum
 furrow_tablets_of(PG_FUNCTION_ARGS)
 {

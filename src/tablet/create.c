@@ -47,9 +47,10 @@ has_primary_key_on(Oid table, const char *column)
 }
 
 /*
- * Makes the key unique, and returns the constraints that each tablet needs for
- * that.  A parent that is partitioned by an expression can have no primary key.
- * But equal keys have equal codes and so meet in one tablet, whose own finds them.
+ * Makes the key unique, and returns the constraint clause that each new tablet needs
+ * for that, which may be empty.  A parent that is partitioned by hash gets the
+ * primary key itself.  One that is partitioned by an expression cannot have any, so
+ * each tablet gets its own.  That is enough, since equal keys go to the same tablet.
  */
 static const char *
 make_key_unique(Oid parent, List *columns)
@@ -97,7 +98,11 @@ count_our_locks(void)
 					  "WHERE pid = pg_backend_pid()")));
 }
 
-/* A full lock table would fail us at the very end, and every session that wants a lock. */
+/*
+ * Raises an error if "count" tablets, with "each" locks for each, would overflow the
+ * lock table.  Otherwise we would fail only near the end, and so would every session
+ * that wants a lock then.
+ */
 static void
 check_room_for_locks(int count, int64 each)
 {
@@ -116,11 +121,15 @@ check_room_for_locks(int count, int64 each)
 				 (long long) ((count * each + processes - 1) / processes))));
 }
 
-/* Returns the names of the key's columns. */
+/*
+ * Locks a table exclusively, and returns the names of its key's columns.  Raises an
+ * error unless the user owns it, its partition key suits tablets, and it has no
+ * partitions yet.
+ */
 static List *
 lock_empty_parent(Oid parent)
 {
-	/* Not even a superuser's slip should lock a table of another kind. */
+	/* Check before locking, so that a wrong table name does not block that table's users. */
 	tablet_check_owner(parent);
 	(void) tablet_key_columns(parent);
 

@@ -16,6 +16,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+/* Returns a relation's name with its schema, quoted for SQL. */
 char *
 tablet_sql_name(Oid relation)
 {
@@ -63,7 +64,10 @@ tablet_execute_all(List *statements)
 		tablet_execute(lfirst(cell));
 }
 
-/* The non-null strings that a query on the present catalog returns. */
+/*
+ * Runs a query under the latest snapshot, so that it sees the present catalog.
+ * Returns the values in its first column as a list of strings, without the nulls.
+ */
 List *
 tablet_select(const char *query)
 {

@@ -26,7 +26,10 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-/* For all of a table's conditions together.  More are likely to touch every tablet anyway. */
+/*
+ * The most keys that we derive hash codes for, from all conditions on one table
+ * together.  More are likely to touch every tablet anyway.
+ */
 #define MAX_KEYS 4096
 
 /* The values that a column of the key can have. */
@@ -53,6 +56,7 @@ cast_to(Node *value, Oid type)
 								 COERCE_IMPLICIT_CAST, -1);
 }
 
+/* Returns LEAST(value, limit) or GREATEST(value, limit), as a bigint. */
 static Node *
 limit_to(Node *value, MinMaxOp op, int64 limit)
 {
@@ -68,8 +72,9 @@ limit_to(Node *value, MinMaxOp op, int64 limit)
 }
 
 /*
- * An expression of the type "to" that cannot fail, and equals the value if any
- * can.  Where none can, no row matches, and any tablet will do.  May be NULL.
+ * Converts an expression to the type "to" in a way that cannot fail, or returns NULL
+ * if we have none.  The result equals the original if any value of that type does.
+ * Otherwise no row matches, so it does not matter which tablet is picked.
  */
 static Node *
 convert_value(Node *value, Oid from, Oid to)
@@ -101,7 +106,11 @@ derive_is_known_before_scan(const Pruner *pruner, Node *value)
 		   !contain_volatile_functions(value) && !contain_subplans(value);
 }
 
-/* Given "column OP value", returns what must hash like the column, or NULL. */
+/*
+ * If "column OP value" is an equality that implies equal hash codes, and the value is
+ * known before the scan, returns the value as an expression of the column's type.
+ * Otherwise returns NULL.
+ */
 static Node *
 equal_value(const Pruner *pruner, Node *column, Oid opno, Oid collation, Node *value)
 {
@@ -131,7 +140,10 @@ can_afford_list(Pruner *pruner, int length)
 	return length <= MAX_KEYS && budget_spend(&pruner->budget, length);
 }
 
-/* Returns NIL if they are not known yet, or are too many. */
+/*
+ * Returns the elements of an array expression, and charges the budget for them.
+ * Returns NIL if they are not known at plan time, or are too many.
+ */
 List *
 derive_array_elements(Pruner *pruner, Node *array)
 {
@@ -171,6 +183,10 @@ derive_array_elements(Pruner *pruner, Node *array)
 	return elements;
 }
 
+/*
+ * Does equal_value() for each element of "column = ANY (array)".  Returns NIL if it
+ * fails for any.
+ */
 static List *
 values_in_list(Pruner *pruner, Node *column, ScalarArrayOpExpr *in)
 {
@@ -274,7 +290,10 @@ narrow_choices(Pruner *pruner, const Choices *given, List *conditions)
 	return narrowed;
 }
 
-/* Pays for every combination of the choices, and returns their number, or else 0. */
+/*
+ * Charges the budget for every combination of the choices, and returns their number.
+ * Returns 0 if some column has no choices, or if there are too many.
+ */
 static int
 reserve_keys(Pruner *pruner, const Choices *choices)
 {
@@ -342,7 +361,7 @@ derive_from_keys(Pruner *pruner, const Choices *choices)
 	return count > 0 ? any_of(alternatives) : NULL;
 }
 
-/* An OR implies something only if each of its arms does. */
+/* Returns the OR of what each arm of an OR implies, or NULL if some arm implies nothing. */
 static Expr *
 derive_from_or(Pruner *pruner, BoolExpr *either, const Choices *given)
 {
@@ -360,7 +379,11 @@ derive_from_or(Pruner *pruner, BoolExpr *either, const Choices *given)
 	return any_of(alternatives);
 }
 
-/* hash_code() has two names.  Restates a condition on either with the partition key's. */
+/*
+ * If a condition is on the key's hash code, returns it with the partition key's own
+ * call in it.  The query may have said yb_hash_code() where the key has hash_code(),
+ * or the reverse.  Otherwise returns NULL.
+ */
 static Expr *
 derive_from_code(const Pruner *pruner, Node *condition)
 {
@@ -385,6 +408,11 @@ derive_from_code(const Pruner *pruner, Node *condition)
 	return NULL;
 }
 
+/*
+ * Returns the conditions on the hash code that follow from a list of ANDed
+ * conditions.  "given" has the values that the enclosing conditions allow the key's
+ * columns.
+ */
 static List *
 derive(Pruner *pruner, List *conditions, const Choices *given)
 {

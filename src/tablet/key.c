@@ -44,7 +44,7 @@ first_oid(HeapTuple tuple, AttrNumber column)
 	return ((oidvector *) DatumGetPointer(vector))->values[0];
 }
 
-/* Returns NULL if the table has just been dropped. */
+/* Returns a Var for a table's column, or NULL if the table has just been dropped. */
 static Node *
 column_of(Oid table, AttrNumber number)
 {
@@ -95,7 +95,11 @@ is_hash_of_column(const StoredKey *key)
 	return key->strategy == PARTITION_STRATEGY_HASH && key->nparts == 1 && IsA(key->part, Var);
 }
 
-/* The function's name only saves loading the libraries of other operator classes. */
+/*
+ * Does a key that is HASH (column) have one of our operator classes, fit for its type
+ * and collation?  We test the support function's name first only to avoid loading
+ * other classes' libraries.
+ */
 static bool
 has_fitting_opclass(const StoredKey *key)
 {
@@ -129,6 +133,7 @@ hashed_values(const StoredKey *key)
 	return NIL;
 }
 
+/* Tells which kind of tablets a table's partition key is for, if any.  It needs no partitions. */
 TabletKind
 tablet_kind(Oid parent)
 {
@@ -153,8 +158,9 @@ are_plain_columns(List *values)
 }
 
 /*
- * Is the table partitioned by the hash code of plain columns?  An expression would
- * be the owner's code, which the server runs in part to describe the key.
+ * Is the table partitioned by the hash code of plain columns?  We must not open a
+ * table with any other expression in its key as the caller: to build the partition
+ * key, the server folds its constants, which can run the owner's functions.
  */
 bool
 tablet_has_plain_key(Oid parent)
@@ -180,6 +186,7 @@ hashes_alike_everywhere(Oid type, Oid collation)
 	return encoder.encoding != ENCODE_OWN_HASH;
 }
 
+/* Raises an error unless hashes_alike_everywhere() holds for a column of the key. */
 static void
 check_key_column(Oid parent, const Var *column)
 {
@@ -240,6 +247,7 @@ errhint_for_column(Oid parent, const Var *column)
 				   name, opclass);
 }
 
+/* Raises the error for a table whose partition key does not suit tablets. */
 static void
 report_other_key(Oid parent, const StoredKey *key)
 {

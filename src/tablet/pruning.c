@@ -26,6 +26,10 @@
 #include "tablet/slices.h"
 #include "utils/memutils.h"
 
+/*
+ * Sets up *pruner if the relation is a table with tablets of either kind.  Returns
+ * false otherwise.
+ */
 static bool
 start_pruner(Pruner *pruner, PlannerInfo *root, RelOptInfo *rel)
 {
@@ -62,7 +66,7 @@ add_restriction(PlannerInfo *root, List *restrictions, Expr *condition)
 	return lappend(restrictions, restriction);
 }
 
-/* The partitions that the parent's restrictions leave. */
+/* Returns the partitions that can hold rows which pass the parent's restrictions. */
 static Bitmapset *
 needed_partitions(Pruner *pruner)
 {
@@ -96,7 +100,10 @@ contains_param(Node *node, void *arg)
 	return node != NULL && (IsA(node, Param) || expression_tree_walker(node, contains_param, arg));
 }
 
-/* Does it compare the code with constants only?  Then it has done its work at plan time. */
+/*
+ * Does a derived condition compare the hash code only with constants?  Then it has
+ * been used at plan time, and is of no use to the executor.
+ */
 static bool
 is_constant(const Pruner *pruner, Node *derived)
 {
@@ -131,7 +138,10 @@ count_partitioned(RelOptInfo *rel)
 	return count;
 }
 
-/* What "conditions" imply that only the executor can use, given those in "context". */
+/*
+ * Returns the conditions for run-time pruning that follow from "conditions".  Those
+ * in "context" hold too, and may supply other columns of the key.
+ */
 static List *
 derive_for_executor(Pruner *pruner, List *conditions, List *context)
 {
@@ -153,7 +163,7 @@ derive_for_executor(Pruner *pruner, List *conditions, List *context)
 	return derived;
 }
 
-/* "restrictions" with what they imply for the executor's pruning, given those in "context". */
+/* Returns a copy of "restrictions" with the conditions from derive_for_executor() added. */
 static List *
 with_derived(Pruner *pruner, List *restrictions, List *context)
 {
@@ -174,11 +184,12 @@ with_derived(Pruner *pruner, List *restrictions, List *context)
 }
 
 /*
- * Called for each relation that the planner opens.
+ * Prunes a table's tablets by constants.  It is called for each partition that the
+ * planner opens.
  *
- * No hook lies between the moment when a parent's restrictions are complete and
- * the loop that opens its live partitions.  So we act as the first one is
- * opened, and take the others out of the set that the loop is going through.
+ * No hook lies between the moment when a parent's restrictions are complete and the
+ * loop that opens its live partitions.  So we act as the first one is opened, and
+ * take the others out of the set that the loop is going through.
  */
 void
 pruning_at_plan_time(PlannerInfo *root, RelOptInfo *rel)
@@ -207,8 +218,9 @@ pruning_at_plan_time(PlannerInfo *root, RelOptInfo *rel)
 }
 
 /*
- * Called once a relation has its paths.  By then a parent's partitions have
- * their copies of its restrictions, and only Append's pruning reads its own.
+ * Adds to a parent's restrictions the conditions by which the executor can prune its
+ * tablets.  It is called once a relation has its paths.  By then the partitions have
+ * their own copies of the restrictions, so only Append's pruning sees the new ones.
  */
 void
 pruning_at_run_time(PlannerInfo *root, RelOptInfo *rel)

@@ -61,8 +61,8 @@ want_locks(List *locks, List *tables, LOCKMODE mode)
 }
 
 /*
- * Waits for one of the locks, and takes the others if they are free.  If one is
- * not, lets go of all, and returns that one.
+ * Waits for the lock "first", and takes the others if they are free.  Returns NULL if
+ * it has them all.  Otherwise releases them, and returns the one that was not free.
  */
 static WantedLock *
 try_locks(List *locks, WantedLock *first)
@@ -130,6 +130,7 @@ execute_as_owner(Oid table, List *statements)
 	tablet_become_caller(caller);
 }
 
+/* Evaluates SQL expressions on a row of pg_constraint, and returns their values as strings. */
 static List *
 statements_for(Oid constraint, const char *expressions)
 {
@@ -137,6 +138,7 @@ statements_for(Oid constraint, const char *expressions)
 								  expressions, constraint));
 }
 
+/* Drops a foreign key as its table's owner, and returns the statements that will add it again. */
 static DroppedKey *
 drop_key(Oid constraint)
 {
@@ -156,6 +158,7 @@ drop_key(Oid constraint)
 	return key;
 }
 
+/* Deletes one partition's part of a foreign key, with its triggers, without checking any row. */
 static void
 remove_part(Oid constraint)
 {

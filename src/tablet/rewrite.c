@@ -61,6 +61,7 @@ find_keys(Dealer *dealer, List *names)
 	}
 }
 
+/* Chooses the limits for removing and freezing row versions, and locks the TOAST table. */
 static void
 choose_cutoffs(Dealer *dealer)
 {
@@ -79,6 +80,10 @@ choose_cutoffs(Dealer *dealer)
 		dealer->freeze_multi = form->relminmxid;
 }
 
+/*
+ * Opens one of the new tables, which must be empty and of this transaction, and
+ * starts its rewrite.
+ */
 static Half
 open_half(const Dealer *dealer, Oid table_id)
 {
@@ -108,7 +113,10 @@ open_half(const Dealer *dealer, Oid table_id)
 	};
 }
 
-/* The table is new, but holds XIDs that are older than it.  Vacuum has to know. */
+/*
+ * Finishes a half's rewrite, and sets its relfrozenxid and relminmxid.  Those of a
+ * new table would be too recent for the XIDs that we have copied into it.
+ */
 static void
 close_half(const Dealer *dealer, Half *half)
 {
@@ -145,7 +153,11 @@ code_of_row(const Dealer *dealer, HeapTuple row)
 	return hash_code_of(hasher_finish(&hasher));
 }
 
-/* A copy with every column present, since a half knows none of the tablet's "missing" values. */
+/*
+ * Returns a copy of a row in a half's layout, with every column stored.  The half
+ * lacks the tablet's "missing" values, which stand for columns that were added after
+ * a row was written.
+ */
 static HeapTuple
 form_for_half(const Dealer *dealer, const Half *half, HeapTuple row)
 {
@@ -160,6 +172,7 @@ form_for_half(const Dealer *dealer, const Half *half, HeapTuple row)
 	return heap_form_tuple(RelationGetDescr(half->table), values, nulls);
 }
 
+/* Copies one row version into the half that its hash code belongs to, unless it is dead. */
 static void
 deal_version(Dealer *dealer, HeapTuple row, Buffer buffer)
 {
@@ -183,7 +196,11 @@ deal_version(Dealer *dealer, HeapTuple row, Buffer buffer)
 	rewrite_heap_tuple(half->rewrite, row, form_for_half(dealer, half, row));
 }
 
-/* Codes below "middle" go to the first half.  The caller rebuilds the halves' indexes. */
+/*
+ * Copies a tablet's row versions into two new, empty tables: those with hash codes
+ * below "middle" into the first, and the rest into the second.  The caller must hold
+ * AccessExclusiveLock on the tablet, and rebuild the halves' indexes afterwards.
+ */
 void
 tablet_deal_rows(Relation tablet, List *key_columns, int middle, const Oid halves[2])
 {

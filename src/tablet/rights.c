@@ -30,7 +30,10 @@ tablet_owner(Oid relation)
 	return owner;
 }
 
-/* A list takes locks, so it is for those who use the table and those who monitor the server. */
+/*
+ * May the user list a table's tablets?  Listing locks the table, so it is allowed
+ * only to those who own it, have some privilege on its rows, or monitor the server.
+ */
 bool
 tablet_may_list(Oid parent)
 {
@@ -45,8 +48,9 @@ tablet_may_list(Oid parent)
 }
 
 /*
- * Call this before a lock, so that a stranger cannot make a table's users queue,
- * and again after it, since the table may have changed hands during the wait.
+ * Raises an error unless the user has the privileges of the relation's owner.  Call
+ * it before taking a lock, so that a stranger cannot make the table's users queue.
+ * Call it again afterwards, since the owner may have changed during the wait.
  */
 void
 tablet_check_owner(Oid relation)
@@ -56,9 +60,11 @@ tablet_check_owner(Oid relation)
 }
 
 /*
- * DDL evaluates parts of a table's constraints and index expressions, even if
- * it has no rows.  That is the owner's code, and must not get the caller's
- * rights or leave anything in the caller's session.  An error undoes the change.
+ * Switches to the relation's owner until tablet_become_caller(), or until an error.
+ *
+ * DDL evaluates parts of a table's constraints and index expressions, even if it has
+ * no rows.  That is the owner's code, and must not get the caller's rights or leave
+ * anything in the caller's session.
  */
 TabletCaller
 tablet_become_owner(Oid relation)

@@ -78,7 +78,10 @@ is_code_of_key(const Pruner *pruner, Node *operand)
 		   hash_is_code_function(call->funcid);
 }
 
-/* Here and below, NULL is the test that every code passes. */
+/*
+ * Returns the AND or OR of some tests.  Here and below, NULL is the test that every
+ * code passes.
+ */
 static CodeTest *
 combine(List *parts, bool is_or)
 {
@@ -109,7 +112,7 @@ comparison(StrategyNumber strategy, Node *bound)
 	return test;
 }
 
-/* For "code OP bound". */
+/* Returns the test for "code OP bound", or NULL if we cannot prune by that operator or bound. */
 static CodeTest *
 test_of_operator(const Pruner *pruner, Oid opno, Node *bound)
 {
@@ -186,7 +189,7 @@ test_of_conditions(Pruner *pruner, List *conditions, bool is_or)
 	return combine(parts, is_or);
 }
 
-/* The code in a range that passes a comparison if any does. */
+/* Returns the end of a range that passes a comparison if any of its codes does. */
 static int
 best_code(const CodeTest *test, TabletRange range)
 {
@@ -229,7 +232,7 @@ may_pass(const CodeTest *test, TabletRange range)
 	return !test->is_or;
 }
 
-/* The same question, as an expression for the executor. */
+/* Like may_pass(), but returns an expression that the executor evaluates. */
 static Expr *
 may_pass_expr(const CodeTest *test, TabletRange range)
 {
@@ -272,7 +275,10 @@ partition_ranges(const RelOptInfo *parent)
 	return ranges;
 }
 
-/* Those of the parent's live partitions that the constants in "conditions" leave. */
+/*
+ * Returns those of the parent's live partitions that the constant bounds in
+ * "conditions" allow.
+ */
 Bitmapset *
 slices_needed_partitions(Pruner *pruner, List *conditions)
 {
@@ -321,8 +327,9 @@ key_equals_sample(const RelOptInfo *parent, Expr *wanted, Datum sample)
 }
 
 /*
- * A key for each live partition.  Returns NULL if some partition has none that
- * is soon found, as with a key that has fewer values than the table has tablets.
+ * Returns an array with a key that belongs to each live partition.  Returns NULL if
+ * none is soon found for some partition, as with a type that has fewer values than
+ * the table has tablets.
  */
 static Datum *
 sample_keys(const RelOptInfo *parent)

@@ -20,6 +20,7 @@
 
 PG_FUNCTION_INFO_V1(furrow_split_tablet);
 
+/* Returns a tablet's parent, and sets *range.  Raises an error if the relation is no tablet. */
 static Oid
 parent_of(Oid tablet, TabletRange *range)
 {
@@ -38,7 +39,7 @@ parent_of(Oid tablet, TabletRange *range)
 	return parent;
 }
 
-/* Returns the parent. */
+/* Takes all the locks for a split, and returns the parent.  The user must own both tables. */
 static Oid
 lock_with_parent(Oid tablet, TabletRange *range)
 {
@@ -56,6 +57,7 @@ lock_with_parent(Oid tablet, TabletRange *range)
 	return parent;
 }
 
+/* Returns a phrase that says why the tablet cannot be split, or NULL if it can. */
 static const char *
 find_obstacle(Relation tablet, TabletRange range)
 {
@@ -85,7 +87,11 @@ create_half(Oid parent, Oid tablet, TabletRange range)
 	return get_relname_relid(name, schema);
 }
 
-/* The rows went in below the indexes, and a constraint that is NOT VALID has to stay so. */
+/*
+ * Builds a half's indexes, which the copy has bypassed, and gives it the tablet's
+ * remaining properties.  Those come only now because a constraint that is NOT VALID
+ * has to stay so.
+ */
 static void
 finish_half(Oid tablet, Oid half)
 {
@@ -95,7 +101,10 @@ finish_half(Oid tablet, Oid half)
 		tablet_select(psprintf("SELECT furrow.tablet_properties(%u, %u)", tablet, half)));
 }
 
-/* Without the checks of ALTER TABLE, since the caller has the rights of both roles. */
+/*
+ * Changes a half's owner without the checks of ALTER TABLE.  The caller has both
+ * roles' privileges.
+ */
 static void
 hand_over(Oid half, Oid owner)
 {
@@ -103,7 +112,10 @@ hand_over(Oid half, Oid owner)
 	CommandCounterIncrement();
 }
 
-/* That takes one role who owns both tables, so the parent's owner borrows the half. */
+/*
+ * Attaches a half to the parent.  That needs one role that owns both tables, so the
+ * parent's owner is made the half's owner for the duration.
+ */
 static void
 attach_half(Oid parent, Oid half, TabletRange range)
 {
@@ -119,7 +131,11 @@ attach_half(Oid parent, Oid half, TabletRange range)
 	hand_over(half, owner);
 }
 
-/* A serializable transaction's predicate locks outlast it, and would go with the tablet. */
+/*
+ * Raises a serialization failure if anyone has a predicate lock on the tablet or its
+ * indexes.  Such a lock can outlast its transaction, and would be lost when the
+ * tablet is dropped.
+ */
 static void
 check_predicate_locks(Relation tablet)
 {
@@ -210,7 +226,7 @@ furrow_split_tablet(PG_FUNCTION_ARGS)
 	{
 		Datum half = ObjectIdGetDatum(halves[i]);
 
-		/* This becomes the owner by itself. */
+		/* ANALYZE switches to the table's owner by itself. */
 		tablet_execute(psprintf("ANALYZE %s", tablet_sql_name(halves[i])));
 		tuplestore_putvalues(result->setResult, result->setDesc, &half, &(bool){false});
 	}
