@@ -15,7 +15,7 @@
 #include "convoy/pace.h"
 
 /* 32 MB is about ten milliseconds of the fastest devices, enough to ride out the scheduler. */
-#define MAX_WINDOW (32 * 1024 * 1024 / BLCKSZ)
+#define MAX_CONVOY_WINDOW (32 * 1024 * 1024 / BLCKSZ)
 
 /* The server gives a ring of buffers no more than this part of the pool. */
 #define POOL_PER_WINDOW 8
@@ -59,7 +59,7 @@ Window
 pace_window(BlockNumber nblocks, int pool_blocks, bool kernel_caches)
 {
 	/* Any longer, and a scan could be both ahead of another and behind it. */
-	int longest = (int) Min(nblocks / 2, MAX_WINDOW);
+	int longest = (int) Min(nblocks / 2, MAX_CONVOY_WINDOW);
 	int in_pool = Min(pool_blocks / POOL_PER_WINDOW, longest);
 	int size = kernel_caches ? longest : in_pool;
 

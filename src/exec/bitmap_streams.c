@@ -2,7 +2,7 @@
  * bitmap_streams.c
  *	  Switches a bitmap heap scan's own read-ahead off and on, from PostgreSQL 18.
  *
- * A read stream's depth is fixed when it is made.  So the scan has two.  Its
+ * A read stream's concurrency is fixed when it is made.  So the scan has two.  Its
  * first makes one read at a time, in this backend.  The other is as on stock,
  * and comes from a second descriptor that is used for nothing else.  Each stream
  * takes blocks from the iterator in the descriptor that it was made for.

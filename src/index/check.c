@@ -44,7 +44,7 @@ typedef struct Survey
 	int security_context;
 	int guc_level;
 
-	int depth;
+	int levels;
 	int64 leaves;
 	int64 directory_pages;
 	int64 entries;
@@ -297,7 +297,7 @@ walk_tree(Survey *survey)
 			position_at(state, &position, high.hash, pivot_key(&high));
 			more = node_has_high(node);
 		}
-		survey->depth = level + 1;
+		survey->levels = level + 1;
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -418,7 +418,7 @@ furrow_index_stats(PG_FUNCTION_ARGS)
 		Int32GetDatum(INDEX_FORMAT_VERSION),
 		Int32GetDatum(survey.state->nhashed),
 		BoolGetDatum(survey.state->store_keys),
-		Int32GetDatum(survey.depth),
+		Int32GetDatum(survey.levels),
 		Int64GetDatum(pages),
 		Int64GetDatum(survey.leaves),
 		Int64GetDatum(survey.directory_pages),

@@ -20,7 +20,7 @@ typedef struct Objection
 #define FINGERPRINT_NONE 0	  /* no composite type is involved, or 0.1.0 built the index */
 #define FINGERPRINT_SPOILED 1 /* 0.1.0 built it, and it may not fit its types any more */
 
-/* The composite types in an index's key columns, at any depth, as they are now. */
+/* The composite types in an index's key columns, however nested, as they are now. */
 typedef struct Composites
 {
 	uint32 fingerprint;		 /* of all about them that an entry's place depends on */

@@ -3,7 +3,7 @@
  *	  The marks in shared memory.
  *
  * The board is a set-associative cache with a slot for each lane in use, and one
- * for each queue's directory.  A slot can be taken for another purpose at any
+ * for each queue's overview.  A slot can be taken for another purpose at any
  * moment, which costs one walk from the lane's start and nothing else.  The
  * README argues why.
  */
@@ -22,8 +22,8 @@
 /* With this many slots to a set, a board that is half full evicts next to nothing. */
 #define SET_SLOTS 16
 
-/* The slot that holds a directory instead of a mark. */
-#define DIRECTORY_LANE ((Lane){0, -3})
+/* The slot that holds an overview instead of a mark. */
+#define OVERVIEW_LANE ((Lane){0, -3})
 
 /*
  * A slot remembers this many recalled positions, which the next publication puts back
@@ -54,7 +54,7 @@ typedef struct Slot
 	union
 	{
 		Mark mark;
-		Directory directory;
+		Overview overview;
 	};
 } Slot;
 
@@ -137,11 +137,11 @@ find_slot(SlotSet *set, SlotKey key)
 	return NULL;
 }
 
-static Directory
-new_directory(void)
+static Overview
+new_overview(void)
 {
-	return (Directory){.turn = pg_prng_uint32(&pg_global_prng_state),
-					   .counted_since = GetCurrentTimestamp()};
+	return (Overview){.turn = pg_prng_uint32(&pg_global_prng_state),
+					  .counted_since = GetCurrentTimestamp()};
 }
 
 /*
@@ -166,8 +166,8 @@ find_or_take_slot(SlotSet *set, SlotKey key)
 		slot->stamp.busy_until = DT_NOBEGIN;
 		slot->lowest_arrival = POSITION_END;
 		slot->nrecalled = 0;
-		if (key.lane.slice == DIRECTORY_LANE.slice)
-			slot->directory = new_directory();
+		if (key.lane.slice == OVERVIEW_LANE.slice)
+			slot->overview = new_overview();
 		else
 			mark_reset(&slot->mark);
 	}
@@ -287,12 +287,12 @@ cover(BoardKey queue, Lane lane, Position position, bool alone)
 static void
 list_priority(BoardKey queue, int priority)
 {
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_slot(set, key);
 
 	if (slot != NULL)
-		priorities_add(&slot->directory.priorities, priority);
+		priorities_add(&slot->overview.priorities, priority);
 	unlock_set(set);
 }
 
@@ -327,45 +327,45 @@ board_recall(BoardKey queue, Lane lane, Position position)
 	announce(queue, lane, position, true);
 }
 
-/* Copies a queue's directory, and returns its edition.  Without a board, it is a new one. */
+/* Copies a queue's overview, and returns its edition.  Without a board, it is a new one. */
 uint64
-board_read_directory(BoardKey queue, bool take_turn, Directory *directory)
+board_read_overview(BoardKey queue, bool take_turn, Overview *overview)
 {
 	if (!board_exists())
 	{
-		*directory = new_directory();
+		*overview = new_overview();
 		return 0;
 	}
 
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_or_take_slot(set, key);
 	uint64 edition = slot->stamp.edition;
 
-	*directory = slot->directory;
+	*overview = slot->overview;
 	if (take_turn)
-		slot->directory.turn++;
+		slot->overview.turn++;
 	unlock_set(set);
 	return edition;
 }
 
 /*
  * Adds the priorities that the caller has found in the index, after it read this
- * edition of the queue's directory.  The list is then known to be complete.  Does
+ * edition of the queue's overview.  The list is then known to be complete.  Does
  * nothing if the slot has been evicted since.
  */
 void
-board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found)
+board_complete_overview(BoardKey queue, uint64 edition, const PrioritySet *found)
 {
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_slot(set, key);
 
 	if (slot != NULL && slot->stamp.edition == edition)
 	{
 		for (int i = 0; i < PRIORITY_WORDS; i++)
-			slot->directory.priorities.words[i] |= found->words[i];
-		slot->directory.is_complete = true;
+			slot->overview.priorities.words[i] |= found->words[i];
+		slot->overview.is_complete = true;
 	}
 	unlock_set(set);
 }
@@ -380,9 +380,9 @@ board_count(BoardKey queue, JobEvent event, int jobs)
 	if (!board_exists() || jobs == 0)
 		return;
 
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 
-	find_or_take_slot(set, key)->directory.counts[event] += jobs;
+	find_or_take_slot(set, key)->overview.counts[event] += jobs;
 	unlock_set(set);
 }

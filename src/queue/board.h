@@ -52,14 +52,14 @@ typedef enum JobEvent
 } JobEvent;
 
 /* What the board knows of a queue as a whole. */
-typedef struct Directory
+typedef struct Overview
 {
 	uint32 turn;	  /* rises by one with each claim */
 	bool is_complete; /* "priorities" has every one that was ever announced, except 0 */
 	PrioritySet priorities;
 	TimestampTz counted_since;
 	int64 counts[JOBS_NEVENTS];
-} Directory;
+} Overview;
 
 extern bool board_exists(void);
 extern BoardStamp board_read(BoardKey queue, Lane lane, Mark *mark);
@@ -68,8 +68,8 @@ extern bool board_can_recall_cheaply(BoardKey queue, Lane lane, Position positio
 extern void board_set_busy(BoardKey queue, Lane lane, TimestampTz until);
 extern void board_announce(BoardKey queue, Lane lane, Position position);
 extern void board_recall(BoardKey queue, Lane lane, Position position);
-extern uint64 board_read_directory(BoardKey queue, bool take_turn, Directory *directory);
-extern void board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found);
+extern uint64 board_read_overview(BoardKey queue, bool take_turn, Overview *overview);
+extern void board_complete_overview(BoardKey queue, uint64 edition, const PrioritySet *found);
 extern void board_count(BoardKey queue, JobEvent event, int jobs);
 
 #endif /* FURROW_QUEUE_BOARD_H */

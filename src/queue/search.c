@@ -257,7 +257,7 @@ void
 search_queue(Search *search)
 {
 	const Queue *queue = search->queue;
-	Directory directory;
+	Overview overview;
 	int priority;
 
 	search->look_again = DT_NOEND;
@@ -265,18 +265,18 @@ search_queue(Search *search)
 	cursor_init(&search->cursor, queue);
 	line_init(&search->line, queue);
 
-	uint64 edition = board_read_directory(queue->key, search->takes_turn, &directory);
+	uint64 edition = board_read_overview(queue->key, search->takes_turn, &overview);
 
-	if (queue->options.format > 1 && !(search->use_marks && directory.is_complete))
+	if (queue->options.format > 1 && !(search->use_marks && overview.is_complete))
 	{
-		cursor_find_priorities(queue, &directory.priorities);
+		cursor_find_priorities(queue, &overview.priorities);
 		if (search->use_marks)
-			board_complete_directory(queue->key, edition, &directory.priorities);
+			board_complete_overview(queue->key, edition, &overview.priorities);
 	}
-	priorities_add(&directory.priorities, 0);
+	priorities_add(&overview.priorities, 0);
 
-	while (!search->is_done && priorities_take_highest(&directory.priorities, &priority))
-		search_priority(search, priority, (int) (directory.turn % queue->options.slices));
+	while (!search->is_done && priorities_take_highest(&overview.priorities, &priority))
+		search_priority(search, priority, (int) (overview.turn % queue->options.slices));
 
 	line_close(&search->line);
 	cursor_close(&search->cursor);

@@ -189,7 +189,7 @@ metrics_row(FunctionCallInfo fcinfo, const Queue *queue)
 					 .ignores_order = true,
 					 .offer = note_oldest,
 					 .arg = &oldest};
-	Directory directory;
+	Overview overview;
 
 	/* Replay announces nothing, so a standby must not fill the board. */
 	if (RecoveryInProgress() || !board_exists())
@@ -199,12 +199,12 @@ metrics_row(FunctionCallInfo fcinfo, const Queue *queue)
 	}
 
 	search_queue(&search);
-	board_read_directory(queue->key, false, &directory);
+	board_read_overview(queue->key, false, &overview);
 	values[METRICS_OLDEST_AGE] = age_since(oldest, search.now, &nulls[METRICS_OLDEST_AGE]);
 	values[METRICS_WAITING] = Int32GetDatum(waiters_count(RelationGetRelationName(queue->table)));
 	for (int event = 0; event < JOBS_NEVENTS; event++)
-		values[METRICS_COUNTS + event] = Int64GetDatum(directory.counts[event]);
-	values[METRICS_SINCE] = TimestampTzGetDatum(directory.counted_since);
+		values[METRICS_COUNTS + event] = Int64GetDatum(overview.counts[event]);
+	values[METRICS_SINCE] = TimestampTzGetDatum(overview.counted_since);
 	return result_row(fcinfo, values, nulls, lengthof(values));
 }
 

@@ -24,7 +24,7 @@
 #include "utils/spccache.h"
 
 /* Size of the table of recent advice.  It is twice the greatest furrow.prefetch_depth. */
-#define RECENT_BLOCKS 2048
+#define ADVICE_SLOTS 2048
 
 /*
  * A rough model of Linux's own read-ahead, for saves_a_wait().  It starts at a block
@@ -104,7 +104,7 @@ struct Readahead
  * same reader or by another that wants the same block.  Under direct I/O we
  * ask the pool instead, which also knows what it has evicted since.
  */
-static uint64 recent_advice[RECENT_BLOCKS];
+static uint64 recent_advice[ADVICE_SLOTS];
 static TimestampTz recent_statement;
 
 /* Identifies a block among those of all files.  Keys sort by file and then by block. */
@@ -119,7 +119,7 @@ static inline uint64 *
 advice_slot(Oid filenode, BlockNumber block)
 {
 	/* The odd factor keeps the first blocks of files with consecutive numbers apart. */
-	return &recent_advice[(filenode * 613 + block) % RECENT_BLOCKS];
+	return &recent_advice[(filenode * 613 + block) % ADVICE_SLOTS];
 }
 
 /* Has this statement requested the block lately?  A collision can make us forget that. */

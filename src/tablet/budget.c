@@ -16,8 +16,8 @@
 #include "utils/memutils.h"
 
 /*
- * The budget of a statement.  It is enough for eight lists of 4,096 keys, or for some
- * eighty keys in each of 400 tables with tablets.
+ * The budget of a statement.  It is enough for eight lists of 4,096 keys, or for a
+ * hundred keys in each of 400 tables with tablets.
  */
 #define STATEMENT_UNITS 65536
 

@@ -78,7 +78,7 @@ def test_hash_table_in_a_parallel_plan(tables, shared):
     assert ("Parallel Hash" in plan) == (shared == "on")
 
 
-def test_work_table_that_starts_after_the_alarm(tables):
+def test_work_table_that_starts_after_the_first_cold_probe(tables):
     """Such a scan has no projection until it is first called."""
     query = f"""WITH RECURSIVE r (id, depth) AS (
                     SELECT {LINK}, 0 FROM wanted w

@@ -6,7 +6,7 @@
  * until the consumer has read its block, however many others it reads first.
  * Those that have been put off can far outnumber those that are about to be
  * needed.  So the queue may grow beyond furrow.prefetch_depth, and is hashed.
- * It is for the source to look no further ahead than that depth.
+ * It is for the source to look no further ahead than that setting.
  *
  * The source has one target for a step, no chains and no guides, and uses
  * PROOF_PIN.  It may report a step of which it is not sure.
@@ -28,7 +28,7 @@ any_order_begin(const Prefetcher *prefetcher, TargetQueue *queue)
 	int64 fit = Min((int64) work_mem * 1024 / (int64) sizeof(Target), MAX_PUT_OFF);
 
 	Assert(prefetcher->source->proof == PROOF_PIN);
-	queue->depth = (int) Max(Min(fit, readahead_max_blocks(prefetcher->rel)), queue->depth);
+	queue->max_ahead = (int) Max(Min(fit, readahead_max_blocks(prefetcher->rel)), queue->max_ahead);
 	queue->buckets = palloc(sizeof(dlist_head) * BUCKETS);
 	for (int i = 0; i < BUCKETS; i++)
 		dlist_init(&queue->buckets[i]);
@@ -93,5 +93,5 @@ any_order_take(Prefetcher *prefetcher, uint64 step)
 bool
 any_order_is_full(const TargetQueue *queue)
 {
-	return queue->ahead > queue->depth - Min(queue->depth / 4 + 1, READAHEAD_BATCH);
+	return queue->ahead > queue->max_ahead - Min(queue->max_ahead / 4 + 1, READAHEAD_BATCH);
 }

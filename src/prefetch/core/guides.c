@@ -53,7 +53,7 @@ guides_foresee(Prefetcher *prefetcher)
 	Relation rel;
 
 	if (!queue->follow_guides ||
-		queue->nguides >= policy_guide_window(&prefetcher->policy, queue->depth, reads_ahead))
+		queue->nguides >= policy_guide_window(&prefetcher->policy, queue->max_ahead, reads_ahead))
 		return false;
 
 	BlockNumber block = prefetcher->source->foresee_guide(prefetcher, queue->guides_afresh, &rel);
@@ -84,7 +84,7 @@ int
 prefetcher_begin_guide(Prefetcher *prefetcher)
 {
 	TargetQueue *queue = prefetcher->queue;
-	int page_limit = policy_page_limit(&prefetcher->policy, queue->depth);
+	int page_limit = policy_page_limit(&prefetcher->policy, queue->max_ahead);
 	Target *next = queue->nguides > 0 ? dlist_head_element(Target, link, &queue->guides) : NULL;
 
 	if ((int) (queue->front.guide_pages - queue->here.guide_pages) >= page_limit)

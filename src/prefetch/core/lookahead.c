@@ -28,7 +28,7 @@ window_of(const Prefetcher *prefetcher)
 	int guides = queue->nguides + (int) (queue->front.guide_reads - queue->here.guide_reads);
 	int credit = prefetcher->source->credit + (int) Min(guides, prefetcher->policy.guide_reads);
 
-	return policy_window(&prefetcher->policy, credit, queue->depth);
+	return policy_window(&prefetcher->policy, credit, queue->max_ahead);
 }
 
 /* The blocks that will have been read for nothing if the consumer stops now. */
@@ -75,7 +75,7 @@ fill(Prefetcher *prefetcher, int window, int batch)
 
 	/* A few at a time would keep neighbouring guides from merging into one read. */
 	bool foreseeing =
-		queue->nguides <= policy_guide_window(&prefetcher->policy, queue->depth, 0) / 2;
+		queue->nguides <= policy_guide_window(&prefetcher->policy, queue->max_ahead, 0) / 2;
 	bool producing = may_produce(queue, window, batch);
 
 	for (;;)

@@ -32,7 +32,7 @@
 #define MAX_READS_TO_SKIP 64
 
 /* We give up on forecasts that have wasted this many more blocks than were used. */
-#define MAX_NET_WASTE 16
+#define SOURCE_WASTE_LIMIT 16
 
 /*
  * And try again after this many reads, four times as many each time, so that
@@ -45,7 +45,7 @@
 #define COST_REPLAY_ENTRY 250
 #define FREE_REPLAY_ENTRIES 64
 
-/* A source may pass this many cached guides for each block of depth. */
+/* A source may pass this many cached guides for each block that it may have ahead. */
 #define PAGES_PER_BLOCK 8
 
 /* For tests: makes the policy behave as if the consumer had stalled for ever. */
@@ -130,14 +130,14 @@ void
 policy_count_seek(Policy *policy, int blocks_dropped)
 {
 	policy_spend(policy, COST_SEEK);
-	policy->net_waste += Min(blocks_dropped, MAX_NET_WASTE / 4);
+	policy->net_waste += Min(blocks_dropped, SOURCE_WASTE_LIMIT / 4);
 }
 
 /* Are most of the forecasts wrong? */
 bool
 policy_is_wasteful(const Policy *policy)
 {
-	return policy->net_waste >= MAX_NET_WASTE;
+	return policy->net_waste >= SOURCE_WASTE_LIMIT;
 }
 
 /* Takes back the credit for reading ahead, which then has to be earned again. */
@@ -191,9 +191,9 @@ policy_end_run(Policy *policy, int64 used, int64 wasted)
 
 /* How many blocks may be requested and not yet used.  It doubles with each round trip. */
 int
-policy_window(const Policy *policy, int credit, int depth)
+policy_window(const Policy *policy, int credit, int max_ahead)
 {
-	return (int) Min(credit + policy->useful, depth);
+	return (int) Min(credit + policy->useful, max_ahead);
 }
 
 /*
@@ -201,29 +201,29 @@ policy_window(const Policy *policy, int credit, int depth)
  * in a stretch that leads to no block.  Two let it finish one and start the next.
  */
 int
-policy_page_limit(const Policy *policy, int depth)
+policy_page_limit(const Policy *policy, int max_ahead)
 {
-	return (int) Min(Max(policy->guide_pages, 2), (int64) PAGES_PER_BLOCK * depth);
+	return (int) Min(Max(policy->guide_pages, 2), (int64) PAGES_PER_BLOCK * max_ahead);
 }
 
 /*
  * How many guides may be requested before the source reads them.  They come
- * out of the same depth as other blocks, in about the proportion in which they
+ * out of the same "max_ahead" as other blocks, in about the proportion in which they
  * are needed.
  */
 int
-policy_guide_window(const Policy *policy, int depth, int guide_reads_ahead)
+policy_guide_window(const Policy *policy, int max_ahead, int guide_reads_ahead)
 {
-	int64 share = depth * policy->guide_reads / (policy->guide_reads + policy->useful + 1);
+	int64 share = max_ahead * policy->guide_reads / (policy->guide_reads + policy->useful + 1);
 
-	return (int) Min(policy->guide_reads - guide_reads_ahead, Max(share, depth / 4));
+	return (int) Min(policy->guide_reads - guide_reads_ahead, Max(share, max_ahead / 4));
 }
 
 /* How long a join may look for outer rows that it may never need: half of the waits to be saved. */
 int64
-policy_time_ahead(const Policy *policy, int depth)
+policy_time_ahead(const Policy *policy, int max_ahead)
 {
-	return policy_window(policy, 0, depth) * Max(policy->stall_ns, MIN_STALL_NS) / 2;
+	return policy_window(policy, 0, max_ahead) * Max(policy->stall_ns, MIN_STALL_NS) / 2;
 }
 
 /*

@@ -57,10 +57,10 @@ extern bool policy_is_wasteful(const Policy *policy);
 extern int policy_rest(Policy *policy);
 extern void policy_end_run(Policy *policy, int64 used, int64 wasted);
 
-extern int policy_window(const Policy *policy, int credit, int depth);
-extern int policy_page_limit(const Policy *policy, int depth);
-extern int policy_guide_window(const Policy *policy, int depth, int guide_reads_ahead);
-extern int64 policy_time_ahead(const Policy *policy, int depth);
+extern int policy_window(const Policy *policy, int credit, int max_ahead);
+extern int policy_page_limit(const Policy *policy, int max_ahead);
+extern int policy_guide_window(const Policy *policy, int max_ahead, int guide_reads_ahead);
+extern int64 policy_time_ahead(const Policy *policy, int max_ahead);
 extern int64 policy_rows_wanted(int64 rows_in, int64 rows_out, int64 rows_left);
 extern bool policy_buy_replay(Policy *policy, int64 entries);
 

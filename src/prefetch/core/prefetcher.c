@@ -139,7 +139,7 @@ begin(Prefetcher *prefetcher)
 	List *limits = limits_above(prefetcher->root, node);
 
 	queue->context = context;
-	queue->depth = Min(prefetch_depth, readahead_max_blocks(prefetcher->rel));
+	queue->max_ahead = Min(prefetch_depth, readahead_max_blocks(prefetcher->rel));
 	queue->limit = limits != NIL ? linitial(limits) : NULL;
 	queue->kind = prefetcher->kind;
 	queue->node = node;

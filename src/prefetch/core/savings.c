@@ -25,7 +25,7 @@
  * the first block of that.  When a marked block is read, it goes on in larger steps.
  */
 #define MIN_HISTORY 2
-#define MAX_WINDOW 16
+#define MAX_KERNEL_READAHEAD 16
 
 /* It also reads one block ahead of a block that follows the file's last read. */
 #define RECENT_FILES 32
@@ -61,7 +61,7 @@ cached_run(uint32 bit, int direction)
 {
 	int count = 0;
 
-	while (count < MAX_WINDOW && has_bit(cached, bit + (count + 1) * direction))
+	while (count < MAX_KERNEL_READAHEAD && has_bit(cached, bit + (count + 1) * direction))
 		count++;
 	return count;
 }
@@ -71,7 +71,7 @@ read_window(uint32 first, uint32 blocks)
 {
 	if (blocks > 0 && !has_bit(cached, first))
 		put_bit(marked, first, true);
-	for (uint32 i = 0; i < Min(blocks, MAX_WINDOW); i++)
+	for (uint32 i = 0; i < Min(blocks, MAX_KERNEL_READAHEAD); i++)
 		put_bit(cached, first + i, true);
 	model_blocks += (int) blocks;
 }

@@ -82,7 +82,7 @@ prefetcher_add_chain(Prefetcher *prefetcher, uint64 step, Relation rel, BlockNum
 	Target *target = prefetcher_add(prefetcher, step, rel, block);
 
 	target->advance = advance;
-	target->expected = Min(expected, prefetcher->queue->depth);
+	target->expected = Min(expected, prefetcher->queue->max_ahead);
 	prefetcher->queue->reserved += target->expected;
 	return target;
 }

@@ -13,7 +13,7 @@ typedef struct TargetQueue
 	MemoryContext context;
 	MemoryContextCallback cleanup;
 	Readahead *readahead;
-	int depth;		   /* the most blocks that may be ahead */
+	int max_ahead;	   /* the most blocks that may be ahead */
 	LimitState *limit; /* the nearest above the consumer, or NULL */
 	int64 rows_wanted; /* after the consumer's present one */
 

@@ -85,8 +85,8 @@ find_entry(GinLookup *lookup, Entries *entries, int number, LookupResult *result
 	GinKey wanted = {entries->key->sk_attno, GIN_CAT_NORM_KEY, entries->values[number]};
 	BlockNumber block = GIN_ROOT_BLKNO;
 
-	for (int depth = 0; depth < GIN_MAX_DESCENT && lookup_may_read(&lookup->base, block, result);
-		 depth++)
+	for (int descents = 0;
+		 descents < GIN_MAX_DESCENT && lookup_may_read(&lookup->base, block, result); descents++)
 	{
 		Buffer buffer = gin_lock_page(&lookup->base.file, block, 0);
 

@@ -9,7 +9,7 @@
 #include "utils/rel.h"
 
 /* A scan is left out once it has wasted this many more blocks than it used. */
-#define MAX_NET_WASTE 8
+#define SCAN_WASTE_LIMIT 8
 
 /* It is tried again after this many searches, four times as many each time. */
 #define MIN_REST 128
@@ -94,7 +94,7 @@ forecast_count_outcome(Forecast *forecast, int scan, bool used)
 	ScanRecord *record = list_nth(forecast->records, scan);
 
 	record->net_waste = Max(record->net_waste + (used ? -1 : 1), 0);
-	if (record->net_waste < MAX_NET_WASTE)
+	if (record->net_waste < SCAN_WASTE_LIMIT)
 		return;
 	record->net_waste = 0;
 	if (record->rest == 0)

@@ -83,7 +83,7 @@ skip_past(const char *at, const char *end, const char *mark, size_t length, bool
 static const char *
 skip_comment(const char *at, const char *end)
 {
-	int depth = 0;
+	int nesting = 0;
 
 	if (*at == '-')
 		return skip_past(at, end, "\n", 1, false);
@@ -91,9 +91,9 @@ skip_comment(const char *at, const char *end)
 	{
 		int change = (at[0] == '/' && at[1] == '*') - (at[0] == '*' && at[1] == '/');
 
-		depth += change;
+		nesting += change;
 		at += change != 0 ? 2 : 1;
-	} while (depth > 0 && at < end);
+	} while (nesting > 0 && at < end);
 	return at;
 }
 

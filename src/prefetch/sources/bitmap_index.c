@@ -18,7 +18,7 @@
 #include "access/spgist.h"
 #include "common/compat.h"
 #include "prefetch/index/tap.h"
-#include "prefetch/sources/probe_alarm.h"
+#include "prefetch/sources/probe_detector.h"
 
 typedef struct BitmapTap
 {
@@ -27,7 +27,7 @@ typedef struct BitmapTap
 	Relation table;
 	IndexLeaves leaves; /* for a B-tree or a furrow index */
 	GinPostings *postings;
-	ProbeAlarm alarm;
+	ProbeDetector detector;
 	TreePages *tree_pages;
 } BitmapTap;
 
@@ -39,7 +39,7 @@ tap_ignore(IndexFetchTableData *fetch)
 static void
 tap_reset(IndexFetchTableData *fetch)
 {
-	probe_alarm_check(&((BitmapTap *) fetch)->alarm);
+	probe_detector_check(&((BitmapTap *) fetch)->detector);
 }
 
 static const TableAmRoutine tap_am = {
@@ -166,7 +166,7 @@ bitmap_index_attach(BitmapIndexScanState *node, Relation table, PlanState *root)
 	tap->base.rel = &tap_relation;
 	tap->node = &node->ss.ps;
 	tap->table = table;
-	probe_alarm_set(&tap->alarm, tap->node, table, root);
+	probe_detector_init(&tap->detector, tap->node, table, root);
 	scan->xs_heapfetch = &tap->base;
 	if (!replace_get_bitmap(scan->indexRelation))
 		return;

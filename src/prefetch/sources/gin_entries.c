@@ -32,7 +32,7 @@
 /* What a Target's data holds */
 enum
 {
-	DATA_DEPTH,
+	DATA_DESCENTS,	/* the downlinks that were followed to reach this page */
 	DATA_WHOLE_TREE /* in a posting tree: the search reads all of it at the start */
 };
 
@@ -60,7 +60,7 @@ static void
 add_child(EntrySearch *search, const Target *parent, BlockNumber block, TargetAdvance advance,
 		  bool whole_tree)
 {
-	if (parent->data[DATA_DEPTH] == GIN_MAX_DESCENT || search->pages_left <= 0 ||
+	if (parent->data[DATA_DESCENTS] == GIN_MAX_DESCENT || search->pages_left <= 0 ||
 		!index_file_has_block(&search->file, block))
 		return;
 	search->pages_left--;
@@ -68,7 +68,7 @@ add_child(EntrySearch *search, const Target *parent, BlockNumber block, TargetAd
 	Target *child = prefetcher_add_chain(&search->prefetcher, parent->step, search->file.index,
 										 block, advance, 0);
 
-	child->data[DATA_DEPTH] = parent->data[DATA_DEPTH] + 1;
+	child->data[DATA_DESCENTS] = parent->data[DATA_DESCENTS] + 1;
 	child->data[DATA_WHOLE_TREE] = whole_tree;
 }
 

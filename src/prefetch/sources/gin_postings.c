@@ -91,7 +91,7 @@ place_cursor(GinPostings *postings, GinScanEntry entry, TreeCursor *cursor)
 	BlockNumber block = entry->btree.rootBlkno;
 
 	*cursor = (TreeCursor){.parent = InvalidBlockNumber};
-	for (int depth = 0; depth < GIN_MAX_DESCENT && block != own_leaf; depth++)
+	for (int descents = 0; descents < GIN_MAX_DESCENT && block != own_leaf; descents++)
 	{
 		Buffer buffer = gin_lock_page(&postings->file, block, GIN_DATA);
 

@@ -13,7 +13,7 @@
 #include "exec/index_node.h"
 #include "prefetch/index/tap.h"
 #include "prefetch/report/untimed.h"
-#include "prefetch/sources/probe_alarm.h"
+#include "prefetch/sources/probe_detector.h"
 
 /* The scan leaves out entries that have died since the scout saw them. */
 #define MAX_SKIPPED_BLOCKS 16
@@ -50,7 +50,7 @@ typedef struct ScanTap
 	IndexScanDesc scan;
 	Prefetcher prefetcher;
 	ScanAhead *ahead;
-	ProbeAlarm alarm;
+	ProbeDetector detector;
 
 	int64 fetches;		 /* in this run */
 	uint32 resets;		 /* see index_scan_resets() */
@@ -324,7 +324,7 @@ tap_reset(IndexFetchTableData *fetch)
 
 	tap->heap_am->index_fetch_reset(tap->heap_fetch);
 	tap->resets++;
-	probe_alarm_check(&tap->alarm);
+	probe_detector_check(&tap->detector);
 	if (unlikely(has_leaves(tap)))
 		index_leaves_end_run(&tap->leaves);
 	if (unlikely(tap->tree_pages != NULL))
@@ -481,7 +481,7 @@ index_scan_attach(PlanState *node, PlanState *root)
 	tap->resets = 0;
 	tap->tree_pages = NULL;
 	prefetcher_init(&tap->prefetcher, &scan_source, table, node, root);
-	probe_alarm_set(&tap->alarm, node, table, root);
+	probe_detector_init(&tap->detector, node, table, root);
 	start_run(tap);
 	if (index_is_tree(scan->indexRelation))
 		tap->tree_pages = tree_pages_attach(scan, node, root, &tap->fetches);

@@ -306,7 +306,7 @@ reader_begin(Prefetcher *prefetcher)
 	.count_outcome = reader_count_outcome, .proof = PROOF_PIN, .long_steps = true,                 \
 	.outruns_kernel = true, .step_cost_ns = COST_DROPPED_ROW
 
-/* The alarm has counted one stall already. */
+/* The probe detector has counted one stall already. */
 static const PrefetchSource probe_source = {READER_SOURCE, .kind = WORK_PROBES,
 											.patience = USUAL_PATIENCE - 1};
 

@@ -22,7 +22,7 @@
 typedef struct Feeder
 {
 	Driver driver;
-	ProbeReader *reader; /* NULL until the alarm has rung */
+	ProbeReader *reader; /* NULL until the detector has fired */
 	bool probes_itself;	 /* the driver's own expressions have subqueries */
 	bool checked;		 /* "obstacle" is known */
 	const char *obstacle;
@@ -189,7 +189,7 @@ break_into_filter(Feeder *feeder)
 }
 
 /*
- * Call this at the driver's first call after the alarm.  It takes over the policy that
+ * Call this at the driver's first call after the detector has fired.  It takes over the policy that
  * was handed down, if that has seen enough stalls.
  */
 static void

@@ -28,7 +28,7 @@
 /* We look through the queue again when the search has had this part of the pages last seen. */
 #define LOOK_FRACTION 4
 
-/* Under a LIMIT, a look goes only this part of the depth. */
+/* Under a LIMIT, a look goes only this part of furrow.prefetch_depth. */
 #define LIMITED_FRACTION 4
 
 /* What is needed only once the search has stalled. */
