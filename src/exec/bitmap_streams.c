@@ -29,17 +29,20 @@ bitmap_streams_begin_scan(ScanState *node)
 	int concurrency = effective_io_concurrency;
 	TableScanDesc volatile scan;
 
+	/* Not PG_FINALLY, whose own flag draws -Wclobbered from gcc -Og here. */
 	effective_io_concurrency = 0;
 	PG_TRY();
 	{
 		scan = compat_beginscan_bitmap(node->ss_currentRelation, node->ps.state->es_snapshot,
 									   compat_scan_options(node));
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
 		effective_io_concurrency = concurrency;
+		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	effective_io_concurrency = concurrency;
 	return scan;
 }
 

@@ -57,6 +57,13 @@ advance_second(ReplayScout *scout)
 	return scout->second->indexRelation->rd_indam->amgettuple(scout->second, scout->direction);
 }
 
+static inline void
+restore_scan_count(PgStat_TableStatus *stats, PgStat_Counter scans)
+{
+	if (stats != NULL)
+		compat_stat_scans(stats) = scans;
+}
+
 /*
  * Calls on the index method in the scout's memory, and keeps the call out of
  * idx_scan.
@@ -69,17 +76,19 @@ call_uncounted(ReplayScout *scout, bool (*call)(ReplayScout *scout))
 	MemoryContext caller = MemoryContextSwitchTo(scout->context);
 	volatile bool result = false;
 
+	/* Not PG_FINALLY, whose own flag draws -Wclobbered from gcc -Og here. */
 	PG_TRY();
 	{
 		result = call(scout);
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
-		if (stats != NULL)
-			compat_stat_scans(stats) = scans;
+		restore_scan_count(stats, scans);
+		PG_RE_THROW();
 	}
 	PG_END_TRY();
 
+	restore_scan_count(stats, scans);
 	MemoryContextSwitchTo(caller);
 	return result;
 }
