@@ -88,9 +88,10 @@ def figures(page: Path = PAGE) -> headline.Figures:
 
 def summarize() -> None:
     """Brings the summaries and the plot of the cold statements into line with the tables."""
+    tables = figures()
     for file in (PAGE, README):
-        file.write_text(headline.rewrite(file.read_text(), figures()))
-    plot = headline.plot(figures())
+        file.write_text(headline.rewrite(file.read_text(), tables))
+    plot = headline.plot(tables)
     draw_dots(plot, PAGE.parent / f"{plot.name}.svg")
 
 

@@ -60,10 +60,16 @@ def loaded(server):
 
 
 @pytest.fixture
-def cluster(loaded, request):
-    """The shared cluster with the tables of tables.py, whose rows tests must leave as they are."""
+def io_settings(request):
+    """The server's settings for the test's `mode`, or for buffered I/O if it takes none."""
     mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
-    loaded.settings = IO_MODES[mode]
+    return IO_MODES[mode]
+
+
+@pytest.fixture
+def cluster(loaded, io_settings):
+    """The shared cluster with the tables of tables.py, whose rows tests must leave as they are."""
+    loaded.settings = io_settings
     check_log(loaded)
     yield loaded
     check_log(loaded)

@@ -130,8 +130,8 @@ fate_widen(TransactionId running)
  * claimed.  Our own transaction holds only the jobs that it is removing, since it may
  * claim those that it has added.
  */
-bool
-fate_span_is_held(const Span *span, Snapshot snapshot)
+static bool
+span_is_held(const Span *span, Snapshot snapshot)
 {
 	TransactionId xid = XidFromFullTransactionId(span->writer);
 
@@ -144,4 +144,31 @@ fate_span_is_held(const Span *span, Snapshot snapshot)
 				 U64FromFullTransactionId(span->writer);
 
 	return age < PG_INT32_MAX && TransactionIdIsInProgress(xid);
+}
+
+/*
+ * Has "visit" go through all that the mark "old" covers, in order, and so builds the
+ * mark that follows it in *new.  A span whose writer is still running is carried over
+ * unread.  Returns true if there was any such span.
+ */
+bool
+fate_walk_mark(const Mark *old, Mark *new, Snapshot snapshot, SpanVisitor visit, void *arg)
+{
+	bool any_held = false;
+
+	mark_reset(new);
+	for (int i = 0; i < old->nspans; i++)
+	{
+		Span span = old->spans[i];
+		bool is_held = span_is_held(&span, snapshot);
+
+		if (is_held || visit(arg, &span, new))
+			mark_append(new, span);
+		any_held |= is_held;
+	}
+
+	Span rest = {.first = old->frontier, .last = POSITION_END};
+
+	new->frontier = visit(arg, &rest, new) ? rest.first : POSITION_END;
+	return any_held;
 }

@@ -35,13 +35,20 @@ typedef struct FateScan
 	SnapshotData unvacuumed;
 } FateScan;
 
+/*
+ * Visits the index entries in a span, and appends to "new" those that it has to keep.
+ * Returns true if it stopped early, and then moves span->first to where it stopped.
+ */
+typedef bool (*SpanVisitor)(void *arg, Span *span, Mark *new);
+
 extern void fate_scan_open(FateScan *scan, Relation table, Oid index, int nkeys);
 extern bool fate_next_entry(FateScan *scan, ScanDirection direction);
 extern Datum fate_entry_column(const FateScan *scan, AttrNumber column);
 extern bool fate_next_version(FateScan *scan, Snapshot snapshot, Verdict *verdict);
 extern void fate_scan_close(FateScan *scan);
 extern FullTransactionId fate_widen(TransactionId running);
-extern bool fate_span_is_held(const Span *span, Snapshot snapshot);
+extern bool fate_walk_mark(const Mark *old, Mark *new, Snapshot snapshot, SpanVisitor visit,
+						   void *arg);
 
 static inline bool
 fate_is_own_removal(Verdict verdict)

@@ -29,7 +29,6 @@ typedef struct Pruning
 	FateScan entries;
 	TimestampTz cutoff; /* jobs that finished by then have expired */
 	int limit;			/* how many more to delete */
-	Mark mark;			/* the new one */
 } Pruning;
 
 /* Moves a leased job into the history.  It waits for the row as writer_update() does. */
@@ -50,7 +49,7 @@ history_retire(Writer *writer, TupleTableSlot *job)
  * way the new mark keeps the entry, since the deletion may roll back.
  */
 static void
-delete_entry(Pruning *work, Position position)
+delete_entry(Pruning *work, Position position, Mark *new)
 {
 	Writer *writer = &work->writer;
 	TupleTableSlot *job = work->entries.row;
@@ -80,58 +79,35 @@ delete_entry(Pruning *work, Position position)
 			span.writer = fate_widen(verdict.writer);
 			span.leaving = verdict.fate == FATE_LEAVING;
 		}
-		mark_append(&work->mark, span);
+		mark_append(new, span);
 	}
 }
 
-/*
- * Deletes the expired jobs between *first and "last", up to the limit.  Returns true
- * if it stopped early, and then moves *first to where it stopped.
- */
+/* SpanVisitor that deletes the expired jobs in a span, up to the limit. */
 static bool
-delete_range(Pruning *work, Position *first, Position last)
+delete_expired(void *arg, Span *span, Mark *new)
 {
+	Pruning *work = arg;
 	ScanKeyData key;
 
 	ScanKeyInit(&key, FINISHED_AT_COLUMN, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
-				TimestampTzGetDatum(first->due));
+				TimestampTzGetDatum(span->first.due));
 	index_rescan(work->entries.scan, &key, 1, NULL, 0);
 	while (fate_next_entry(&work->entries, ForwardScanDirection))
 	{
 		Position position = {
 			DatumGetTimestampTz(fate_entry_column(&work->entries, FINISHED_AT_COLUMN)), 0};
 
-		if (position_precedes(last, position))
+		if (position_precedes(span->last, position))
 			break;
 		if (work->limit <= 0 || position.due > work->cutoff)
 		{
-			*first = position;
+			span->first = position;
 			return true;
 		}
-		delete_entry(work, position);
+		delete_entry(work, position, new);
 	}
 	return false;
-}
-
-/* Visits what the old mark covers, but for the jobs that other transactions are deleting. */
-static void
-delete_expired(Pruning *work, const Mark *old)
-{
-	const Queue *queue = &work->writer.queue;
-
-	fate_scan_open(&work->entries, queue->table, queue->history_index, 1);
-	for (int i = 0; i < old->nspans; i++)
-	{
-		Span span = old->spans[i];
-
-		if (fate_span_is_held(&span, work->writer.snapshot) ||
-			delete_range(work, &span.first, span.last))
-			mark_append(&work->mark, span);
-	}
-	work->mark.frontier = old->frontier;
-	if (!delete_range(work, &work->mark.frontier, POSITION_END))
-		work->mark.frontier = POSITION_END;
-	fate_scan_close(&work->entries);
 }
 
 /*
@@ -146,6 +122,7 @@ history_prune(const Queue *queue, int retired)
 	bool use_marks = queue_has_marks(queue);
 	BoardStamp stamp = {0};
 	Mark mark;
+	Mark new;
 
 	mark_reset(&mark);
 	if (use_marks)
@@ -154,8 +131,10 @@ history_prune(const Queue *queue, int retired)
 		return;
 
 	writer_begin_nested(&work.writer, queue, CMD_DELETE, 0);
-	delete_expired(&work, &mark);
+	fate_scan_open(&work.entries, queue->table, queue->history_index, 1);
+	(void) fate_walk_mark(&mark, &new, work.writer.snapshot, delete_expired, &work);
+	fate_scan_close(&work.entries);
 	if (use_marks)
-		board_publish(queue->key, HISTORY_LANE, stamp, &work.mark);
+		board_publish(queue->key, HISTORY_LANE, stamp, &new);
 	writer_end(&work.writer);
 }

@@ -34,15 +34,13 @@
 #define BUSY_TIME USECS_PER_SEC
 
 /*
- * Adds to the new mark a span of due jobs that we cannot take now.  Another
- * transaction may release them without waking anyone, so a waiter has to look again
- * soon.
+ * Called when we meet due jobs that we cannot take now.  Another transaction may release
+ * them without waking anyone, so a waiter has to look again soon.
  */
 static void
-keep_for_later(Search *search, Mark *mark, Span span)
+look_again_soon(Search *search)
 {
 	search->look_again = Min(search->look_again, search->now + WAITERS_RECHECK);
-	mark_append(mark, span);
 }
 
 /*
@@ -87,7 +85,8 @@ visit_entry(Search *search, Mark *mark)
 	}
 	else if (TransactionIdIsValid(blocker))
 		span.writer = fate_widen(blocker);
-	keep_for_later(search, mark, span);
+	look_again_soon(search);
+	mark_append(mark, span);
 }
 
 /* Should the search go on to this position?  If it is not due yet, notes when to look again. */
@@ -127,6 +126,19 @@ walk(Search *search, Position *first, Position last, Mark *mark)
 	return false;
 }
 
+/* The SpanVisitor of a search. */
+static bool
+visit_span(void *arg, Span *span, Mark *new)
+{
+	Search *search = arg;
+	bool has_more = walk(search, &span->first, span->last, new);
+
+	/* A job that was recalled can be anywhere in its key's backlog. */
+	if (search->queue->options.ordered && !FullTransactionIdIsValid(span->writer))
+		search->backlog = LARGE_BACKLOG;
+	return has_more;
+}
+
 /* Does board_read(), or without marks returns one that covers the whole lane. */
 static BoardStamp
 read_mark(const Search *search, Lane lane, Mark *mark)
@@ -150,24 +162,9 @@ pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 	cursor_enter(&search->cursor, lane);
 	line_forget(&search->line);
 
-	mark_reset(&new);
 	search->backlog = 0;
-	for (int i = 0; i < old->nspans; i++)
-	{
-		Span span = old->spans[i];
-
-		if (fate_span_is_held(&span, search->snapshot))
-			keep_for_later(search, &new, span);
-		else if (walk(search, &span.first, span.last, &new))
-			mark_append(&new, span);
-
-		/* A job that was recalled can be anywhere in its key's backlog. */
-		if (search->queue->options.ordered && !FullTransactionIdIsValid(span.writer))
-			search->backlog = LARGE_BACKLOG;
-	}
-	new.frontier = old->frontier;
-	if (!walk(search, &new.frontier, POSITION_END, &new))
-		new.frontier = POSITION_END;
+	if (fate_walk_mark(old, &new, search->snapshot, visit_span, search))
+		look_again_soon(search);
 
 	/* Unless the cursor came here, there is nothing new to say. */
 	if (search->use_marks && search->cursor.has_sought)

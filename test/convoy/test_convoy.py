@@ -11,7 +11,7 @@ from effort import SEED, wait_until
 from logs import CheckedCluster, check_log
 from tables import plan_of
 
-from devtools.cluster import IO_MODES, configure, one
+from devtools.cluster import configure, one
 
 ROWS = 72_000  # 18 to a page
 PAGES = ROWS // 18
@@ -50,11 +50,10 @@ def shared(server):
 
 
 @pytest.fixture
-def cold(shared, request):
+def cold(shared, io_settings):
     """The cluster, with no table in any cache."""
-    mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
     check_log(shared)
-    shared.start({**SMALL_POOL, **IO_MODES[mode]})
+    shared.start({**SMALL_POOL, **io_settings})
     with shared.connect() as db:
         shared.drop_from_kernel_cache(db, ["big", "part_0", "part_1"])
     yield shared

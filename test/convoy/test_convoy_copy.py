@@ -8,7 +8,7 @@ import pytest
 from effort import wait_until
 from logs import CheckedCluster, check_log
 
-from devtools.cluster import IO_MODES, configure, one
+from devtools.cluster import configure, one
 
 ROWS = 36_000  # 18 to a page, and 16 MB of text, which no socket's buffer holds
 POOL = {"shared_buffers": "16MB", "max_connections": 20}
@@ -39,9 +39,8 @@ def shared(server):
 
 
 @pytest.fixture
-def cold(shared, request):
-    mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
-    shared.start({**POOL, **IO_MODES[mode]})
+def cold(shared, io_settings):
+    shared.start({**POOL, **io_settings})
     with shared.connect() as db:
         shared.drop_from_kernel_cache(db, ["big"])
     yield shared

@@ -5,7 +5,7 @@ import signal
 from threading import Timer
 
 import pytest
-from logs import CheckedCluster
+from prefetch_fixtures import *  # noqa: F403
 from tables import FORCED, OFF, cold_connection, off_and_on, plan_of, run_cold
 
 from devtools.cluster import IO_MODES, configure, one
@@ -32,7 +32,7 @@ HEAP_SCANS = {
     "many at a time": ("Bitmap Heap", "id < 600", {"effective_io_concurrency": 200}),
 }
 
-SCHEMA = """
+TABLES = """
     CREATE TABLE keyed (id int, n int);
     CREATE INDEX keyed_tree ON keyed (id);
     CREATE INDEX keyed_furrow ON keyed USING furrow (n);
@@ -51,6 +51,7 @@ PENDING = """
     CREATE TABLE pending (tags int[]);
     CREATE INDEX ON pending USING gin (tags) WITH (gin_pending_list_limit = 65536);
     INSERT INTO pending SELECT ARRAY[i, -i] FROM generate_series(1, 30000) i"""
+SCHEMA = [TABLES, "VACUUM (FREEZE, ANALYZE)", PENDING]
 
 INDEX_SCANS = {
     "B-tree range": "keyed WHERE id BETWEEN 9000 AND 70000",
@@ -124,36 +125,26 @@ def test_limit_bounds_the_reads(cluster, mode, rows):
     assert (on.stats.used > 20) == (rows == 40)
 
 
-@pytest.fixture(scope="module")
-def shared(server):
-    with CheckedCluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            connection.execute(SCHEMA)
-            connection.execute("VACUUM (FREEZE, ANALYZE)")
-            connection.execute(PENDING)
-        yield cluster
-
-
 @pytest.mark.parametrize("scan", INDEX_SCANS)
-def test_index_is_read_ahead(shared, mode, scan):
+def test_index_is_read_ahead(created, mode, scan):
     """The table is in the pool, so all that is requested is the index's."""
-    shared.settings = IO_MODES[mode]
+    created.settings = IO_MODES[mode]
     table = INDEX_SCANS[scan].split()[0]
     script = f"SELECT pg_prewarm('{table}'); SELECT count(*) FROM {INDEX_SCANS[scan]}"
 
     # On a fast disk, the kernel's read-ahead is left to serve pages that lie in order.
     in_order = mode == "buffered" and scan.startswith("GIN p")
-    off, on = off_and_on(shared, script, BITMAPS | (FORCED if in_order else {}), kinds="ri")
+    off, on = off_and_on(created, script, BITMAPS | (FORCED if in_order else {}), kinds="ri")
     assert off.index_reads > 30
     assert on.stats.used > off.index_reads / 2
     assert on.stats.wasted <= 1
     assert on.index_reads <= off.index_reads + 8
 
 
-def test_rare_key_does_not_read_all_of_a_frequent_ones_tree(shared, mode):
-    shared.settings = IO_MODES[mode]
+def test_rare_key_does_not_read_all_of_a_frequent_ones_tree(created, mode):
+    created.settings = IO_MODES[mode]
     script = "SELECT pg_prewarm('tagged'); SELECT i FROM tagged WHERE tags @> ARRAY[4, 104]"
-    off, on = off_and_on(shared, script, BITMAPS, kinds="ri")
+    off, on = off_and_on(created, script, BITMAPS, kinds="ri")
     assert len(off.rows) > 1
     assert on.stats.requested > 0
     assert on.index_reads <= 2 * off.index_reads

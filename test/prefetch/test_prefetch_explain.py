@@ -25,7 +25,7 @@ from reports import (
 )
 from tables import FORCED, OFF, stats
 
-from devtools.cluster import IO_MODES, configure, one
+from devtools.cluster import configure, one
 
 SCHEMA = [
     "CREATE TABLE parted (LIKE a) PARTITION BY LIST ((link % 3))",
@@ -70,9 +70,8 @@ def created(server):
 
 
 @pytest.fixture
-def small(created, request):
-    mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
-    created.settings = IO_MODES[mode]
+def small(created, io_settings):
+    created.settings = io_settings
     yield created
     check_log(created)
 

@@ -1,8 +1,7 @@
 """A part of a plan that runs early keeps its error until the row is asked for."""
 
 import pytest
-from differential import load
-from logs import CheckedCluster, check_log
+from prefetch_fixtures import *  # noqa: F403
 from tables import FORCED, OFF, cold_connection, stats
 from wire import Wire, error_in
 
@@ -43,19 +42,6 @@ PARTS = {
     "CTE": "WITH c AS (SELECT {} AS id FROM wanted) TABLE c UNION ALL TABLE c",
 }
 FAILS_AT_100 = "id + 0 / (n - 100)"
-
-
-@pytest.fixture(scope="module")
-def created(server):
-    with CheckedCluster(server) as cluster:
-        load(cluster.create(), SCHEMA)
-        yield cluster
-
-
-@pytest.fixture
-def tables(created):
-    yield created
-    check_log(created)
 
 
 def probing_from(rows):

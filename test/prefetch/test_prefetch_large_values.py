@@ -1,14 +1,14 @@
 """Out-of-line values are read ahead for the coming rows, but only those that get opened."""
 
 import pytest
-from logs import CheckedCluster
+from prefetch_fixtures import *  # noqa: F403
 from queries import LOOPS
 from tables import FORCED, OFF, cold_connection, off_and_on, plan_of, stats
 
 from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, one
 
 # Each value has a block of its own, and the update scatters them.
-SCHEMA = """
+TABLES = """
     CREATE TABLE docs (id int, folder int, title text, body text, notes text);
     ALTER TABLE docs ALTER body SET STORAGE external, ALTER notes SET STORAGE external;
     INSERT INTO docs SELECT i, i % 10, md5(i::text), rpad(i::text, 7900, 'b'),
@@ -24,6 +24,7 @@ SCHEMA = """
     CREATE TABLE files (id int, bytes text);
     ALTER TABLE files ALTER bytes SET STORAGE external;
     INSERT INTO files SELECT i, repeat('f', 4000000) FROM generate_series(1, 3) i"""
+SCHEMA = [TABLES, "VACUUM (FREEZE, ANALYZE)"]
 
 SEQUENTIAL = {"enable_seqscan": "on", "enable_indexscan": "off"}
 BITMAP = {"enable_bitmapscan": "on", "enable_indexscan": "off"}
@@ -50,19 +51,10 @@ CHUNK_BLOCKS = """
     FROM pg_class WHERE relkind = 't' AND oid >= 16384"""
 
 
-@pytest.fixture(scope="module")
-def shared(server):
-    with CheckedCluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            connection.execute(SCHEMA)
-            connection.execute("VACUUM (FREEZE, ANALYZE)")
-        yield cluster
-
-
 @pytest.fixture
-def docs(shared, mode):
-    shared.settings = IO_MODES[mode]
-    return shared
+def docs(created, mode):
+    created.settings = IO_MODES[mode]
+    return created
 
 
 @pytest.mark.parametrize("name", READS)

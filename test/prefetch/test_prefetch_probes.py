@@ -1,11 +1,10 @@
 """If coming rows will probe an index, their pages are on the way, whatever the plan."""
 
 import pytest
-from differential import load
-from logs import CheckedCluster, check_log
+from prefetch_fixtures import *  # noqa: F403
 from tables import FORCED, cold_connection, off_and_on, plan_nodes, plan_of, run_cold
 
-from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, one
+from devtools.cluster import INDEX_SCANS_ONLY, one
 
 # Each of the 300 wanted rows leads to a block of its own in each table, in no order.
 SCHEMA = [
@@ -355,21 +354,6 @@ SUBQUERIES = {
     "FOR UPDATE": ("LockRows", f"SELECT {LINK} FROM wanted w FOR UPDATE", {}),
 }
 KINDS = OUTER_SIDES | INNER_SIDES | SUBQUERIES
-
-
-@pytest.fixture(scope="module")
-def created(server):
-    with CheckedCluster(server) as cluster:
-        load(cluster.create(), SCHEMA)
-        yield cluster
-
-
-@pytest.fixture
-def tables(created, request):
-    mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
-    created.settings = IO_MODES[mode]
-    yield created
-    check_log(created)
 
 
 def assert_plan_has(tables, wanted, query, settings):

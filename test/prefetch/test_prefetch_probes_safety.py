@@ -1,11 +1,10 @@
 """Plans and values that a forecast could trip over, where the executor does not."""
 
 import pytest
-from differential import load
-from logs import CheckedCluster, check_log
+from prefetch_fixtures import *  # noqa: F403
 from tables import FORCED, off_and_on, plan_of, run_cold
 
-from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES
+from devtools.cluster import INDEX_SCANS_ONLY
 
 SCHEMA = [
     """CREATE TABLE wanted AS
@@ -38,20 +37,6 @@ PLANNER = {
 }
 LINK = "(SELECT link FROM a WHERE id = w.id)"
 SLOW_PATTERN = r"^(a*)(a*)(a*)(a*)(a*)\1\2\3\4\5bb$"
-
-
-@pytest.fixture(scope="module")
-def created(server):
-    with CheckedCluster(server) as cluster:
-        load(cluster.create(), SCHEMA)
-        yield cluster
-
-
-@pytest.fixture
-def tables(created):
-    created.settings = IO_MODES["buffered"]
-    yield created
-    check_log(created)
 
 
 def assert_same_and_helped(tables, query, settings=None):

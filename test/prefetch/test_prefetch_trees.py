@@ -3,13 +3,13 @@
 import psycopg
 import pytest
 from damage import DATA, INFO, NO_BLOCK, SPECIAL, ItemImage, Relations, without_checksums
-from logs import CheckedCluster
+from prefetch_fixtures import *  # noqa: F403
 from queries import BITMAPS
 from tables import FORCED, OFF, cold_connection, observe, off_and_on, plan_of, stats
 
 from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, one
 
-SCHEMA = """
+TABLES = """
     SELECT setseed(0.5);
     CREATE TABLE shapes AS
     SELECT i, p, p AS q, box(p, p + point '2,2') AS b, int4range(i, i + 9) AS r,
@@ -52,6 +52,7 @@ SCHEMA = """
     FROM generate_series(0, 179999) i;
     CREATE INDEX ON ticks (minute, code)
 """
+SCHEMA = [TABLES, "VACUUM (FREEZE, ANALYZE)"]
 
 AREA = "box '0,0,800,800'"
 CENTRE = "point '500,500'"
@@ -73,20 +74,11 @@ RARE = "SELECT i FROM notes WHERE words @@ 'w7'"
 WARM_TABLE = "SELECT pg_prewarm('shapes'), pg_prewarm('notes'), pg_prewarm('spans');"
 
 
-@pytest.fixture(scope="module")
-def shared(server):
-    with CheckedCluster(server) as cluster:
-        with cluster.create().connect() as connection:
-            connection.execute(SCHEMA)
-            connection.execute("VACUUM (FREEZE, ANALYZE)")
-        yield cluster
-
-
 @pytest.fixture
-def trees(shared, mode):
+def trees(created, mode):
     """Under direct I/O, this pool lets a search put off every page of an index."""
-    shared.settings = {**IO_MODES[mode], "shared_buffers": "512MB"}
-    return shared
+    created.settings = {**IO_MODES[mode], "shared_buffers": "512MB"}
+    return created
 
 
 def cold_index(cluster, script, settings=FORCED):
@@ -126,9 +118,9 @@ def test_search_that_finds_nothing_wakes_it(trees, scan):
     assert on.stats.wasted == 0
 
 
-def test_index_in_the_kernels_cache_does_not_wake_it(shared):
-    shared.settings = {}
-    with cold_connection(shared) as connection:
+def test_index_in_the_kernels_cache_does_not_wake_it(created):
+    created.settings = {}
+    with cold_connection(created) as connection:
         connection.execute(f"{WARM_TABLE} SELECT pg_prewarm('notes_words', 'read')")
         outcome = observe(connection, RARE)
     assert outcome.index_reads > 400

@@ -19,7 +19,7 @@ from reports import (
 )
 from tables import FORCED
 
-from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES, configure, one
+from devtools.cluster import INDEX_SCANS_ONLY, configure, one
 
 LOAD = "LOAD 'pg_furrow'"
 IMPLICIT_LOAD = "SELECT furrow.hash_code(1)"
@@ -41,9 +41,8 @@ def created(server):
 
 
 @pytest.fixture
-def plain(created, request):
-    mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
-    created.settings = {**IO_MODES[mode], "shared_preload_libraries": ""}
+def plain(created, io_settings):
+    created.settings = {**io_settings, "shared_preload_libraries": ""}
     yield created
     check_log(created)
 

@@ -2,10 +2,11 @@
 
 import pytest
 from differential import load
-from logs import CheckedCluster, check_log
+from logs import check_log
+from prefetch_fixtures import *  # noqa: F403
 from tables import FORCED, cold_connection, observe, run_cold
 
-from devtools.cluster import IO_MODES, one
+from devtools.cluster import one
 
 SPARSE = "WITH (fillfactor = 10)"
 COLUMNS = """id int, uid uuid DEFAULT gen_random_uuid(), code text, owner bigint, kind int,
@@ -180,17 +181,9 @@ STATEMENTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def created(server):
-    with CheckedCluster(server) as cluster:
-        load(cluster.create(), SCHEMA)
-        yield cluster
-
-
 @pytest.fixture
-def written(created, request):
-    mode = request.getfixturevalue("mode") if "mode" in request.fixturenames else "buffered"
-    created.settings = IO_MODES[mode]
+def written(created, io_settings):
+    created.settings = io_settings
     yield created
 
     # The entries of rows that were rolled back would lead the next test's scans astray.

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from differential import load, without_uuids
+from differential import without_uuids
 from effort import wait_until
-from logs import CheckedCluster, check_log
+from logs import check_log
+from prefetch_fixtures import *  # noqa: F403
 from tables import FORCED, OFF, cold_connection, stats
 from wire import Wire, error_in
 
@@ -36,13 +37,6 @@ SCHEMA = [
 ]
 SERIES = "FROM generate_series(1, 90) g"
 FAILING = "INSERT INTO items (n, seen) SELECT g, {} FROM generate_series(95, 300) g"
-
-
-@pytest.fixture(scope="module")
-def created(server):
-    with CheckedCluster(server) as cluster:
-        load(cluster.create(), SCHEMA)
-        yield cluster
 
 
 @pytest.fixture

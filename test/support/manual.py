@@ -4,6 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
+from bench.headline import rows_in
 from devtools.host import ROOT
 
 FENCED = re.compile(
@@ -65,12 +66,7 @@ class Page:
     def rows(self, first_column, section=None):
         """The rows of the tables whose first column has this title, each as a dictionary."""
         text = self.prose if section is None else self.section(section)
-        for table in re.findall(r"(?:^\|.*\n)+", text, re.M):
-            titles, _, *rows = (
-                [cell.strip() for cell in line[1:-1].split("|")] for line in table.splitlines()
-            )
-            if titles[0] == first_column:
-                yield from (dict(zip(titles, row, strict=True)) for row in rows)
+        return [row for row in rows_in(text) if next(iter(row)) == first_column]
 
 
 def quoted(text):

@@ -4,12 +4,14 @@ import random
 
 import pytest
 from effort import SEED, scaled
-from nodes import ACCOUNTS, Site, rows
+from nodes import ACCOUNTS, rows
+from tablet_fixtures import *  # noqa: F403
 from tablet_plans import holding, read, scans
 
 from devtools.cluster import one
 
-TABLES = """
+SCHEMA = f"""
+    {ACCOUNTS};
     SELECT furrow.split_tablet('accounts_16384_24576');
     SELECT furrow.split_tablet('accounts_16384_20480');
     CREATE TABLE few AS SELECT i FROM generate_series(1, 5) i;
@@ -21,26 +23,13 @@ TABLES = """
     CREATE TABLE ints (id int) PARTITION BY HASH (id furrow.int4_tablet_ops);
     CREATE TABLE words (id varchar(9)) PARTITION BY HASH (id furrow.text_tablet_ops);
     SELECT furrow.create_tablets(t, 16)
-    FROM unnest('{day,floats,doubles,ints,words}'::regclass[]) t;
+    FROM unnest('{{day,floats,doubles,ints,words}}'::regclass[]) t;
     INSERT INTO days SELECT nullif(i, 1), 0 FROM generate_series(-200, 200) i;
     INSERT INTO floats VALUES (0), (1.5), ('NaN');
     INSERT INTO doubles TABLE floats;
     INSERT INTO ints SELECT id FROM days;
     INSERT INTO words SELECT id FROM days;
     ANALYZE"""
-
-
-@pytest.fixture(scope="module")
-def tables(coordinator):
-    with Site(coordinator) as site:
-        site.db.execute(ACCOUNTS + ";" + TABLES)
-        yield site
-
-
-@pytest.fixture
-def db(tables):
-    with tables.connect() as connection:
-        yield connection
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,15 @@ import re
 from pathlib import Path
 
 import pytest
-from nodes import Site, rows
+from nodes import rows
 from psycopg import errors
 from tables import plan_nodes, plan_of
+from tablet_fixtures import *  # noqa: F403
 
 from devtools.cluster import one
 from devtools.host import as_server, run
 
-TABLES = """
+SCHEMA = """
     CREATE TABLE t (a int, b int) PARTITION BY RANGE (furrow.hash_code(a, b));
     SELECT furrow.create_tablets('t', 4);
     INSERT INTO t VALUES (1, 1);
@@ -116,13 +117,6 @@ INDEXED_STATEMENTS = {
         + series("furrow.hash_code(a COLLATE c{}) >= 0", 100, " AND "),
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def tables(coordinator):
-    with Site(coordinator) as site:
-        site.db.execute(TABLES)
-        yield site
 
 
 def session(site):

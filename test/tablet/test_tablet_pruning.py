@@ -4,12 +4,14 @@ import random
 
 import pytest
 from effort import SEED
-from nodes import JOBS, Site, rows
+from nodes import JOBS, rows
+from tablet_fixtures import *  # noqa: F403
 from tablet_plans import holding, read, scans
 
 from devtools.cluster import one
 
-KEYS = """
+SCHEMA = f"""
+    {JOBS};
     CREATE TABLE pairs (shop smallint, sku varchar(9), flag bool, f real)
         PARTITION BY RANGE (furrow.hash_code(shop, sku, flag));
     SELECT furrow.create_tablets('pairs', 16);
@@ -23,19 +25,6 @@ KEYS = """
     SELECT furrow.create_tablets('day', 4);
     INSERT INTO days TABLE jobs;
     ANALYZE"""
-
-
-@pytest.fixture(scope="module")
-def tables(coordinator):
-    with Site(coordinator) as site:
-        site.db.execute(JOBS + ";" + KEYS)
-        yield site
-
-
-@pytest.fixture
-def db(tables):
-    with tables.connect() as connection:
-        yield connection
 
 
 @pytest.mark.parametrize("function", ["hash_code", "yb_hash_code"])
