@@ -12,7 +12,6 @@
 
 #include "shared/bounds.h"
 #include "shared/coverage.h"
-#include "shared/options.h"
 #include "shared/report.h"
 
 #define MISSED_ROWS_HINT                                                                           \

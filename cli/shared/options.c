@@ -8,7 +8,6 @@
  */
 #include "postgres_fe.h"
 
-#include "common/string.h"
 #include "shared/filename.h"
 #include "getopt_long.h"
 #include "lib/stringinfo.h"

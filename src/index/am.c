@@ -5,12 +5,10 @@
 #include "postgres.h"
 
 #include "access/reloptions.h"
-#include "catalog/pg_opclass.h"
 #include "commands/progress.h"
 #include "commands/vacuum.h"
 #include "index/am.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 PG_FUNCTION_INFO_V1(furrow_handler);
 

@@ -10,10 +10,8 @@
 #include "index/directory.h"
 #include "index/split.h"
 #include "index/wal.h"
-#include "miscadmin.h"
 #include "storage/freespace.h"
 #include "storage/indexfsm.h"
-#include "storage/lmgr.h"
 #include "storage/predicate.h"
 
 /*

@@ -13,7 +13,6 @@
 #include "access/nbtxlog.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"
-#include "catalog/catalog.h"
 #include "index/types.h"
 #include "index/wal.h"
 #include "miscadmin.h"

@@ -17,7 +17,6 @@
 
 #include "access/relscan.h"
 #include "catalog/pg_class.h"
-#include "catalog/pg_collation.h"
 #include "common/compat.h"
 #include "common/hashfn.h"
 #include "queue/line.h"

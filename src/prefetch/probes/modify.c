@@ -12,7 +12,6 @@
 
 #include "common/compat.h"
 #include "executor/executor.h"
-#include "nodes/makefuncs.h"
 #include "prefetch/probes/stage.h"
 #include "prefetch/writes/writes.h"
 

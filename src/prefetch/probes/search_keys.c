@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "commands/defrem.h"
 #include "exec/index_node.h"
 #include "nodes/nodeFuncs.h"

@@ -20,12 +20,10 @@
 #include "catalog/pg_type.h"
 #include "common/compat.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
 #include "prefetch/core/brief_locks.h"
 #include "prefetch/prefetch.h"
 #include "prefetch/rows/early_draws.h"
 #include "prefetch/core/invalidations.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 

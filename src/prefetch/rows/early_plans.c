@@ -25,7 +25,6 @@
 #include "common/compat.h"
 #include "exec/index_node.h"
 #include "executor/nodeAgg.h"
-#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"

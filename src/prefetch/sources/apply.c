@@ -18,7 +18,6 @@
 #include "prefetch/sources/message_queue.h"
 #include "replication/walreceiver.h"
 #include "replication/worker_internal.h"
-#include "utils/memutils.h"
 
 /* Before a logical message come the letter 'w', two positions and a time. */
 #define HEADER_SIZE (1 + 3 * (int) sizeof(int64))

@@ -14,7 +14,6 @@
 
 #include <sys/stat.h>
 
-#include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "common/compat.h"
