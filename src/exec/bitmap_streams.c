@@ -2,7 +2,7 @@
  * bitmap_streams.c
  *	  Switches a bitmap heap scan's own read-ahead off and on, from PostgreSQL 18.
  *
- * A read stream's depth is fixed when it is made.  So the scan has two.  Its
+ * A read stream's concurrency is fixed when it is made.  So the scan has two.  Its
  * first makes one read at a time, in this backend.  The other is as on stock,
  * and comes from a second descriptor that is used for nothing else.  Each stream
  * takes blocks from the iterator in the descriptor that it was made for.
@@ -29,17 +29,20 @@ bitmap_streams_begin_scan(ScanState *node)
 	int concurrency = effective_io_concurrency;
 	TableScanDesc volatile scan;
 
+	/* Not PG_FINALLY, whose own flag draws -Wclobbered from gcc -Og here. */
 	effective_io_concurrency = 0;
 	PG_TRY();
 	{
 		scan = compat_beginscan_bitmap(node->ss_currentRelation, node->ps.state->es_snapshot,
 									   compat_scan_options(node));
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
 		effective_io_concurrency = concurrency;
+		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	effective_io_concurrency = concurrency;
 	return scan;
 }
 

@@ -3,7 +3,7 @@
  *	  The marks in shared memory.
  *
  * The board is a set-associative cache with a slot for each lane in use, and one
- * for each queue's directory.  A slot can be taken for another purpose at any
+ * for each queue's overview.  A slot can be taken for another purpose at any
  * moment, which costs one walk from the lane's start and nothing else.  The
  * README argues why.
  */
@@ -22,10 +22,14 @@
 /* With this many slots to a set, a board that is half full evicts next to nothing. */
 #define SET_SLOTS 16
 
-/* The slot that holds a directory instead of a mark. */
-#define DIRECTORY_LANE ((Lane){0, -3})
+/* The slot that holds an overview instead of a mark. */
+#define OVERVIEW_LANE ((Lane){0, -3})
 
-/* Recalled positions that a publication keeps apart.  Further ones lower its frontier. */
+/*
+ * A slot remembers this many recalled positions, which the next publication puts back
+ * into the mark one by one.  Any further ones lower its frontier instead, which is
+ * safe but slower.
+ */
 #define MAX_RECALLED 4
 
 /* A recall is cheap if it leaves this many spans to the claims that are in progress. */
@@ -50,7 +54,7 @@ typedef struct Slot
 	union
 	{
 		Mark mark;
-		Directory directory;
+		Overview overview;
 	};
 } Slot;
 
@@ -94,13 +98,17 @@ board_shmem_startup(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
+/* Is there a board?  Without the preload there is none. */
 bool
 board_exists(void)
 {
 	return sets != NULL;
 }
 
-/* A queue's slices go to consecutive sets, so that they do not evict each other. */
+/*
+ * Returns the set in which a key's slot must be, locked exclusively.  A queue's
+ * slices go to consecutive sets, so that they do not evict each other.
+ */
 static SlotSet *
 lock_set(SlotKey key)
 {
@@ -117,6 +125,7 @@ unlock_set(const SlotSet *set)
 	LWLockRelease(&locks[set - sets].lock);
 }
 
+/* Returns the key's slot in a locked set, or NULL if it has none. */
 static Slot *
 find_slot(SlotSet *set, SlotKey key)
 {
@@ -128,13 +137,17 @@ find_slot(SlotSet *set, SlotKey key)
 	return NULL;
 }
 
-static Directory
-new_directory(void)
+static Overview
+new_overview(void)
 {
-	return (Directory){.turn = pg_prng_uint32(&pg_global_prng_state),
-					   .counted_since = GetCurrentTimestamp()};
+	return (Overview){.turn = pg_prng_uint32(&pg_global_prng_state),
+					  .counted_since = GetCurrentTimestamp()};
 }
 
+/*
+ * Returns the key's slot in a locked set.  If it has none, evicts the least recently
+ * read, and starts that afresh with a new edition.
+ */
 static Slot *
 find_or_take_slot(SlotSet *set, SlotKey key)
 {
@@ -153,8 +166,8 @@ find_or_take_slot(SlotSet *set, SlotKey key)
 		slot->stamp.busy_until = DT_NOBEGIN;
 		slot->lowest_arrival = POSITION_END;
 		slot->nrecalled = 0;
-		if (key.lane.slice == DIRECTORY_LANE.slice)
-			slot->directory = new_directory();
+		if (key.lane.slice == OVERVIEW_LANE.slice)
+			slot->overview = new_overview();
 		else
 			mark_reset(&slot->mark);
 	}
@@ -162,7 +175,11 @@ find_or_take_slot(SlotSet *set, SlotKey key)
 	return slot;
 }
 
-/* Must come before the look at the index on which a new mark is to rest. */
+/*
+ * Copies a lane's mark into *mark, and returns the stamp to pass to board_publish().
+ * The board must exist.  Call this before reading the index for a new mark; see "Why
+ * no job is stranded" in README.md.
+ */
 BoardStamp
 board_read(BoardKey queue, Lane lane, Mark *mark)
 {
@@ -177,8 +194,9 @@ board_read(BoardKey queue, Lane lane, Mark *mark)
 }
 
 /*
- * Of the claims that read one edition, the first to finish publishes the next.
- * Arrivals do not stop it, or a busy sender could keep a mark still for ever.
+ * Replaces a lane's mark, unless another has been published since "stamp" was read.
+ * Entries that were announced meanwhile are added to it.  They do not prevent the
+ * publication, or a busy sender could keep a mark from ever advancing.
  */
 void
 board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark)
@@ -203,7 +221,11 @@ board_publish(BoardKey queue, Lane lane, BoardStamp stamp, const Mark *mark)
 	unlock_set(set);
 }
 
-/* Could the lane's mark take in this position without covering anything else? */
+/*
+ * Could board_recall() cover this position without making claims read other entries?
+ * That is so if the mark's frontier has not passed it, or if the mark has spans to
+ * spare.
+ */
 bool
 board_can_recall_cheaply(BoardKey queue, Lane lane, Position position)
 {
@@ -233,7 +255,11 @@ board_set_busy(BoardKey queue, Lane lane, TimestampTz until)
 	unlock_set(set);
 }
 
-/* Makes a mark cover a position, and unless "alone" everything after it too. */
+/*
+ * Makes a lane's mark cover a position, and unless "alone" everything after it too.
+ * It also records that for a publication in progress.  A lane without a slot needs
+ * nothing.
+ */
 static void
 cover(BoardKey queue, Lane lane, Position position, bool alone)
 {
@@ -257,15 +283,16 @@ cover(BoardKey queue, Lane lane, Position position, bool alone)
 	unlock_set(set);
 }
 
+/* Adds a priority to those that claims search in this queue. */
 static void
 list_priority(BoardKey queue, int priority)
 {
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_slot(set, key);
 
 	if (slot != NULL)
-		priorities_add(&slot->directory.priorities, priority);
+		priorities_add(&slot->overview.priorities, priority);
 	unlock_set(set);
 }
 
@@ -275,7 +302,7 @@ announce(BoardKey queue, Lane lane, Position position, bool alone)
 	if (!board_exists())
 		return;
 
-	/* A summary is drawn up from the lanes' marks, so it must be the later to hear. */
+	/* A search computes the summary from the lanes' marks, so the lane must be covered first. */
 	cover(queue, lane, position, alone);
 	if (lane.slice >= 0)
 		cover(queue, SUMMARY_LANE(lane.priority), position, false);
@@ -283,7 +310,10 @@ announce(BoardKey queue, Lane lane, Position position, bool alone)
 		list_priority(queue, lane.priority);
 }
 
-/* Must come after the insertion of the index entry, and before its transaction commits. */
+/*
+ * Makes the lane's mark cover a new index entry.  Call it after inserting the entry,
+ * and before its transaction commits.
+ */
 void
 board_announce(BoardKey queue, Lane lane, Position position)
 {
@@ -297,55 +327,62 @@ board_recall(BoardKey queue, Lane lane, Position position)
 	announce(queue, lane, position, true);
 }
 
-/* Copies a queue's directory, and returns its edition.  Without a board, it is a new one. */
+/* Copies a queue's overview, and returns its edition.  Without a board, it is a new one. */
 uint64
-board_read_directory(BoardKey queue, bool take_turn, Directory *directory)
+board_read_overview(BoardKey queue, bool take_turn, Overview *overview)
 {
 	if (!board_exists())
 	{
-		*directory = new_directory();
+		*overview = new_overview();
 		return 0;
 	}
 
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_or_take_slot(set, key);
 	uint64 edition = slot->stamp.edition;
 
-	*directory = slot->directory;
+	*overview = slot->overview;
 	if (take_turn)
-		slot->directory.turn++;
+		slot->overview.turn++;
 	unlock_set(set);
 	return edition;
 }
 
-/* Adds the priorities that were found in the index after this edition had been read. */
+/*
+ * Adds the priorities that the caller has found in the index, after it read this
+ * edition of the queue's overview.  The list is then known to be complete.  Does
+ * nothing if the slot has been evicted since.
+ */
 void
-board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found)
+board_complete_overview(BoardKey queue, uint64 edition, const PrioritySet *found)
 {
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 	Slot *slot = find_slot(set, key);
 
 	if (slot != NULL && slot->stamp.edition == edition)
 	{
 		for (int i = 0; i < PRIORITY_WORDS; i++)
-			slot->directory.priorities.words[i] |= found->words[i];
-		slot->directory.is_complete = true;
+			slot->overview.priorities.words[i] |= found->words[i];
+		slot->overview.is_complete = true;
 	}
 	unlock_set(set);
 }
 
-/* Like pg_stat_all_tables, this counts work that later rolls back. */
+/*
+ * Adds to a count of furrow.queue_metrics.  As in pg_stat_all_tables, a rollback does
+ * not undo it.
+ */
 void
 board_count(BoardKey queue, JobEvent event, int jobs)
 {
 	if (!board_exists() || jobs == 0)
 		return;
 
-	SlotKey key = {queue, DIRECTORY_LANE};
+	SlotKey key = {queue, OVERVIEW_LANE};
 	SlotSet *set = lock_set(key);
 
-	find_or_take_slot(set, key)->directory.counts[event] += jobs;
+	find_or_take_slot(set, key)->overview.counts[event] += jobs;
 	unlock_set(set);
 }

@@ -8,7 +8,10 @@
 #include "queue/mark.h"
 #include "queue/priorities.h"
 
-/* Changes whenever a queue's rows could have changed without a word to the board. */
+/*
+ * Identifies a queue on the board.  It changes whenever the queue's rows could have
+ * changed without being announced, which orphans the old marks.
+ */
 typedef struct BoardKey
 {
 	Oid database;
@@ -31,7 +34,11 @@ typedef struct Lane
 	int16 slice;
 } Lane;
 
-/* The marks of all the lanes of a priority, which is only a frontier, and of a queue's history. */
+/*
+ * Pseudo-lanes for two further marks.  A priority's summary is only a frontier: the
+ * lowest position that any of its lanes' marks covers.  The history's mark is over
+ * the index on finished_at.
+ */
 #define SUMMARY_LANE(priority) ((Lane){(int16) (priority), -1})
 #define HISTORY_LANE ((Lane){0, -2})
 
@@ -45,14 +52,14 @@ typedef enum JobEvent
 } JobEvent;
 
 /* What the board knows of a queue as a whole. */
-typedef struct Directory
+typedef struct Overview
 {
 	uint32 turn;	  /* rises by one with each claim */
 	bool is_complete; /* "priorities" has every one that was ever announced, except 0 */
 	PrioritySet priorities;
 	TimestampTz counted_since;
 	int64 counts[JOBS_NEVENTS];
-} Directory;
+} Overview;
 
 extern bool board_exists(void);
 extern BoardStamp board_read(BoardKey queue, Lane lane, Mark *mark);
@@ -61,8 +68,8 @@ extern bool board_can_recall_cheaply(BoardKey queue, Lane lane, Position positio
 extern void board_set_busy(BoardKey queue, Lane lane, TimestampTz until);
 extern void board_announce(BoardKey queue, Lane lane, Position position);
 extern void board_recall(BoardKey queue, Lane lane, Position position);
-extern uint64 board_read_directory(BoardKey queue, bool take_turn, Directory *directory);
-extern void board_complete_directory(BoardKey queue, uint64 edition, const PrioritySet *found);
+extern uint64 board_read_overview(BoardKey queue, bool take_turn, Overview *overview);
+extern void board_complete_overview(BoardKey queue, uint64 edition, const PrioritySet *found);
 extern void board_count(BoardKey queue, JobEvent event, int jobs);
 
 #endif /* FURROW_QUEUE_BOARD_H */

@@ -17,7 +17,10 @@
 
 #define FINISHED_AT_COLUMN 1
 
-/* An ack may delete this many more jobs than it adds, so that any surplus goes. */
+/*
+ * An ack may delete this many more expired jobs than it adds to the history, so that
+ * a backlog of them shrinks while no single ack does much extra work.
+ */
 #define PRUNE_SURPLUS 100
 
 typedef struct Pruning
@@ -26,7 +29,6 @@ typedef struct Pruning
 	FateScan entries;
 	TimestampTz cutoff; /* jobs that finished by then have expired */
 	int limit;			/* how many more to delete */
-	Mark mark;			/* the new one */
 } Pruning;
 
 /* Moves a leased job into the history.  It waits for the row as writer_update() does. */
@@ -42,9 +44,12 @@ history_retire(Writer *writer, TupleTableSlot *job)
 	return writer_update(writer, &job->tts_tid);
 }
 
-/* Deletes the job of the current entry, unless someone else has it.  The new mark keeps it. */
+/*
+ * Deletes the job of the current entry, unless another transaction has it.  Either
+ * way the new mark keeps the entry, since the deletion may roll back.
+ */
 static void
-delete_entry(Pruning *work, Position position)
+delete_entry(Pruning *work, Position position, Mark *new)
 {
 	Writer *writer = &work->writer;
 	TupleTableSlot *job = work->entries.row;
@@ -74,61 +79,41 @@ delete_entry(Pruning *work, Position position)
 			span.writer = fate_widen(verdict.writer);
 			span.leaving = verdict.fate == FATE_LEAVING;
 		}
-		mark_append(&work->mark, span);
+		mark_append(new, span);
 	}
 }
 
-/*
- * Deletes a range's expired jobs, up to the limit.  Returns whether any entries
- * may be left, and if so moves "first" up to them.
- */
+/* SpanVisitor that deletes the expired jobs in a span, up to the limit. */
 static bool
-delete_range(Pruning *work, Position *first, Position last)
+delete_expired(void *arg, Span *span, Mark *new)
 {
+	Pruning *work = arg;
 	ScanKeyData key;
 
 	ScanKeyInit(&key, FINISHED_AT_COLUMN, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
-				TimestampTzGetDatum(first->due));
+				TimestampTzGetDatum(span->first.due));
 	index_rescan(work->entries.scan, &key, 1, NULL, 0);
 	while (fate_next_entry(&work->entries, ForwardScanDirection))
 	{
 		Position position = {
 			DatumGetTimestampTz(fate_entry_column(&work->entries, FINISHED_AT_COLUMN)), 0};
 
-		if (position_precedes(last, position))
+		if (position_precedes(span->last, position))
 			break;
 		if (work->limit <= 0 || position.due > work->cutoff)
 		{
-			*first = position;
+			span->first = position;
 			return true;
 		}
-		delete_entry(work, position);
+		delete_entry(work, position, new);
 	}
 	return false;
 }
 
-/* Visits what the old mark covers, but for the jobs that other transactions are deleting. */
-static void
-delete_expired(Pruning *work, const Mark *old)
-{
-	const Queue *queue = &work->writer.queue;
-
-	fate_scan_open(&work->entries, queue->table, queue->history_index, 1);
-	for (int i = 0; i < old->nspans; i++)
-	{
-		Span span = old->spans[i];
-
-		if (fate_span_is_held(&span, work->writer.snapshot) ||
-			delete_range(work, &span.first, span.last))
-			mark_append(&work->mark, span);
-	}
-	work->mark.frontier = old->frontier;
-	if (!delete_range(work, &work->mark.frontier, POSITION_END))
-		work->mark.frontier = POSITION_END;
-	fate_scan_close(&work->entries);
-}
-
-/* For an ack that has added this many jobs.  To triggers it is a DELETE of its own. */
+/*
+ * Deletes some expired jobs, after an ack has added "retired" jobs to the history.
+ * To triggers this is a DELETE statement of its own.
+ */
 void
 history_prune(const Queue *queue, int retired)
 {
@@ -137,6 +122,7 @@ history_prune(const Queue *queue, int retired)
 	bool use_marks = queue_has_marks(queue);
 	BoardStamp stamp = {0};
 	Mark mark;
+	Mark new;
 
 	mark_reset(&mark);
 	if (use_marks)
@@ -145,8 +131,10 @@ history_prune(const Queue *queue, int retired)
 		return;
 
 	writer_begin_nested(&work.writer, queue, CMD_DELETE, 0);
-	delete_expired(&work, &mark);
+	fate_scan_open(&work.entries, queue->table, queue->history_index, 1);
+	(void) fate_walk_mark(&mark, &new, work.writer.snapshot, delete_expired, &work);
+	fate_scan_close(&work.entries);
 	if (use_marks)
-		board_publish(queue->key, HISTORY_LANE, stamp, &work.mark);
+		board_publish(queue->key, HISTORY_LANE, stamp, &new);
 	writer_end(&work.writer);
 }

@@ -14,21 +14,33 @@
 #include "queue/waiters.h"
 #include "utils/timestamp.h"
 
-/* Entries that a search leaves behind before it first publishes how far it has come. */
+/*
+ * A search publishes its progress in a lane after it has passed this many entries
+ * that the mark can drop, and then at twice as many each time.  See search_lane().
+ */
 #define FIRST_STRIDE 1024
 
-/* This many waiting jobs are too many for a span to cover, since it is read again. */
+/*
+ * If this many jobs that wait for their key lie between two that a claim takes, those
+ * two get separate spans.  A span over both would make later claims read all the
+ * waiting jobs again.
+ */
 #define LARGE_BACKLOG 256
 
-/* How long others keep out of a lane whose walker does not report, as after a cancel. */
+/*
+ * How long a lane counts as busy after each pass of a long walk.  The flag has to
+ * lapse by itself, since a search that is cancelled cannot clear it.
+ */
 #define BUSY_TIME USECS_PER_SEC
 
-/* Keeps a span whose jobs another transaction may let go of without telling anyone. */
+/*
+ * Called when we meet due jobs that we cannot take now.  Another transaction may release
+ * them without waking anyone, so a waiter has to look again soon.
+ */
 static void
-keep_for_later(Search *search, Mark *mark, Span span)
+look_again_soon(Search *search)
 {
 	search->look_again = Min(search->look_again, search->now + WAITERS_RECHECK);
-	mark_append(mark, span);
 }
 
 /*
@@ -73,9 +85,11 @@ visit_entry(Search *search, Mark *mark)
 	}
 	else if (TransactionIdIsValid(blocker))
 		span.writer = fate_widen(blocker);
-	keep_for_later(search, mark, span);
+	look_again_soon(search);
+	mark_append(mark, span);
 }
 
+/* Should the search go on to this position?  If it is not due yet, notes when to look again. */
 static bool
 wants(Search *search, Position position)
 {
@@ -88,8 +102,8 @@ wants(Search *search, Position position)
 }
 
 /*
- * Visits a range's entries for as long as they are wanted.  Returns whether any
- * may be left, and if so moves "first" up to them.
+ * Visits the entries between *first and "last", for as long as wants() says so.
+ * Returns true if it stopped early, and then moves *first to where it stopped.
  */
 static bool
 walk(Search *search, Position *first, Position last, Mark *mark)
@@ -112,6 +126,20 @@ walk(Search *search, Position *first, Position last, Mark *mark)
 	return false;
 }
 
+/* The SpanVisitor of a search. */
+static bool
+visit_span(void *arg, Span *span, Mark *new)
+{
+	Search *search = arg;
+	bool has_more = walk(search, &span->first, span->last, new);
+
+	/* A job that was recalled can be anywhere in its key's backlog. */
+	if (search->queue->options.ordered && !FullTransactionIdIsValid(span->writer))
+		search->backlog = LARGE_BACKLOG;
+	return has_more;
+}
+
+/* Does board_read(), or without marks returns one that covers the whole lane. */
 static BoardStamp
 read_mark(const Search *search, Lane lane, Mark *mark)
 {
@@ -121,7 +149,10 @@ read_mark(const Search *search, Lane lane, Mark *mark)
 	return (BoardStamp){.busy_until = DT_NOBEGIN};
 }
 
-/* Draws up and publishes the successor of a mark.  Returns the lowest position that it covers. */
+/*
+ * Visits the entries that the mark "old" covers, and publishes a new mark from what
+ * it finds.  Returns the lowest position that the new one covers.
+ */
 static Position
 pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 {
@@ -131,24 +162,9 @@ pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 	cursor_enter(&search->cursor, lane);
 	line_forget(&search->line);
 
-	mark_reset(&new);
 	search->backlog = 0;
-	for (int i = 0; i < old->nspans; i++)
-	{
-		Span span = old->spans[i];
-
-		if (fate_span_is_held(&span, search->snapshot))
-			keep_for_later(search, &new, span);
-		else if (walk(search, &span.first, span.last, &new))
-			mark_append(&new, span);
-
-		/* A job that was recalled can be anywhere in its key's backlog. */
-		if (search->queue->options.ordered && !FullTransactionIdIsValid(span.writer))
-			search->backlog = LARGE_BACKLOG;
-	}
-	new.frontier = old->frontier;
-	if (!walk(search, &new.frontier, POSITION_END, &new))
-		new.frontier = POSITION_END;
+	if (fate_walk_mark(old, &new, search->snapshot, visit_span, search))
+		look_again_soon(search);
 
 	/* Unless the cursor came here, there is nothing new to say. */
 	if (search->use_marks && search->cursor.has_sought)
@@ -157,12 +173,13 @@ pass_over_lane(Search *search, Lane lane, const Mark *old, BoardStamp stamp)
 }
 
 /*
- * A long walk is made in several passes, so that not all of it is lost if the
- * statement is cancelled.  The stride doubles because a pass may have to start
- * afresh, if the mark is evicted.  Lowers "summary" to cover the lane.
+ * Searches one lane, and lowers "summary" to cover what is left in it.  With
+ * "skip_if_busy", it does nothing and returns false if another search is on a long
+ * walk there, whose steps we would only repeat.
  *
- * With "skip_if_busy", does nothing and returns false if another search is on
- * such a walk.  We would only repeat its steps.
+ * A long walk is made in several passes, so that not all of it is lost if the
+ * statement is cancelled.  The stride doubles because a pass has to start afresh if
+ * the mark is evicted.
  */
 static bool
 search_lane(Search *search, Lane lane, bool skip_if_busy, Mark *summary)
@@ -192,7 +209,11 @@ search_lane(Search *search, Lane lane, bool skip_if_busy, Mark *summary)
 	return true;
 }
 
-/* One mark sums up the priority's lanes, so that an idle priority costs one look at the board. */
+/*
+ * Searches the lanes of one priority, from "first_slice" round.  The priority's
+ * summary mark tells if none has a due job, so that an idle priority costs one look
+ * at the board.
+ */
 static void
 search_priority(Search *search, int priority, int first_slice)
 {
@@ -224,12 +245,16 @@ search_priority(Search *search, int priority, int first_slice)
 		board_publish(search->queue->key, SUMMARY_LANE(priority), stamp, &summary);
 }
 
-/* Offers jobs, in the order in which they are to be claimed, until the offer has had enough. */
+/*
+ * Calls search->offer for each job that could be claimed, in the order of claiming,
+ * until that sets search->is_done or there are no more.  It updates the marks as it
+ * goes.
+ */
 void
 search_queue(Search *search)
 {
 	const Queue *queue = search->queue;
-	Directory directory;
+	Overview overview;
 	int priority;
 
 	search->look_again = DT_NOEND;
@@ -237,18 +262,18 @@ search_queue(Search *search)
 	cursor_init(&search->cursor, queue);
 	line_init(&search->line, queue);
 
-	uint64 edition = board_read_directory(queue->key, search->takes_turn, &directory);
+	uint64 edition = board_read_overview(queue->key, search->takes_turn, &overview);
 
-	if (queue->options.format > 1 && !(search->use_marks && directory.is_complete))
+	if (queue->options.format > 1 && !(search->use_marks && overview.is_complete))
 	{
-		cursor_find_priorities(queue, &directory.priorities);
+		cursor_find_priorities(queue, &overview.priorities);
 		if (search->use_marks)
-			board_complete_directory(queue->key, edition, &directory.priorities);
+			board_complete_overview(queue->key, edition, &overview.priorities);
 	}
-	priorities_add(&directory.priorities, 0);
+	priorities_add(&overview.priorities, 0);
 
-	while (!search->is_done && priorities_take_highest(&directory.priorities, &priority))
-		search_priority(search, priority, (int) (directory.turn % queue->options.slices));
+	while (!search->is_done && priorities_take_highest(&overview.priorities, &priority))
+		search_priority(search, priority, (int) (overview.turn % queue->options.slices));
 
 	line_close(&search->line);
 	cursor_close(&search->cursor);

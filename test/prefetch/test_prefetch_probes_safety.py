@@ -1,11 +1,10 @@
 """Plans and values that a forecast could trip over, where the executor does not."""
 
 import pytest
-from differential import load
-from logs import CheckedCluster, check_log
+from prefetch_fixtures import *  # noqa: F403
 from tables import FORCED, off_and_on, plan_of, run_cold
 
-from devtools.cluster import INDEX_SCANS_ONLY, IO_MODES
+from devtools.cluster import INDEX_SCANS_ONLY
 
 SCHEMA = [
     """CREATE TABLE wanted AS
@@ -40,20 +39,6 @@ LINK = "(SELECT link FROM a WHERE id = w.id)"
 SLOW_PATTERN = r"^(a*)(a*)(a*)(a*)(a*)\1\2\3\4\5bb$"
 
 
-@pytest.fixture(scope="module")
-def created(server):
-    with CheckedCluster(server) as cluster:
-        load(cluster.create(), SCHEMA)
-        yield cluster
-
-
-@pytest.fixture
-def tables(created):
-    created.settings = IO_MODES["buffered"]
-    yield created
-    check_log(created)
-
-
 def assert_same_and_helped(tables, query, settings=None):
     _, on = off_and_on(tables, query, {**PLANNER, **(settings or {})}, kinds="ri")
     assert on.stats.used > 10
@@ -78,7 +63,7 @@ def test_hash_table_in_a_parallel_plan(tables, shared):
     assert ("Parallel Hash" in plan) == (shared == "on")
 
 
-def test_work_table_that_starts_after_the_alarm(tables):
+def test_work_table_that_starts_after_the_first_cold_probe(tables):
     """Such a scan has no projection until it is first called."""
     query = f"""WITH RECURSIVE r (id, depth) AS (
                     SELECT {LINK}, 0 FROM wanted w
