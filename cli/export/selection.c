@@ -20,7 +20,8 @@
 	"SELECT string_agg(c.oid::text, ',') FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace " \
 	"WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND c.oid >= 16384"                         \
 	"    AND relname NOT IN ('furrow_runs', 'furrow_progress', 'furrow_bounds',"                       \
-	"        'furrow_imports', 'furrow_imported')"                                                     \
+	"        'furrow_imports', 'furrow_imported', 'furrow_alterations')"                               \
+	"    AND relname !~ '^furrow_(convert|move)_'"                                                     \
 	"    AND NOT EXISTS (SELECT FROM pg_depend"                                                        \
 	"        WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')"                \
 	"    AND relname LIKE $1 AND "

@@ -248,7 +248,7 @@ begin_statements(const Db *db, const char *mode)
 					db->node != &coordinator && !db->node->is_unrelated ? users_settings : "");
 }
 
-void
+static void
 db_begin(Db *db, const char *mode)
 {
 	char *begin = begin_statements(db, mode);

@@ -30,7 +30,6 @@ extern Cluster cluster;
 extern void db_start(void);
 extern const Node *db_start_other(const char *conninfo);
 
-extern void db_begin(Db *db, const char *mode);
 extern Db *db_open(const Node *node, const char *mode);
 extern void db_commit(Db *db);
 extern void db_require_durable_commit(Db *db);

@@ -3,6 +3,7 @@
 import hashlib
 
 import pytest
+from conversions import ACCOUNTS, CONVERT, leftovers, while_mirroring
 from folders import manifest
 from nodes import ROWS, Site, finish, gate
 
@@ -15,6 +16,7 @@ SCHEMA = """
     CREATE TABLE shop.log_1 PARTITION OF shop.log FOR VALUES FROM (0) TO (10);
     CREATE VIEW shop.item_view AS TABLE shop.items;
     CREATE TABLE shop.furrow_imports ();
+    CREATE TABLE shop.furrow_alterations ();
     CREATE TABLE item_a (id int);
     CREATE TABLE itemxa () INHERITS (item_a);
     CREATE TABLE other () INHERITS (item_a);
@@ -105,6 +107,14 @@ def test_one_snapshot_and_locks_for_all_tables(site, tmp_path):
         assert len(site.db.execute(locked).fetchall()) == 2
     finish(export)
     assert counts(tmp_path) == {"public.a": 1, "public.b": 1}
+
+
+def test_the_work_of_a_conversion_is_left_out(site, tmp_path):
+    site.db.execute(ACCOUNTS)
+    with while_mirroring(site, *CONVERT, "--tablets", 2):
+        assert leftovers(site)
+        site.tool("export", "--schema", "public", "-o", f"{tmp_path}/")
+    assert set(counts(tmp_path)) == {"public.accounts", "public.entries"}
 
 
 def test_a_placed_table_among_others(site, nodes, tmp_path):
