@@ -3,35 +3,58 @@
  *	  How the nodes' definitions of placed tables differ from the coordinator's.
  *
  * The coordinator's parent is the model.  A node's parent must have its columns,
- * and each tablet must have its columns, CHECK constraints and indexes.  A tablet
- * may have more constraints and indexes, as any partition may.
+ * and each tablet must have its columns, CHECK constraints and indexes, and the same
+ * idea of their types.  A tablet may have more constraints and indexes, as any
+ * partition may.
  */
 #include "postgres_fe.h"
 
 #include "check/indexes.h"
 #include "check/nodes.h"
+#include "check/tablet_keys.h"
 #include "check/timing.h"
 #include "shared/alter_log.h"
-#include "shared/definition.h"
+#include "shared/comparable.h"
 
-/* The kind, name and definition of each part of the table "relation".  An index goes by its
- * columns.
- */
-#define PARTS                                                                                      \
-	"SELECT 'column' AS kind, quote_ident(attname) AS name,"                                       \
-	"    concat_ws(' ', format_type(atttypid, atttypmod),"                                         \
-	"        'COLLATE ' || nullif(attcollation, typcollation)::regcollation,"                      \
-	"        (SELECT format('GENERATED AS (%s)', pg_get_expr(adbin, adrelid)) FROM pg_attrdef"     \
-	"         WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''),"                \
-	"        CASE WHEN attnotnull THEN 'NOT NULL' END) AS definition "                             \
-	"FROM pg_attribute JOIN pg_type t ON t.oid = atttypid "                                        \
-	"WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped "                               \
-	"UNION ALL SELECT 'constraint', quote_ident(conname), pg_get_constraintdef(oid) "              \
-	"FROM pg_constraint "                                                                          \
-	"WHERE conrelid = relation AND contype = 'c' AND conname <> 'furrow_hash_range' "              \
-	"UNION SELECT 'index', regexp_replace(" INDEX_METHOD_AND_COLUMNS                               \
-	", ' WITH [(][^()]*[)]', ''), '' "                                                             \
-	"FROM pg_index WHERE indrelid = relation AND indisvalid AND NOT indisunique"
+/* The enums, domains and composite types that the table "relation" uses, however deep inside. */
+#define TYPES                                                                                        \
+	"SELECT 'type', oid::regtype::text, CASE typtype"                                                \
+	"    WHEN 'e' THEN (SELECT format('ENUM (%s)',"                                                  \
+	"            string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder))"                 \
+	"        FROM pg_enum WHERE enumtypid = t.oid)"                                                  \
+	"    WHEN 'd' THEN concat_ws(' ', format_type(typbasetype, typtypmod),"                          \
+	"        CASE WHEN typnotnull THEN 'NOT NULL' END,"                                              \
+	"        (SELECT string_agg(rule, ' ' ORDER BY rule COLLATE \"C\") FROM pg_constraint,"          \
+	"            LATERAL " COMPARABLE_CONSTRAINT                                                     \
+	" r (rule) WHERE contypid = t.oid AND contype = 'c'))"                                           \
+	"    ELSE (SELECT format('(%s)', string_agg(format('%I %s', attname,"                            \
+	"            format_type(atttypid, atttypmod)), ', ' ORDER BY attnum))"                          \
+	"        FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped) END "  \
+	"FROM pg_type t WHERE typtype IN ('e', 'd', 'c') AND oid = ANY (ARRAY("                          \
+	"    WITH RECURSIVE used (type) AS (SELECT atttypid FROM pg_attribute WHERE attrelid = relation" \
+	"        UNION SELECT unnest(typelem || (typbasetype ||"                                         \
+	"            ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid)))"               \
+	"        FROM used JOIN pg_type ON oid = type) TABLE used))"
+
+/* The kind, name and definition of each part of that table.  An index goes by its columns. */
+#define PARTS                                                                                                                                \
+	"SELECT 'column' AS kind, quote_ident(attname) AS name,"                                                                                 \
+	"    concat_ws(' ', format_type(atttypid, atttypmod),"                                                                                   \
+	"        'COLLATE ' || nullif(attcollation, typcollation)::regcollation,"                                                                \
+	"        (SELECT format('GENERATED AS (%s)', " COMPARABLE(                                                                               \
+		"pg_get_expr(adbin, adrelid, true)") ")"                                                                                             \
+											 "         FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> '')," \
+											 "        CASE WHEN attgenerated = 'v' THEN 'VIRTUAL' END,"                                      \
+											 "        CASE WHEN attnotnull THEN 'NOT NULL' END) AS definition "                              \
+											 "FROM pg_attribute JOIN pg_type t ON t.oid = atttypid "                                         \
+											 "WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped "                                \
+											 "UNION ALL SELECT 'constraint', quote_ident(conname), " COMPARABLE_CONSTRAINT                   \
+											 " "                                                                                             \
+											 "FROM pg_constraint "                                                                           \
+											 "WHERE conrelid = relation AND contype = 'c' AND conname <> 'furrow_hash_range' "               \
+											 "UNION SELECT 'index', " COMPARABLE_INDEX ", '' "                                               \
+											 "FROM pg_index WHERE indrelid = relation AND indisvalid AND NOT indisunique "                   \
+											 "UNION ALL " TYPES
 
 /* Takes the model as JSON, the parent's name and the tablets'.  Each difference comes once. */
 static const char *const differences_query =
@@ -44,6 +67,7 @@ static const char *const differences_query =
 	"    FROM json_to_recordset($1) AS model (kind text, name text, definition text)"
 	"        FULL JOIN (" PARTS ") here USING (kind, name)) pair "
 	"WHERE relation IS NOT NULL AND wanted IS DISTINCT FROM found"
+	"    AND (kind <> 'type' OR wanted || found IS NOT NULL)"
 	"    AND (wanted = found || ' NOT VALID') IS NOT TRUE"
 	"    AND CASE WHEN is_parent THEN kind = 'column' OR found IS NOT NULL"
 	"        ELSE (found = wanted || ' NOT NULL') IS NOT TRUE END "
@@ -53,12 +77,9 @@ typedef struct Examination
 {
 	NodeFindings *findings;
 	const Table *table;
+	Db *home; /* the coordinator's transaction */
 	char *model;
-
-	/* A placed table's primary key is one on each of its tablets. */
-	bool has_primary_key;
-	const Tablet **keyless;
-	int nkeyless;
+	StringInfoData keys; /* of each tablet that was examined */
 } Examination;
 
 static void
@@ -111,30 +132,67 @@ repeats_last(const PGresult *differences, int row)
 	return row > 0;
 }
 
+/* Looks at what the model does not cover. */
 static void
 examine_tablet(Examination *exam, Db *db, const Tablet *tablet)
 {
+	const char *name = tablet->remote_name;
+	const char *server = tablet->server;
 	PGresult *found = db_rows(
 		db,
-		"SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = r AND inhparent = to_regclass($2))"
+		"SELECT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = oid AND inhparent = to_regclass($2))"
 		"        AS is_attached,"
-		"    EXISTS (SELECT FROM pg_index WHERE indrelid = r AND indisprimary) AS has_primary_key "
-		"FROM to_regclass($1) r WHERE r IS NOT NULL",
-		PARAMS(tablet->remote_name, exam->table->name));
+		"    pg_get_expr(relpartbound, oid) AS bounds, relpersistence = 'u' AS is_unlogged,"
+		"    (SELECT string_agg(quote_ident(attname), ', ' ORDER BY own.attnum)"
+		"     FROM pg_attribute own JOIN pg_attribute parents USING (attname)"
+		"     WHERE own.attrelid = oid AND parents.attrelid = to_regclass($2)"
+		"         AND own.attnotnull > parents.attnotnull AND NOT EXISTS (SELECT FROM pg_index"
+		"             WHERE indrelid = oid AND indisprimary AND own.attnum = ANY (indkey))) AS not_null "
+		"FROM pg_class WHERE oid = to_regclass($1)",
+		PARAMS(name, exam->table->name));
 
 	if (PQntuples(found) == 0)
-		add_finding(exam, tablet->server, "missing_tablet", true,
-					psprintf("%s does not exist", tablet->remote_name));
-	else if (cell_is_true(found, 0, "has_primary_key"))
-		exam->has_primary_key = true;
-	else
-		exam->keyless[exam->nkeyless++] = tablet;
+	{
+		add_finding(exam, server, "missing_tablet", true, psprintf("%s does not exist", name));
+		PQclear(found);
+		return;
+	}
 
-	if (PQntuples(found) > 0 && !cell_is_true(found, 0, "is_attached"))
-		add_finding(
-			exam, tablet->server, "detached_tablet", true,
-			psprintf("%s is not a partition of %s", tablet->remote_name, exam->table->name));
+	char *bounds = db_value(
+		exam->home, "SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = $1::regclass",
+		PARAMS(tablet->name));
+	char *not_null = cell_text(found, 0, "not_null");
+
+	if (!cell_is_true(found, 0, "is_attached"))
+		add_finding(exam, server, "detached_tablet", true,
+					psprintf("%s is not a partition of %s", name, exam->table->name));
+	else if (!cell_equals(found, 0, "bounds", bounds))
+		add_finding(exam, server, "different_bounds", true,
+					psprintf("%s is a partition %s, and on the coordinator %s", name,
+							 cell_text(found, 0, "bounds"), bounds));
+	if (cell_is_true(found, 0, "is_unlogged"))
+		add_finding(exam, server, "unlogged_tablet", false,
+					psprintf("%s is unlogged, so a crash would empty it", name));
+	if (not_null != NULL)
+		add_finding(exam, server, "extra_constraint", false,
+					psprintf("%s has NOT NULL on %s, and the coordinator has not", name, not_null));
+	tablet_keys_collect(db, tablet, &exam->keys);
 	PQclear(found);
+}
+
+/* A node with another version may lack the functions that the coordinator sends it. */
+static void
+compare_versions(Examination *exam, Db *db)
+{
+	const char *query =
+		"SELECT coalesce(min(extversion), 'none') FROM pg_extension WHERE extname = 'pg_furrow'";
+	char *ours = db_value(exam->home, query, NULL);
+	char *theirs = db_value(db, query, NULL);
+
+	if (strcmp(ours, theirs) != 0)
+		add_finding(
+			exam, db->node->server, "different_version", false,
+			psprintf("the extension's version is %s, and on the coordinator %s", theirs, ours));
 }
 
 static Db *
@@ -216,6 +274,7 @@ examine_node(Examination *exam, const Node *node)
 
 	Db *db = open_for_reading(node);
 
+	compare_versions(exam, db);
 	if (!db_has_row(
 			db, "SELECT WHERE has_schema_privilege(to_regnamespace($1)::oid, 'USAGE') IS NOT FALSE",
 			PARAMS(exam->table->schema)))
@@ -238,8 +297,28 @@ holds_tablet(const Node *node, const Table *table)
 }
 
 static void
-examine_table(Examination *exam, Db *db)
+add_missing_keys(Examination *exam)
 {
+	PGresult *missing = tablet_keys_missing(exam->home, &exam->keys);
+
+	for (int i = 0; i < PQntuples(missing); i++)
+	{
+		bool is_primary = cell_is_true(missing, i, "is_primary");
+
+		add_finding(exam, cell_text(missing, i, "server"),
+					is_primary ? "missing_primary_key" : "missing_unique_key",
+					cell_is_true(missing, i, "is_required"),
+					psprintf("%s lacks the %s key %s that other tablets have",
+							 cell_text(missing, i, "tablet"), is_primary ? "primary" : "unique",
+							 cell_text(missing, i, "definition")));
+	}
+	PQclear(missing);
+}
+
+static void
+examine_table(Examination *exam)
+{
+	Db *db = exam->home;
 	const Table *table = exam->table;
 	Alteration *last = alter_log_find(db, table);
 
@@ -251,17 +330,18 @@ examine_table(Examination *exam, Db *db)
 						   "SELECT json_agg(part) FROM (SELECT $1::oid AS relation) r, "
 						   "LATERAL (" PARTS ") part",
 						   PARAMS(table->oid));
-	exam->keyless = pg_malloc(sizeof(Tablet *) * table->ntablets);
+	initStringInfo(&exam->keys);
+	for (int i = 0; i < table->ntablets; i++)
+	{
+		if (table->tablets[i].server == NULL)
+			tablet_keys_collect(db, &table->tablets[i], &exam->keys);
+	}
 	for (const Node *node = coordinator.next; node != NULL; node = node->next)
 	{
 		if (holds_tablet(node, table))
 			examine_node(exam, node);
 	}
-	for (int i = 0; exam->has_primary_key && i < exam->nkeyless; i++)
-		add_finding(exam, exam->keyless[i]->server, "missing_primary_key", true,
-					psprintf("%s lacks the primary key that other tablets have",
-							 exam->keyless[i]->remote_name));
-	free(exam->keyless);
+	add_missing_keys(exam);
 }
 
 /* Examines each placed table that the role may use.  The library must be loadable. */
@@ -284,14 +364,14 @@ nodes_examine(void)
 		db = open_for_reading(&coordinator);
 
 		Table *table = table_find(db, PQgetvalue(parents, i, 0));
-		Examination exam = {.findings = &findings, .table = table};
+		Examination exam = {.findings = &findings, .table = table, .home = db};
 
 		if (!is_locked(&exam, db))
 			table_load_tablets(db, table);
 		if (table->is_placed)
 		{
 			findings.ntables++;
-			examine_table(&exam, db);
+			examine_table(&exam);
 		}
 		db_commit(db);
 	}

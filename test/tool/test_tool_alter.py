@@ -1,45 +1,27 @@
-"""pg_furrow alter, and what check says of nodes that differ."""
-
-import contextlib
-import json
-import signal
+"""pg_furrow alter: what it applies, what it refuses, and how it goes on after a kill."""
 
 import psycopg
 import pytest
+from alterations import (
+    COLUMNS,
+    INDEXES,
+    alter,
+    commit_held,
+    findings,
+    have_column,
+    kill_at_commit,
+    place_jobs,
+)
 from effort import wait_until
 from nodes import ROWS, checksum, finish, rows
 
 from devtools.cluster import one
 
-COLUMNS = """SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute
-             WHERE attrelid = 'jobs'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY 1"""
-INDEXES = """SELECT count(*) FILTER (WHERE indisvalid), count(*) FROM pg_index
-             WHERE indrelid IN (SELECT tablet FROM furrow.tablets WHERE server IS NULL)
-                 AND NOT indisprimary"""
-
 
 @pytest.fixture
 def placed(site, nodes):
-    """Each of the three nodes has two tablets of "jobs"."""
-    site.db.execute("ALTER TABLE jobs ADD CONSTRAINT positive CHECK (id > 0)")
-    site.db.execute("CREATE INDEX by_payload ON jobs (payload)")
-    site.tool("place", "-t", "jobs", "--servers", "a,b,c")
+    place_jobs(site)
     return nodes
-
-
-def alter(site, statement, *options, status=0):
-    return site.tool("alter", "-c", statement, *options, status=status)
-
-
-def findings(site, status=0):
-    report = json.loads(site.tool("check", "--duration=0", "--json", status=status).stdout)
-    return [(found["server"], found["code"], found["broken"]) for found in report["nodes"]]
-
-
-def have_column(site, nodes, name):
-    """For the coordinator and each node."""
-    everyone = [site, *nodes.values()]
-    return [name in [row[0] for row in rows(each.db, COLUMNS)] for each in everyone]
 
 
 def test_changes_reach_every_server(site, placed):
@@ -153,31 +135,6 @@ def test_refusals(site, placed):
     shown = alter(site, "ALTER TABLE jobs ADD x int, ALTER n SET DEFAULT 1", "-n").stdout.decode()
     assert shown.startswith('-- on server "a":\nALTER TABLE public.jobs ADD x int;\n')
     assert rows(site.db, COLUMNS) == rows(placed["a"].db, COLUMNS) == before
-
-
-@contextlib.contextmanager
-def commit_held(server):
-    """Until the block ends, a transaction that has recorded a change on a node cannot commit."""
-    holder = server.connect()
-    holder.execute("""
-        CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
-            'BEGIN PERFORM pg_advisory_xact_lock(19); RETURN NULL; END';
-        CREATE CONSTRAINT TRIGGER hold AFTER UPDATE OR INSERT ON furrow_alterations
-            INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hold();
-        SELECT pg_advisory_lock(19)""")
-    yield
-    holder.close()
-    server.db.execute("DROP FUNCTION hold CASCADE")
-
-
-def kill_at_commit(site, server, statement):
-    with commit_held(server):
-        tool = site.start("alter", "-c", statement, "--lock-timeout=0")
-        pids = server.blocked()
-        tool.send_signal(signal.SIGKILL)
-        tool.wait()
-        server.terminate(pids)
-        wait_until(lambda: not server.sessions())
 
 
 @pytest.mark.parametrize("stop", [0, 2])
@@ -299,39 +256,3 @@ def test_odd_names_and_a_hostile_path(site, node_clusters):
     assert findings(site) == []
     site.tool("alter", "-c", 'DROP INDEX "i ON %s"', env=env)
     assert findings(site) == []
-
-
-def test_check_reports_each_kind_of_difference(site, placed):
-    a, b, c = (node.db for node in placed.values())
-    first = "SELECT min(tablet::text) FROM furrow.tablets"
-    assert b"none differs" in site.tool("check", "--duration=0").stdout
-
-    a.execute("ALTER TABLE jobs ADD x int, ALTER n TYPE bigint; CREATE INDEX ON jobs (n)")
-    b.execute(f"ALTER TABLE jobs DROP payload; ALTER TABLE {one(b, first)} ADD CHECK (n < 9)")
-    b.execute(f"ALTER TABLE {one(b, first)} DROP CONSTRAINT {one(b, first)}_pkey")
-    c.execute(f"DROP TABLE {one(c, first)}")
-    tablet = one(c, first)
-    c.execute(f"ALTER TABLE jobs DETACH PARTITION {tablet}")
-    c.execute(f"ALTER TABLE {tablet} DROP CONSTRAINT positive")
-    assert sorted(findings(site, status=5)) == [
-        ("a", "different_column", True),
-        ("a", "extra_column", True),
-        ("a", "extra_index", False),
-        ("b", "extra_constraint", False),
-        ("b", "missing_column", True),
-        ("b", "missing_index", True),
-        ("b", "missing_primary_key", True),
-        ("c", "detached_tablet", True),
-        ("c", "missing_constraint", True),
-        ("c", "missing_tablet", True),
-    ]
-    line = b'BROKEN: public.jobs on server "a": column n of public.jobs is bigint, and on the coord'
-    assert line in site.tool("check", "--duration=0", status=5).stdout
-    assert b"Nodes" not in site.tool("check", "--duration=0", "--no-direct").stdout
-
-
-def test_check_passes_over_nodes_that_it_cannot_examine(site, placed):
-    site.db.execute("ALTER SERVER a OPTIONS (SET dbname 'nowhere')")
-    with placed["b"].db.transaction():
-        placed["b"].db.execute("LOCK TABLE jobs")
-        assert findings(site) == [("a", "unreachable", False), ("b", "locked", False)]
