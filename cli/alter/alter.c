@@ -17,184 +17,64 @@
  * is the one in which the table can still be used meanwhile: 5 comes before 4 for
  * a change that takes something away.  The next attempt finds the record of step
  * 3, and passes over each server that has its own.
+ *
+ * No order suits a change that converts a column.  There a node's commit hides the
+ * column, and a second one after step 5 shows it again: see fence.c.
  */
 #include "postgres_fe.h"
 
 #include "alter/apply.h"
+#include "alter/fence.h"
+#include "alter/job.h"
+#include "alter/rewrite.h"
 #include "commands.h"
-#include "shared/alter_log.h"
 #include "shared/locks.h"
 #include "shared/options.h"
-#include "shared/own_table.h"
 #include "shared/report.h"
 
-typedef struct Job
+#define UNFINISHED_ADVICE                                                                          \
+	"The change may have reached only some servers. Run the same command again to finish it."
+#define PARTS_ADVICE                                                                               \
+	"Tablets keep their parts of the index. Run the same command again to go on, or with "         \
+	"--forget to drop them."
+#define IN_DOUBT_ADVICE "The change may have been committed. Look before you run it again."
+
+/* What lasts from one step of the command to the next.  Each attempt surveys the job afresh. */
+typedef struct Run
 {
 	const Change *change;
-	Table *table;			/* NULL if there is nothing to do */
-	IndexDefinition *index; /* that is created or dropped */
-	Alteration *alteration; /* NULL if the coordinator alone is concerned */
-
-	/* Those that hold tablets, apart from the coordinator. */
-	const Node **nodes;
-	int nnodes;
-
-	const Tablet *tablet; /* that is being indexed */
-} Job;
-
-static Db *
-open_for_change(const Node *node)
-{
-	Db *db = db_open(node, READ_WRITE);
-
-	db_require_durable_commit(db);
-	db_limit_lock_waits(db, options.lock_timeout);
-	return db;
-}
-
-/* Returns NULL for an index that the statement allows not to exist. */
-static Table *
-find_table(Db *db, const Change *change)
-{
-	if (change->kind != DROP_INDEX)
-		return table_find(db, change->relation);
-
-	Table *table = index_find_table(db, change->relation);
-
-	if (table == NULL && !change->if_exists)
-		fail(EXIT_REFUSED, "index %s does not exist", change->relation);
-	return table;
-}
-
-/*
- * Keeps other DDL and vacuum away from a table and its partitions, and stops no
- * query.  So it can wait for as long as autovacuum takes to give way, which the
- * statement's own request for a lock must not.
- */
-static void
-reserve(Db *db, const Table *table)
-{
-	db_do(
-		db,
-		"SELECT set_config('lock_timeout', least(greatest(mine.setting::int, 3 * its.setting::bigint),"
-		"    mine.max_val::int)::text, true) FROM pg_settings mine, pg_settings its "
-		"WHERE mine.name = 'lock_timeout' AND mine.setting <> '0' AND its.name = 'deadlock_timeout'");
-	db_do(db, "LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE", table->name);
-	db_limit_lock_waits(db, options.lock_timeout);
-}
-
-/* The tablets then stay where they are. */
-static void
-lock_table(Db *db, Table *table)
-{
-	if (!db_has_row(db, "SELECT WHERE pg_has_role($1::regrole, 'USAGE')", PARAMS(table->owner)))
-		fail(EXIT_REFUSED, "only the owner of %s can alter it", table->name);
-	if (table->is_partitioned)
-		reserve(db, table);
-
-	/* "place" holds this for the whole of a move, which would make its copy by the old definition.
-	 */
-	if (!db_has_row(
-			db, "SELECT WHERE pg_try_advisory_xact_lock(hashtext('pg_furrow place'), $1::oid::int)",
-			PARAMS(table->oid)))
-		fail(EXIT_REFUSED, "%s is being placed" HINT "Let pg_furrow place finish first.",
-			 table->name);
-	table_load_tablets(db, table);
-	table_require_tablets(table);
-}
-
-/* The record of this change: that of an earlier attempt, or else a new one. */
-static Alteration *
-choose_alteration(Db *db, const Change *change, const Table *table)
-{
-	Alteration *last = alter_log_find(db, table);
-
-	/* The tool may have been killed after its last commit, and must not convert values twice. */
-	if (last != NULL && strcmp(last->identity, change->identity) == 0 &&
-		(!last->is_finished || (last->is_latest && !change->if_exists)))
-		return last;
-
-	alter_log_refuse_unfinished(db, table);
-	if (!table->is_placed || !change_concerns_nodes(change))
-		return NULL;
-
-	Alteration *fresh = pg_malloc(sizeof(Alteration));
-
-	*fresh = (Alteration){
-		.schema = own_table_schema(db, table->schema),
-		.id = db_value(db, "SELECT gen_random_uuid()", NULL),
-		.statement = change->text,
-		.identity = change->identity,
-	};
-	return fresh;
-}
+	Job job;
+	const char *relations; /* to lock for a rewrite, or NULL */
+	const Tablet *tablet;  /* that is being indexed */
+	Db *uncommitted;	   /* a change of the coordinator alone */
+} Run;
 
 static bool
-has_node(const Job *job, const Node *node)
+has_work(const Job *job)
 {
-	for (int i = 0; i < job->nnodes; i++)
-	{
-		if (job->nodes[i] == node)
-			return true;
-	}
-	return false;
-}
-
-static void
-list_nodes(Job *job)
-{
-	const Table *table = job->table;
-
-	job->nodes = pg_malloc(sizeof(Node *) * table->ntablets);
-	for (const Tablet *tablet = table->tablets; tablet < table->tablets + table->ntablets; tablet++)
-	{
-		if (tablet->node == NULL)
-			fail(EXIT_REFUSED,
-				 "cannot alter tablet %s because it is not a plain table of postgres_fdw",
-				 tablet->name);
-		if (tablet->server != NULL && !has_node(job, tablet->node))
-			job->nodes[job->nnodes++] = tablet->node;
-	}
-}
-
-/* Finds out what is to be done, and returns the coordinator's transaction. */
-static Db *
-survey(Job *job)
-{
-	Db *db = open_for_change(&coordinator);
-	const Change *change = job->change;
-
-	*job = (Job){.change = change, .table = find_table(db, change)};
-	if (job->table == NULL)
-		return db;
-
-	lock_table(db, job->table);
-	if (job->table->is_placed)
-		change_check_for_nodes(change);
-	job->alteration = choose_alteration(db, change, job->table);
-	if (job->alteration != NULL && job->alteration->is_finished)
-	{
-		job->table = NULL;
-		return db;
-	}
-	if (job->alteration != NULL)
-		list_nodes(job);
-	if (change->kind != ALTER_TABLE)
-		job->index = index_describe(db, change, job->table);
-	return db;
+	return job->table != NULL && !job->is_done;
 }
 
 /* Does all that can be done before a client has to wait. */
 static void
 prepare(void *argument)
 {
-	Job *job = argument;
+	Run *run = argument;
+	const Job *job = &run->job;
+	Db *db = job_open(&coordinator);
 
-	db_rollback(survey(job));
-	for (int i = -1; job->nnodes > 0 && i < job->nnodes && !options.dry_run; i++)
+	run->job = job_survey(db, run->change);
+	if (job->nnodes > 0 && !job->alteration->is_on_coordinator)
+		run->relations = rewrite_relations_to_lock(db, job->change, job->table);
+	db_rollback(db);
+	if (!has_work(job) || job->alteration == NULL || options.dry_run)
+		return;
+
+	if (job->alteration->is_recorded)
+		advise_on_failure(UNFINISHED_ADVICE);
+	for (int i = -1; i < job->nnodes; i++)
 	{
-		Db *db = open_for_change(i < 0 ? &coordinator : job->nodes[i]);
-
+		db = job_open(i < 0 ? &coordinator : job->nodes[i]);
 		alter_log_create(db, job->alteration->schema, job->table);
 		db_commit(db);
 	}
@@ -224,7 +104,7 @@ open_nodes(const Job *job)
 
 	for (int i = 0; i < job->nnodes; i++)
 	{
-		Db *db = open_for_change(job->nodes[i]);
+		Db *db = job_open(job->nodes[i]);
 
 		if (!alter_log_add(db, job->alteration, job->table))
 		{
@@ -232,7 +112,7 @@ open_nodes(const Job *job)
 			continue;
 		}
 		check_attached(db, job->table);
-		reserve(db, job->table);
+		job_reserve(db, job->table);
 		nodes[i] = db;
 	}
 	return nodes;
@@ -240,7 +120,7 @@ open_nodes(const Job *job)
 
 /* Step 2. */
 static void
-apply_on_nodes(const Job *job, Db **nodes)
+apply_on_nodes(const Job *job, Db *db, Db **nodes)
 {
 	for (int i = 0; i < job->nnodes; i++)
 	{
@@ -249,8 +129,13 @@ apply_on_nodes(const Job *job, Db **nodes)
 	}
 	for (int i = 0; i < job->nnodes; i++)
 	{
-		if (nodes[i] != NULL)
-			apply_finish_on_node(nodes[i]);
+		if (nodes[i] == NULL)
+			continue;
+		apply_finish_on_node(nodes[i]);
+		if (job->change->adds)
+			apply_constraint_names(db, nodes[i], job->table);
+		if (job->change->converted_columns != NULL)
+			fence_raise(nodes[i], job->change, job->table);
 	}
 }
 
@@ -258,61 +143,121 @@ apply_on_nodes(const Job *job, Db **nodes)
 static void
 record(const Job *job)
 {
-	Db *db = open_for_change(&coordinator);
+	Db *db = job_open(&coordinator);
 
 	(void) alter_log_add(db, job->alteration, job->table);
+	advise_on_failure(UNFINISHED_ADVICE);
 	db_commit(db);
+}
+
+static void
+commit_nodes(const Job *job, Db **nodes)
+{
+	for (int i = 0; i < job->nnodes; i++)
+	{
+		if (nodes[i] != NULL)
+			db_commit(nodes[i]);
+	}
+}
+
+/* Returns the node's transaction. */
+static Db *
+lift_fence(const Job *job, const Node *node)
+{
+	Db *db = job_open(node);
+
+	job_reserve(db, job->table);
+	fence_lift(db, job->change, job->table);
+	return db;
 }
 
 /* Steps 4 and 5. */
 static void
 commit_all(const Job *job, Db *db, Db **nodes)
 {
+	bool is_fenced = job->change->converted_columns != NULL;
+
 	alter_log_mark_coordinator(db, job->alteration);
-	if (change_starts_on_coordinator(job->change))
+	if (is_fenced)
+	{
+		commit_nodes(job, nodes);
+		for (int i = 0; i < job->nnodes; i++)
+			nodes[i] = lift_fence(job, job->nodes[i]);
+	}
+	if (is_fenced || change_starts_on_coordinator(job->change))
 	{
 		db_commit(db);
-		db = open_for_change(&coordinator);
+		db = job_open(&coordinator);
 	}
-	for (int i = 0; i < job->nnodes; i++)
-	{
-		if (nodes[i] != NULL)
-			db_commit(nodes[i]);
-	}
+	commit_nodes(job, nodes);
 	alter_log_mark_finished(db, job->alteration);
 	db_commit(db);
+}
+
+/* Where no node is concerned, any record commits together with the change. */
+static void
+change_coordinator(const Job *job, Db *db)
+{
+	apply_on_coordinator(db, job->change, job->table);
+	if (job->alteration == NULL)
+		return;
+	(void) alter_log_add(db, job->alteration, job->table);
+	alter_log_mark_coordinator(db, job->alteration);
+	alter_log_mark_finished(db, job->alteration);
 }
 
 static void
 attempt_change(void *argument)
 {
-	Job *job = argument;
-	Db *db = survey(job);
+	Run *run = argument;
+	Db *db = job_open(&coordinator);
 
-	if (job->table == NULL || job->alteration == NULL)
+	if (run->relations != NULL)
+		rewrite_lock(db, run->relations);
+
+	Job job = job_survey(db, run->change);
+
+	if (!has_work(&job))
 	{
-		if (job->table != NULL)
-			apply_on_coordinator(db, job->change, job->table);
-		db_commit(db);
+		db_rollback(db);
+		return;
+	}
+	if (job.nnodes == 0)
+	{
+		change_coordinator(&job, db);
+		run->uncommitted = db;
 		return;
 	}
 
-	Db **nodes = open_nodes(job);
+	Db **nodes = open_nodes(&job);
 
-	if (!job->alteration->is_on_coordinator)
-		apply_on_coordinator(db, job->change, job->table);
-	apply_on_nodes(job, nodes);
-	record(job);
-	commit_all(job, db, nodes);
+	if (!job.alteration->is_on_coordinator)
+		apply_on_coordinator(db, job.change, job.table);
+	apply_on_nodes(&job, db, nodes);
+	record(&job);
+	commit_all(&job, db, nodes);
 	free(nodes);
 }
 
 static void
 attempt_build(void *argument)
 {
-	const Job *job = argument;
+	const Run *run = argument;
 
-	index_build_on_tablet(job->index, job->tablet);
+	index_build_on_tablet(run->job.index, run->tablet);
+}
+
+static void
+build_parts(Run *run)
+{
+	const Table *table = run->job.table;
+
+	advise_on_failure(PARTS_ADVICE);
+	for (int i = 0; i < table->ntablets; i++)
+	{
+		run->tablet = &table->tablets[i];
+		db_retry(psprintf("the index of %s", run->tablet->name), RETRY_ALL, attempt_build, run);
+	}
 }
 
 static void
@@ -333,20 +278,42 @@ print_dry_run(const Job *job)
 	}
 }
 
+/* An index that was not finished has no record, and only its parts show that it was begun. */
+static void
+forget_parts(Db *db, const Change *change, const Table *table)
+{
+	TableIndex *index = index_describe(db, change, table);
+
+	/* DROP INDEX CONCURRENTLY would wait for our lock. */
+	db_rollback(db);
+	for (int i = 0; i < table->ntablets; i++)
+	{
+		if (table->tablets[i].node != NULL)
+			index_drop_from_tablet(index, &table->tablets[i]);
+	}
+}
+
 static void
 forget(void *argument)
 {
 	const Change *change = argument;
-	Db *db = open_for_change(&coordinator);
-	Table *table = find_table(db, change);
+	Db *db = job_open(&coordinator);
+	Job job = {.change = change, .table = job_lock_table(db, change)};
+	Alteration *last = job.table != NULL ? alter_log_find(db, job.table) : NULL;
+	bool is_recorded = last != NULL && strcmp(last->identity, change->identity) == 0;
 
-	if (table != NULL)
-		lock_table(db, table);
-
-	Alteration *last = table != NULL ? alter_log_find(db, table) : NULL;
-
-	if (last == NULL || strcmp(last->identity, change->identity) != 0)
+	if (!is_recorded && !change->is_concurrent)
 		fail(EXIT_REFUSED, "that is not the last change that alter has recorded for the table");
+	if (!is_recorded)
+	{
+		forget_parts(db, change, job.table);
+		return;
+	}
+
+	if (!last->is_finished && change->converted_columns != NULL)
+		job_list_nodes(&job);
+	for (int i = 0; i < job.nnodes; i++)
+		db_commit(lift_fence(&job, job.nodes[i]));
 	alter_log_forget(db, last);
 	db_commit(db);
 	if (!last->is_finished)
@@ -358,7 +325,8 @@ void
 alter_command(void)
 {
 	Change *change = change_parse(statement_lex_from_options());
-	Job job = {.change = change};
+	Run run = {.change = change};
+	const Job *job = &run.job;
 
 	if (cluster.is_yugabyte)
 		fail(EXIT_REFUSED, "alter is not for YugabyteDB, whose own DDL reaches every server");
@@ -368,23 +336,28 @@ alter_command(void)
 		return;
 	}
 
-	db_retry("the start of the change", locks_retry_reasons() & ~RETRY_UNREACHED, prepare, &job);
-	if (job.table == NULL)
+	db_retry("the start of the change", locks_retry_reasons() & ~RETRY_UNREACHED, prepare, &run);
+	if (job->table == NULL)
+		say("%s does not exist, so there is nothing to do", change->relation);
+	else if (job->is_done)
 		say("the change is already done");
 	else if (options.dry_run)
-		print_dry_run(&job);
-	if (job.table == NULL || options.dry_run)
+		print_dry_run(job);
+	if (!has_work(job) || options.dry_run)
 		return;
 
-	const Table *table = job.table;
-	int nnodes = job.nnodes;
+	if (change->is_concurrent)
+		build_parts(&run);
+	db_retry("the change", locks_retry_reasons(), attempt_change, &run);
 
-	for (int i = 0; change->is_concurrent && i < table->ntablets; i++)
+	/* This is not retried, since there may be no record to tell whether it has succeeded. */
+	if (run.uncommitted != NULL)
 	{
-		job.tablet = &table->tablets[i];
-		db_retry(psprintf("the index of %s", job.tablet->name), RETRY_ALL, attempt_build, &job);
+		advise_on_failure(IN_DOUBT_ADVICE);
+		db_commit(run.uncommitted);
 	}
-	db_retry("the change", locks_retry_reasons(), attempt_change, &job);
-	say("changed %s on the coordinator%s", table->name,
-		nnodes > 0 ? psprintf(" and %d %s", nnodes, nnodes == 1 ? "node" : "nodes") : "");
+	advise_on_failure(NULL);
+	say("changed %s on the coordinator%s", job->table->name,
+		job->nnodes > 0 ? psprintf(" and %d %s", job->nnodes, job->nnodes == 1 ? "node" : "nodes")
+						: "");
 }

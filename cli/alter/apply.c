@@ -5,6 +5,7 @@
 #include "postgres_fe.h"
 
 #include "alter/apply.h"
+#include "shared/comparable.h"
 #include "shared/report.h"
 
 static void
@@ -75,14 +76,14 @@ apply_on_coordinator(Db *db, const Change *change, const Table *table)
 		refuse_new_sequences(db, table, columns);
 }
 
-/* That for ALTER TABLE needs the user's search_path, and the others ours. */
+/* That for ALTER TABLE needs the user's search_path.  A node may adapt the others. */
 char *
-apply_statement_for_nodes(const Change *change, const Table *table, const IndexDefinition *index)
+apply_statement_for_nodes(const Change *change, const Table *table, const TableIndex *index)
 {
 	if (change->kind == ALTER_TABLE)
 		return psprintf("ALTER TABLE %s %s", table->name, change->node_actions);
 	if (change->kind == CREATE_INDEX)
-		return index_statement(index, table);
+		return index_statement(index, index->name, table);
 	return psprintf("DROP INDEX %s.%s", table->schema, index->name);
 }
 
@@ -124,24 +125,25 @@ adopt_constraints(Db *db, const Table *table, const char *names)
 
 /* Sends the statement without waiting for it, so that the nodes work at the same time. */
 void
-apply_start_on_node(Db *db, const Change *change, const Table *table, const IndexDefinition *index)
+apply_start_on_node(Db *db, const Change *change, const Table *table, const TableIndex *index)
 {
+	const char *statement = NULL;
+
 	if (change->kind == DROP_INDEX)
-	{
-		/* As with constraints, this adopts the tablets' indexes if the parent has none. */
-		db_do(db, "%s", index_statement(index, table));
-	}
-	else if (change->kind == ALTER_TABLE)
+		index_drop_on_node(db, index, table);
+	else if (change->kind == CREATE_INDEX)
+		statement = index_statement_for_node(db, index, table);
+	else
 	{
 		if (change->changes_type)
 			drop_defaults(db, table);
 		adopt_constraints(db, table, change->constraints);
+		statement = apply_statement_for_nodes(change, table, index);
 
 		/* This leaves the connection on the user's search_path. */
 		execute_users(db, "SELECT");
 	}
-	if (!PQsendQueryParams(db->conn, apply_statement_for_nodes(change, table, index), 0, NULL, NULL,
-						   NULL, NULL, 0))
+	if (statement != NULL && !PQsendQueryParams(db->conn, statement, 0, NULL, NULL, NULL, NULL, 0))
 		db_fail(db, NULL);
 }
 
@@ -156,4 +158,40 @@ apply_finish_on_node(Db *db)
 			db_fail(db, result);
 		PQclear(result);
 	}
+}
+
+/* In SQL about the table $1. */
+#define CHECKS                                                                                     \
+	"SELECT conname::text AS name, " COMPARABLE_CONSTRAINT " AS definition "                       \
+	"FROM pg_constraint WHERE conrelid = $1::regclass AND contype = 'c'"
+
+/*
+ * Gives a node's CHECK constraints the names that they have on the coordinator.  For one
+ * without a name each server chooses its own, which depends on what else is in the schema.
+ * Two may have to trade names, so each goes by way of a third.
+ */
+void
+apply_constraint_names(Db *home, Db *db, const Table *table)
+{
+	db_use_portable_formats(home);
+	db_use_portable_formats(db);
+
+	char *model = db_value(home, "SELECT coalesce(json_agg(c), '[]') FROM (" CHECKS ") c",
+						   PARAMS(table->oid));
+
+	db_do_each(
+		db,
+		db_rows(
+			db,
+			"WITH here AS (" CHECKS "),"
+			"model AS (SELECT * FROM json_to_recordset($2) AS m (name text, definition text)),"
+			"strays AS (SELECT *, row_number() OVER (PARTITION BY definition ORDER BY name) AS n"
+			"    FROM (TABLE here EXCEPT TABLE model) rest),"
+			"wanted AS (SELECT *, row_number() OVER (PARTITION BY definition ORDER BY name) AS n"
+			"    FROM (TABLE model EXCEPT TABLE here) rest) "
+			"SELECT format('ALTER TABLE %s RENAME CONSTRAINT %I TO %I', $1, before, after) "
+			"FROM strays JOIN wanted USING (definition, n), concat('furrow_', md5(strays.name)) via,"
+			"    LATERAL (VALUES (1, strays.name, via), (2, via, wanted.name)) steps (step, before, after) "
+			"ORDER BY step",
+			PARAMS(table->name, model)));
 }

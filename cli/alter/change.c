@@ -19,6 +19,13 @@ typedef struct Reader
 	int end;
 } Reader;
 
+/* The arrays of names that the actions add to. */
+typedef struct Names
+{
+	StringInfoData constraints;
+	StringInfoData converted_columns;
+} Names;
+
 typedef struct Rule
 {
 	const char *words; /* with which the action begins */
@@ -29,18 +36,20 @@ typedef struct Rule
 static const Rule table_rules[] = {
 	{"add constraint", ON_ALL}, {"add check", ON_ALL},		  {"add not null", ON_ALL},
 	{"add", ADDS_COLUMN},		{"drop constraint", LOOSENS}, {"drop", DROPS_COLUMN},
-	{"validate", ON_ALL},		{"rename", ON_ALL},			  {"alter constraint", ON_COORDINATOR},
+	{"validate", ON_ALL},		{"rename", ON_ALL},			  {"alter constraint", ON_ALL},
 	{"owner", ON_COORDINATOR},	{"enable", ON_COORDINATOR},	  {"disable", ON_COORDINATOR},
 	{"force", ON_COORDINATOR},	{"no force", ON_COORDINATOR}, {"replica", ON_COORDINATOR},
 	{"", UNSUPPORTED},
 };
 
-/* For what follows ALTER COLUMN name.  The others are about defaults and identities. */
+/* For what follows ALTER COLUMN name.  Defaults and identities stay on the coordinator. */
 static const Rule column_rules[] = {
 	{"type", ON_ALL},			{"set data", ON_ALL},		{"set not null", ON_ALL},
 	{"drop not null", LOOSENS}, {"set expression", ON_ALL}, {"drop expression", ON_ALL},
 	{"set statistics", ON_ALL}, {"set storage", ON_ALL},	{"set compression", ON_ALL},
-	{"set (", ON_ALL},			{"reset", ON_ALL},			{"", ON_COORDINATOR},
+	{"set (", ON_ALL},			{"reset", ON_ALL},			{"set", ON_COORDINATOR},
+	{"drop", ON_COORDINATOR},	{"add", ON_COORDINATOR},	{"restart", ON_COORDINATOR},
+	{"", UNSUPPORTED},
 };
 
 /* Passes over these words, which have blanks between them, if they come next. */
@@ -123,22 +132,28 @@ effect_by(const Rule *rule, Reader reader)
 static const char *
 with_action(const char *actions, const char *action)
 {
-	return psprintf("%s%s%s", actions, actions[0] != '\0' ? ", " : "", action);
+	return actions != NULL && actions[0] != '\0' ? psprintf("%s, %s", actions, action) : action;
 }
 
 /* Takes the action ALTER [COLUMN] name ... */
 static Effect
-read_column_action(Change *change, Reader action)
+read_column_action(Change *change, Reader action, Names *names)
 {
 	int start = action.at;
 
 	(void) skip_words(&action, "alter");
 	(void) skip_words(&action, "column");
-	(void) read_name(&action);
 
+	char *column = read_name(&action);
 	int end = find_outermost(action, "using");
+	bool changes_type = comes_next(action, "type") || comes_next(action, "set data");
 
-	change->changes_type |= comes_next(action, "type") || comes_next(action, "set data");
+	if (changes_type || comes_next(action, "drop expression"))
+		db_array_add(&names->converted_columns, column);
+	if (changes_type || comes_next(action, "set expression"))
+		change->rewriting_actions =
+			with_action(change->rewriting_actions, text_between(&action, start, action.end));
+	change->changes_type |= changes_type;
 	change->has_using |= end < action.end;
 	if (change->column_actions != NULL)
 		change->column_actions =
@@ -148,27 +163,32 @@ read_column_action(Change *change, Reader action)
 
 /* Takes any other. */
 static Effect
-read_table_action(Change *change, Reader action, StringInfo constraints)
+read_table_action(Change *change, Reader action, Names *names)
 {
 	Effect effect = effect_by(table_rules, action);
 
 	change->column_actions = NULL;
+	change->adds |= comes_next(action, "add");
+	change->renames_table |= comes_next(action, "rename to");
+	if (effect == ADDS_COLUMN)
+		change->rewriting_actions =
+			with_action(change->rewriting_actions, text_between(&action, action.at, action.end));
 	if (skip_words(&action, "drop constraint") || skip_words(&action, "validate constraint") ||
 		skip_words(&action, "rename constraint"))
 	{
 		(void) skip_words(&action, "if exists");
-		db_array_add(constraints, read_name(&action));
+		db_array_add(&names->constraints, read_name(&action));
 	}
 	return effect;
 }
 
 static void
-read_action(Change *change, Reader action, StringInfo constraints)
+read_action(Change *change, Reader action, Names *names)
 {
 	char *text = text_between(&action, action.at, action.end);
 	Effect effect = comes_next(action, "alter") && !comes_next(action, "alter constraint")
-						? read_column_action(change, action)
-						: read_table_action(change, action, constraints);
+						? read_column_action(change, action, names)
+						: read_table_action(change, action, names);
 
 	change->effects |= effect;
 	if (effect == UNSUPPORTED && change->unsupported == NULL)
@@ -187,16 +207,17 @@ refuse_only(Reader reader)
 static void
 read_alter_table(Change *change, Reader *reader)
 {
-	StringInfoData constraints;
+	Names names;
 
 	change->kind = ALTER_TABLE;
 	change->node_actions = change->column_actions = "";
-	(void) skip_words(reader, "if exists");
+	change->may_be_missing = skip_words(reader, "if exists");
 	refuse_only(*reader);
 	change->relation = read_name(reader);
 	(void) skip_words(reader, "*");
 
-	initStringInfo(&constraints);
+	initStringInfo(&names.constraints);
+	initStringInfo(&names.converted_columns);
 	do
 	{
 		Reader action = {reader->statement, reader->at, find_outermost(*reader, ",")};
@@ -204,10 +225,12 @@ read_alter_table(Change *change, Reader *reader)
 		if (action.at == action.end)
 			fail(EXIT_REFUSED, "the statement lacks an action after \"%s\"",
 				 text_between(reader, 0, reader->at));
-		read_action(change, action, &constraints);
+		read_action(change, action, &names);
 		reader->at = action.end;
 	} while (skip_words(reader, ","));
-	change->constraints = db_array_finish(&constraints);
+	change->constraints = db_array_finish(&names.constraints);
+	if (names.converted_columns.len > 0)
+		change->converted_columns = db_array_finish(&names.converted_columns);
 }
 
 /* Returns the words before CONCURRENTLY, which no partitioned table takes. */
@@ -250,7 +273,7 @@ read_drop_index(Change *change, Reader *reader)
 		fail(EXIT_REFUSED,
 			 "PostgreSQL cannot drop the index of a partitioned table concurrently" HINT
 			 "Leave the word out. The locks are held only briefly.");
-	(void) skip_words(reader, "if exists");
+	change->may_be_missing = skip_words(reader, "if exists");
 	change->relation = read_name(reader);
 	if (comes_next(*reader, ","))
 		fail(EXIT_REFUSED, "alter drops one index at a time");
@@ -284,7 +307,8 @@ change_parse(const Statement *statement)
 		fail(EXIT_REFUSED, "alter takes an ALTER TABLE, a CREATE INDEX or a DROP INDEX");
 
 	/* That of ALTER TABLE IF EXISTS does not make the actions safe to repeat. */
-	change->if_exists =
+	change->is_repeatable =
+		!change->has_using &&
 		says_if_exists((Reader){statement, change->kind == ALTER_TABLE ? 3 : 0, reader.end});
 	return change;
 }
@@ -305,6 +329,12 @@ change_check_for_nodes(const Change *change)
 			 "Bring the tablets back to the coordinator first, with pg_furrow place.");
 	if ((change->effects & ADDS_COLUMN) && (change->effects & DROPS_COLUMN))
 		fail(EXIT_REFUSED, "a column is added on the nodes first, and dropped there last" HINT
+						   "Run alter once for each.");
+
+	/* The coordinator would let clients on first, to take snapshots that miss rewritten rows. */
+	if ((change->effects & DROPS_COLUMN) &&
+		(change->rewriting_actions != NULL || change->converted_columns != NULL))
+		fail(EXIT_REFUSED, "a column is converted on the nodes first, and dropped there last" HINT
 						   "Run alter once for each.");
 	if (change->has_using && change->column_actions == NULL)
 		fail(EXIT_REFUSED, "on a placed table, USING goes only with other ALTER COLUMN actions" HINT

@@ -35,7 +35,8 @@ typedef struct Change
 	const char *sql;	  /* the statement without CONCURRENTLY */
 	bool is_concurrent;
 	bool is_unique;
-	bool if_exists; /* it says IF EXISTS or IF NOT EXISTS, and so can be repeated */
+	bool may_be_missing; /* IF EXISTS comes before that relation */
+	bool is_repeatable;	 /* it says IF EXISTS or IF NOT EXISTS, and converts no values */
 
 	/* For CREATE INDEX. */
 	const char *index;			/* its name, or NULL */
@@ -46,9 +47,17 @@ typedef struct Change
 	const char *unsupported;  /* the first action with that effect */
 	const char *node_actions; /* "" if there are none */
 	const char *constraints;  /* an array of the existing ones that it names */
+	bool adds;				  /* a column or a constraint */
+	bool renames_table;
 	bool changes_type;
 	bool has_using;				/* a change of type says how to convert the values */
 	const char *column_actions; /* all actions without USING, or NULL unless each is on a column */
+
+	/* The actions that may rewrite the rows, or NULL. */
+	const char *rewriting_actions;
+
+	/* An array of the columns that change their type or cease to be generated, or NULL. */
+	const char *converted_columns;
 } Change;
 
 extern Change *change_parse(const Statement *statement);

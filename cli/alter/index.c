@@ -6,48 +6,62 @@
  * INDEX adopts the matching indexes that the partitions have already.  So we
  * build those first, concurrently and one at a time, and leave it nothing to do
  * under its lock.  The tablets' catalogs show how far that has come.
+ *
+ * A node's index is known by its definition.  Its name may differ: the coordinator's
+ * may have been renamed, or be taken on the node.
  */
 #include "postgres_fe.h"
 
 #include "alter/index.h"
+#include "shared/comparable.h"
+#include "shared/definition.h"
 #include "shared/report.h"
 
-/* Takes the name of an index as the user would write it in SQL. */
+/* Returns NULL if the relation is not an index. */
 Table *
-index_find_table(Db *db, const char *name)
+index_find_table(Db *db, const char *oid)
 {
-	PGresult *oid =
-		db_users_rows(db, "SELECT pg_catalog.to_regclass($1)::pg_catalog.oid", PARAMS(name));
-	char *table = db_value(
-		db, "SELECT indrelid::regclass FROM pg_index WHERE indexrelid = nullif($1, '')::oid",
-		PARAMS(PQgetvalue(oid, 0, 0)));
+	char *table =
+		db_value(db, "SELECT indrelid::regclass FROM pg_index WHERE indexrelid = $1", PARAMS(oid));
 
-	PQclear(oid);
 	return table != NULL ? table_find(db, table) : NULL;
 }
 
-/* The table's index that has this name, or else the one that is not among "others".  May be NULL.
- */
-static IndexDefinition *
+/* The table's index that has this name, or else the one that is not among "others", or NULL. */
+static TableIndex *
 read_index(Db *db, const Table *table, const char *name, const char *others)
 {
 	db_use_portable_formats(db);
 
 	PGresult *found = db_rows(
 		db,
-		"SELECT quote_ident(relname) AS name, indisunique, " INDEX_METHOD_AND_COLUMNS " AS columns "
-		"FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1 AND CASE WHEN $2 <> ''"
+		"WITH indexes AS (SELECT oid, relname, indisunique, reltablespace,"
+		"        " INDEX_METHOD_AND_COLUMNS " AS columns, " COMPARABLE_INDEX " AS signature,"
+		"        coalesce(' WHERE ' || pg_get_expr(indpred, indrelid), '') AS predicate"
+		"    FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1) "
+		"SELECT quote_ident(relname) AS name, indisunique, columns, signature,"
+		"    concat(left(columns, length(columns) - length(predicate)),"
+		"        (SELECT ' TABLESPACE ' || quote_ident(spcname) FROM pg_tablespace"
+		"         WHERE oid = reltablespace), predicate) AS local_columns,"
+		"    ARRAY(SELECT quote_ident(relname) FROM indexes"
+		"        WHERE signature = i.signature AND oid <> i.oid) AS twins "
+		"FROM indexes i WHERE CASE WHEN $2 <> ''"
 		"    THEN relname = (SELECT n[cardinality(n)]::name FROM parse_ident(nullif($2, '')) n)"
 		"    ELSE oid <> ALL ($3::oid[]) END",
 		PARAMS(table->oid, name != NULL ? name : "", others));
-	IndexDefinition *index = NULL;
+	TableIndex *index = NULL;
 
 	if (PQntuples(found) > 0)
 	{
-		index = pg_malloc(sizeof(IndexDefinition));
-		*index = (IndexDefinition){.name = cell_text(found, 0, "name"),
-								   .columns = cell_text(found, 0, "columns"),
-								   .is_unique = cell_is_true(found, 0, "indisunique")};
+		index = pg_malloc(sizeof(TableIndex));
+		*index = (TableIndex){
+			.name = cell_text(found, 0, "name"),
+			.columns = cell_text(found, 0, "columns"),
+			.local_columns = cell_text(found, 0, "local_columns"),
+			.signature = cell_text(found, 0, "signature"),
+			.twins = cell_text(found, 0, "twins"),
+			.is_unique = cell_is_true(found, 0, "indisunique"),
+		};
 	}
 	PQclear(found);
 	return index;
@@ -57,7 +71,7 @@ read_index(Db *db, const Table *table, const char *name, const char *others)
  * The index that a change creates or drops.  A new one is made for a moment on
  * the parent alone, so that the coordinator checks it, names it and spells it out.
  */
-IndexDefinition *
+TableIndex *
 index_describe(Db *db, const Change *change, const Table *table)
 {
 	char *others = db_value(db, "SELECT ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = $1)",
@@ -67,7 +81,7 @@ index_describe(Db *db, const Change *change, const Table *table)
 	if (change->kind == CREATE_INDEX)
 		PQclear(db_users_rows(db, change->sql_for_parent, NULL));
 
-	IndexDefinition *index = read_index(
+	TableIndex *index = read_index(
 		db, table, change->kind == CREATE_INDEX ? change->index : change->relation, others);
 
 	db_do(db, "ROLLBACK TO furrow_index");
@@ -77,12 +91,59 @@ index_describe(Db *db, const Change *change, const Table *table)
 	return index;
 }
 
-/* For a node's parent. */
+/* For a node's parent.  With an empty name, the node chooses one. */
 char *
-index_statement(const IndexDefinition *index, const Table *table)
+index_statement(const TableIndex *index, const char *name, const Table *table)
 {
-	return psprintf("CREATE %sINDEX IF NOT EXISTS %s ON %s %s", index->is_unique ? "UNIQUE " : "",
-					index->name, table->name, index->columns);
+	return psprintf("CREATE INDEX %s ON %s %s", name, table->name, index->columns);
+}
+
+/* The index of a node's parent that stands for the coordinator's, or NULL. */
+static char *
+find_counterpart(Db *db, const TableIndex *index, const Table *table, bool by_name_too)
+{
+	db_use_portable_formats(db);
+	return db_value(
+		db,
+		"SELECT indexrelid::regclass FROM pg_index JOIN pg_class ON oid = indexrelid,"
+		"    LATERAL (SELECT quote_ident(relname) = $2, indisvalid AND " COMPARABLE_INDEX " = $3"
+		"        AND quote_ident(relname) <> ALL ($4)) tests (has_name, is_alike) "
+		"WHERE indrelid = $1::regclass AND NOT indisunique AND (is_alike OR has_name AND $5) "
+		"ORDER BY is_alike DESC, has_name DESC LIMIT 1",
+		PARAMS(table->name, index->name, index->signature, index->twins,
+			   by_name_too ? "true" : "false"));
+}
+
+/* The statement that gives a node the index, or NULL if it has it. */
+char *
+index_statement_for_node(Db *db, const TableIndex *index, const Table *table)
+{
+	if (find_counterpart(db, index, table, false) != NULL)
+		return NULL;
+
+	bool is_free = table_comment(db, psprintf("%s.%s", table->schema, index->name)) == NULL;
+
+	return index_statement(index, is_free ? index->name : "", table);
+}
+
+/* Release 0.1.0 has given a node's tablets their indexes, and its parent none. */
+void
+index_drop_on_node(Db *db, const TableIndex *index, const Table *table)
+{
+	char *counterpart = find_counterpart(db, index, table, true);
+
+	if (counterpart != NULL)
+		db_do(db, "DROP INDEX %s", counterpart);
+	else
+		db_do_each(
+			db,
+			db_rows(db,
+					"SELECT DISTINCT ON (indrelid) format('DROP INDEX %s', indexrelid::regclass) "
+					"FROM pg_inherits JOIN pg_index ON indrelid = inhrelid"
+					"    JOIN pg_class ON oid = indexrelid "
+					"WHERE inhparent = $1::regclass AND NOT (relispartition OR indisunique"
+					"    OR indisexclusion) AND " COMPARABLE_INDEX " = $2",
+					PARAMS(table->name, index->signature)));
 }
 
 /* CONCURRENTLY cannot run in a transaction. */
@@ -98,47 +159,81 @@ execute_alone(const Node *node, const char *sql)
 	db_release(db);
 }
 
+static const char *
+name_on_its_server(const Tablet *tablet)
+{
+	return tablet->server != NULL ? tablet->remote_name : tablet->name;
+}
+
 /* A tablet's indexes like this one that are not part of another index, the valid ones first. */
 static PGresult *
-list_candidates(const IndexDefinition *index, const Node *node, const char *tablet)
+list_candidates(const TableIndex *index, const Tablet *tablet)
 {
-	Db *db = db_open(node, READ_ONLY);
+	Db *db = db_open(tablet->node, READ_ONLY);
 
 	db_use_portable_formats(db);
 
 	PGresult *found = db_rows(
 		db,
-		"SELECT indexrelid::regclass AS name, indisvalid FROM pg_index "
-		"WHERE indrelid = $1::regclass AND indisunique = $2 AND " INDEX_METHOD_AND_COLUMNS " = $3"
+		"SELECT indexrelid::regclass AS name, indisvalid, relispartition "
+		"FROM pg_index JOIN pg_class ON oid = indexrelid "
+		"WHERE indrelid = $1::regclass AND indisunique = $2 AND " COMPARABLE_INDEX " = $3"
+		"    AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype <> 'f')"
 		"    AND NOT EXISTS (SELECT FROM pg_inherits JOIN pg_class ON oid = inhparent"
 		"        WHERE inhrelid = indexrelid AND quote_ident(relname) <> $4) "
 		"ORDER BY indisvalid DESC",
-		PARAMS(tablet, index->is_unique ? "true" : "false", index->columns, index->name));
+		PARAMS(name_on_its_server(tablet), index->is_unique ? "true" : "false", index->signature,
+			   index->name));
 
 	db_commit(db);
 	return found;
 }
 
+static void
+drop_part(const Tablet *tablet, const char *name)
+{
+	execute_alone(tablet->node, psprintf("DROP INDEX CONCURRENTLY IF EXISTS %s", name));
+}
+
 /* Gives a tablet its part of the index, unless it has it, without blocking its writers. */
 void
-index_build_on_tablet(const IndexDefinition *index, const Tablet *tablet)
+index_build_on_tablet(const TableIndex *index, const Tablet *tablet)
 {
-	const char *name = tablet->server != NULL ? tablet->remote_name : tablet->name;
-	PGresult *found = list_candidates(index, tablet->node, name);
+	PGresult *found = list_candidates(index, tablet);
 	bool is_built = PQntuples(found) > 0 && cell_is_true(found, 0, "indisvalid");
 
 	/* An interrupted build leaves an index that is not valid. */
 	for (int i = 0; i < PQntuples(found); i++)
 	{
 		if (!cell_is_true(found, i, "indisvalid"))
-			execute_alone(tablet->node, psprintf("DROP INDEX CONCURRENTLY IF EXISTS %s",
-												 cell_text(found, i, "name")));
+			drop_part(tablet, cell_text(found, i, "name"));
 	}
 	PQclear(found);
 	if (is_built)
 		return;
 
-	execute_alone(tablet->node, psprintf("CREATE %sINDEX CONCURRENTLY ON %s %s",
-										 index->is_unique ? "UNIQUE " : "", name, index->columns));
+	execute_alone(tablet->node,
+				  psprintf("CREATE %sINDEX CONCURRENTLY ON %s %s",
+						   index->is_unique ? "UNIQUE " : "", name_on_its_server(tablet),
+						   tablet->server != NULL ? index->columns : index->local_columns));
 	say("indexed %s", tablet->name);
+}
+
+/* Takes back what index_build_on_tablet() has done.  A valid part may be a twin's, and then stays.
+ */
+void
+index_drop_from_tablet(const TableIndex *index, const Tablet *tablet)
+{
+	PGresult *found = list_candidates(index, tablet);
+	bool has_twins = strcmp(index->twins, "{}") != 0;
+
+	for (int i = 0; i < PQntuples(found); i++)
+	{
+		if (cell_is_true(found, i, "relispartition") ||
+			(has_twins && cell_is_true(found, i, "indisvalid")))
+			continue;
+		drop_part(tablet, cell_text(found, i, "name"));
+		say("dropped index %s of %s", cell_text(found, i, "name"), tablet->name);
+	}
+	PQclear(found);
 }

@@ -6,12 +6,25 @@
 #define FURROW_CLI_ALTER_INDEX_H
 
 #include "alter/change.h"
-#include "shared/definition.h"
 #include "shared/table.h"
 
-extern Table *index_find_table(Db *db, const char *name);
-extern IndexDefinition *index_describe(Db *db, const Change *change, const Table *table);
-extern char *index_statement(const IndexDefinition *index, const Table *table);
-extern void index_build_on_tablet(const IndexDefinition *index, const Tablet *tablet);
+typedef struct TableIndex
+{
+	char *name;			 /* on the coordinator, quoted and without its schema */
+	char *columns;		 /* from USING on */
+	char *local_columns; /* the same with any TABLESPACE, which only the coordinator is sure to have
+						  */
+	char *signature;	 /* COMPARABLE_INDEX */
+	char *twins;		 /* an array of the quoted names of the table's other indexes with that */
+	bool is_unique;
+} TableIndex;
+
+extern Table *index_find_table(Db *db, const char *oid);
+extern TableIndex *index_describe(Db *db, const Change *change, const Table *table);
+extern char *index_statement(const TableIndex *index, const char *name, const Table *table);
+extern char *index_statement_for_node(Db *db, const TableIndex *index, const Table *table);
+extern void index_drop_on_node(Db *db, const TableIndex *index, const Table *table);
+extern void index_build_on_tablet(const TableIndex *index, const Tablet *tablet);
+extern void index_drop_from_tablet(const TableIndex *index, const Tablet *tablet);
 
 #endif /* FURROW_CLI_ALTER_INDEX_H */

@@ -20,6 +20,7 @@
 	"(SELECT md5(string_agg(version, ' ' ORDER BY version)) FROM ("                                \
 	"    SELECT concat(attnum, 'a', xmin) FROM pg_attribute WHERE attrelid = parent UNION ALL"     \
 	"    SELECT concat(oid, 'c', xmin) FROM pg_constraint WHERE conrelid = parent UNION ALL"       \
+	"    SELECT relname::text FROM pg_class WHERE oid = parent UNION ALL"                          \
 	"    SELECT indexrelid::text FROM pg_index WHERE indrelid = parent) v (version))"
 
 /* The schemas with a log that we may read, and that no stranger to the table has made. */
@@ -70,6 +71,7 @@ alter_log_find(Db *db, const Table *table)
 				.id = cell_text(row, 0, "id"),
 				.statement = cell_text(row, 0, "statement"),
 				.identity = cell_text(row, 0, "identity"),
+				.is_recorded = true,
 				.is_on_coordinator = cell_is_true(row, 0, "is_on_coordinator"),
 				.is_finished = cell_is_true(row, 0, "is_finished"),
 				.is_latest = cell_is_true(row, 0, "is_latest"),

@@ -13,6 +13,7 @@ typedef struct Alteration
 	const char *id;
 	const char *statement;
 	const char *identity;
+	bool is_recorded; /* by an earlier attempt */
 	bool is_on_coordinator;
 	bool is_finished;
 	bool is_latest; /* no other DDL has touched the coordinator's table since */

@@ -26,6 +26,7 @@ typedef struct Unfinished
 
 static pthread_mutex_t failure_lock;
 static Unfinished *unfinished;
+static const char *advice;
 static void (*cancel_all)(void);
 static volatile sig_atomic_t exit_status;
 static sigset_t ending_signals;
@@ -66,6 +67,15 @@ void
 keep_files(void)
 {
 	unfinished = NULL;
+}
+
+/* From now on any failure ends with this hint, which says how to go on.  NULL means none. */
+void
+advise_on_failure(const char *hint)
+{
+	hold_failure();
+	advice = hint;
+	allow_failure();
 }
 
 /* Replaces the last line of a terminal, until the next message. */
@@ -136,6 +146,8 @@ clean_up(int status)
 {
 	/* Keep other threads from printing anything after the error. */
 	flockfile(stderr);
+	if (advice != NULL)
+		fprintf(stderr, "pg_furrow: hint: %s\n", advice);
 	for (Unfinished *entry = unfinished; entry != NULL; entry = entry->older)
 		(void) remove(entry->path);
 

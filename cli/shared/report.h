@@ -22,6 +22,7 @@ extern void say(const char *format, ...) pg_attribute_printf(1, 2);
 extern void warn(const char *format, ...) pg_attribute_printf(1, 2);
 extern void show_status(const char *line);
 extern _Noreturn void fail(ExitCode code, const char *format, ...) pg_attribute_printf(2, 3);
+extern void advise_on_failure(const char *hint);
 extern void finish_stdout(void);
 
 extern void hold_failure(void);
