@@ -16,7 +16,7 @@ from devtools.suites import check_source, run_suites
 LONG_TESTS = {
     "crashes": ["test/operations/test_crashes.py"],
     "queues": ["test/queue/test_queue_model.py"],
-    "moves": ["test/tool/test_tool_crashes.py"],
+    "moves": ["test/tool/test_tool_crashes.py", "test/tool/test_tool_alter_crashes.py"],
     "damage": ["test/index/test_index_mutations.py"],
     "fuzz": ["test/tool/test_tool_fuzz.py"],
     "queries": [
