@@ -302,7 +302,7 @@ forget(void *argument)
 	Alteration *last = job.table != NULL ? alter_log_find(db, job.table) : NULL;
 	bool is_recorded = last != NULL && strcmp(last->identity, change->identity) == 0;
 
-	if (!is_recorded && !change->is_concurrent)
+	if (job.table == NULL || (!is_recorded && !change->is_concurrent))
 		fail(EXIT_REFUSED, "that is not the last change that alter has recorded for the table");
 	if (!is_recorded)
 	{

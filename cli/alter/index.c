@@ -60,6 +60,7 @@ read_index(Db *db, const Table *table, const char *name, const char *others)
 			.local_columns = cell_text(found, 0, "local_columns"),
 			.signature = cell_text(found, 0, "signature"),
 			.twins = cell_text(found, 0, "twins"),
+			.schemas = definition_equality_schemas(db, table->oid),
 			.is_unique = cell_is_true(found, 0, "indisunique"),
 		};
 	}
@@ -114,7 +115,7 @@ find_counterpart(Db *db, const TableIndex *index, const Table *table, bool by_na
 			   by_name_too ? "true" : "false"));
 }
 
-/* The statement that gives a node the index, or NULL if it has it. */
+/* The statement that gives a node the index, or NULL if it has it.  Sets the search_path for it. */
 char *
 index_statement_for_node(Db *db, const TableIndex *index, const Table *table)
 {
@@ -123,6 +124,7 @@ index_statement_for_node(Db *db, const TableIndex *index, const Table *table)
 
 	bool is_free = table_comment(db, psprintf("%s.%s", table->schema, index->name)) == NULL;
 
+	db_do(db, "SET LOCAL search_path = pg_catalog, %s pg_temp", index->schemas);
 	return index_statement(index, is_free ? index->name : "", table);
 }
 

@@ -16,6 +16,7 @@ typedef struct TableIndex
 						  */
 	char *signature;	 /* COMPARABLE_INDEX */
 	char *twins;		 /* an array of the quoted names of the table's other indexes with that */
+	char *schemas;		 /* as from definition_equality_schemas() */
 	bool is_unique;
 } TableIndex;
 

@@ -130,6 +130,14 @@ def test_an_index_may_have_another_name_on_a_node(site, placed):
     assert one(a, "SELECT count(*) FROM pg_index WHERE indrelid = 'other'::regclass") == 1
 
 
+def test_an_index_keeps_an_operator_that_is_printed_without_its_schema(site, placed):
+    for each in (site, *placed.values()):
+        each.db.execute("CREATE EXTENSION citext")
+    alter(site, "ALTER TABLE jobs ALTER payload TYPE citext")
+    alter(site, "CREATE INDEX ON jobs (n) WHERE payload IS DISTINCT FROM 'none'")
+    assert findings(site) == []
+
+
 def test_a_concurrent_index_that_fails_is_resumed_or_given_up(site, placed):
     alter(site, "ALTER TABLE jobs ADD state varchar(9) DEFAULT 'new'")
     last = "SELECT id FROM jobs ORDER BY furrow.hash_code(id) DESC LIMIT 1"

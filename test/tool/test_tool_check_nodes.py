@@ -68,6 +68,20 @@ def test_expressions_that_read_back_differently_are_no_difference(site, nodes):
     assert findings(site, status=5) == [("a", "different_constraint", True)]
 
 
+def test_ddl_on_the_coordinator_alone_is_mended_as_the_manual_says(site, placed):
+    statements = [
+        "ALTER TABLE jobs ADD IF NOT EXISTS x int NOT NULL DEFAULT 1",
+        "CREATE INDEX CONCURRENTLY IF NOT EXISTS by_x ON jobs (x)",
+    ]
+    for statement in statements:
+        site.db.execute(statement.replace("CONCURRENTLY", ""))
+    codes = {code for _, code, _ in findings(site, status=5)}
+    assert codes == {"missing_column", "missing_index"}
+    for statement in statements:
+        alter(site, statement)
+    assert (findings(site), one(site.db, "SELECT min(x) FROM jobs")) == ([], 1)
+
+
 def test_types_that_differ(site, placed):
     for each in (site, *placed.values()):
         each.db.execute("""
