@@ -29,7 +29,7 @@ LONG_TESTS = {
         "test/prefetch/test_prefetch_writes_differential.py",
         "test/prefetch/test_prefetch_apply_crashes.py",
     ],
-    "compat": ["test/project/test_compat.py"],
+    "compat": ["test/project/test_compat.py", "test/tool/test_tool_from_0_1_0.py"],
     "upgrade": ["test/operations/test_upgrade.py"],
     "limits": ["test/operations/test_limits.py"],
     "packages": ["test/project/test_packages.py"],
