@@ -16,7 +16,7 @@ from devtools.suites import check_source, run_suites
 LONG_TESTS = {
     "crashes": ["test/operations/test_crashes.py"],
     "queues": ["test/queue/test_queue_model.py"],
-    "moves": ["test/tool/test_tool_crashes.py"],
+    "moves": ["test/tool/test_tool_crashes.py", "test/tool/test_tool_alter_crashes.py"],
     "damage": ["test/index/test_index_mutations.py"],
     "fuzz": ["test/tool/test_tool_fuzz.py"],
     "queries": [
@@ -29,7 +29,7 @@ LONG_TESTS = {
         "test/prefetch/test_prefetch_writes_differential.py",
         "test/prefetch/test_prefetch_apply_crashes.py",
     ],
-    "compat": ["test/project/test_compat.py"],
+    "compat": ["test/project/test_compat.py", "test/tool/test_tool_from_0_1_0.py"],
     "upgrade": ["test/operations/test_upgrade.py"],
     "limits": ["test/operations/test_limits.py"],
     "packages": ["test/project/test_packages.py"],
