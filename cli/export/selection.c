@@ -21,7 +21,8 @@
 	"WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND c.oid >= 16384"                         \
 	"    AND relname NOT IN ('furrow_runs', 'furrow_progress', 'furrow_bounds',"                       \
 	"        'furrow_imports', 'furrow_imported', 'furrow_alterations')"                               \
-	"    AND relname !~ '^furrow_(convert|move)_'"                                                     \
+	"    AND (SELECT relname !~ '^furrow_(convert|move)_' FROM pg_class"                               \
+	"        WHERE oid = coalesce(pg_partition_root(c.oid), c.oid))"                                   \
 	"    AND NOT EXISTS (SELECT FROM pg_depend"                                                        \
 	"        WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')"                \
 	"    AND relname LIKE $1 AND "

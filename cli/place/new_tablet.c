@@ -7,14 +7,13 @@
  */
 #include "postgres_fe.h"
 
+#include "place/checks.h"
 #include "place/new_tablet.h"
 #include "place/unused_copy.h"
 #include "shared/catch_up.h"
 #include "shared/definition.h"
 #include "shared/report.h"
 #include "shared/status_line.h"
-
-#define RANGE_CHECK "furrow_hash_range"
 
 /* One attempt's connections.  "home" is the coordinator's, and may be one of the others. */
 typedef struct Making
@@ -67,6 +66,8 @@ column_definitions(Db *db, const char *relation)
 		db,
 		"SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),"
 		"    'COLLATE ' || nullif(attcollation, 0)::regcollation,"
+		"    (SELECT format('CONSTRAINT %I', conname) FROM pg_constraint"
+		"     WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum]),"
 		"    CASE WHEN attnotnull THEN 'NOT NULL' END,"
 		"    (SELECT format('GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),"
 		"        CASE attgenerated WHEN 's' THEN 'STORED' END) FROM pg_attrdef"
@@ -83,24 +84,6 @@ create_schema_of(Db *db, const char *relation)
 						   "SELECT format('CREATE SCHEMA %I', name[1]) FROM parse_ident($1) name "
 						   "WHERE to_regnamespace(quote_ident(name[1])) IS NULL",
 						   PARAMS(relation)));
-}
-
-/* Gives a table those CHECK constraints of a model whose names it does not have. */
-static void
-add_checks(Db *from, const char *model, Db *to, const char *table)
-{
-	char *present = db_value(
-		to, "SELECT ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass)",
-		PARAMS(table));
-
-	db_do_each_seeing(
-		to, definition_equality_schemas(from, model),
-		db_rows(from,
-				"SELECT format('ALTER TABLE %s ADD CONSTRAINT %I %s', $2::text, conname,"
-				"    pg_get_constraintdef(oid)) FROM pg_constraint "
-				"WHERE conrelid = $1::regclass AND contype = 'c' AND conname <> ALL ($3)"
-				"    AND conname NOT IN ('" RANGE_CHECK "', '" BOUND_CHECK "')",
-				PARAMS(model, table, present)));
 }
 
 /* An index keeps its name if that is free, its comment and its marks. */
@@ -124,17 +107,43 @@ add_indexes(Db *to, const char *table, Indexes indexes)
 		add_index(to, table, &indexes.items[i]);
 }
 
-/* Gives a table the replica identity and the column settings of a model. */
+/* Gives the empty copy the tablet's replica identity and the settings of its columns. */
 static void
-copy_settings(Db *from, const char *model, Db *to, const char *table)
+copy_settings(const Making *making)
 {
-	db_do_each(to, db_rows(from,
-						   "SELECT format('ALTER TABLE %s %s', $2::text, action) "
-						   "FROM (SELECT " REPLICA_IDENTITY_ACTION
-						   " FROM pg_class WHERE oid = $1::regclass"
-						   "    UNION ALL " COLUMN_SETTING_ACTIONS
-						   ") AS actions (action) WHERE action IS NOT NULL",
-						   PARAMS(model, table)));
+	db_do_each(
+		making->to,
+		db_rows(
+			making->from,
+			"SELECT format('ALTER TABLE %s %s', $2::text, action) "
+			"FROM (SELECT " REPLICA_IDENTITY_ACTION " FROM pg_class WHERE oid = $1::regclass"
+			"    UNION ALL " COLUMN_SETTING_ACTIONS
+			"    UNION ALL SELECT format('ALTER %I SET ', attname) || unnest(ARRAY["
+			"        'STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN'"
+			"            WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END,"
+			"        'COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END])"
+			"    FROM pg_attribute JOIN pg_type ON oid = atttypid WHERE attrelid = $1::regclass AND attnum > 0"
+			") AS actions (action) WHERE action IS NOT NULL",
+			PARAMS(making->source, making->new->name)));
+}
+
+/* Likewise each NOT NULL that the tablet has and its parent has not.  From 18 on it has a name. */
+static void
+copy_own_not_nulls(const Making *making)
+{
+	db_do_each(
+		making->to,
+		db_rows(
+			making->from,
+			"SELECT format('ALTER TABLE %s ', $2::text) || CASE WHEN conname IS NOT NULL AND $3"
+			"    THEN format('ADD CONSTRAINT %I NOT NULL %I', conname, a.attname)"
+			"    ELSE format('ALTER %I SET NOT NULL', a.attname) END "
+			"FROM pg_attribute a JOIN pg_inherits ON inhrelid = a.attrelid"
+			"    JOIN pg_attribute p ON p.attrelid = inhparent AND p.attname = a.attname"
+			"    LEFT JOIN pg_constraint ON conrelid = a.attrelid AND contype = 'n' AND conkey = ARRAY[a.attnum] "
+			"WHERE a.attrelid = $1::regclass AND a.attnotnull AND NOT p.attnotnull",
+			PARAMS(making->source, making->new->name,
+				   PQserverVersion(making->to->conn) >= 180000 ? "true" : "false")));
 }
 
 /* The parent lets statements that were written for the coordinator run on the node. */
@@ -151,7 +160,7 @@ create_parent(const Making *making)
 				 column_definitions(making->home, table->name),
 				 db_value(making->home, "SELECT pg_get_partkeydef($1)", PARAMS(table->oid))));
 	db_do(to, "COMMENT ON TABLE %s IS '" PARENT_COMMENT "'", table->name);
-	add_checks(making->home, table->name, to, table->name);
+	checks_add_missing(making->home, table->name, to, table->name);
 	add_indexes(to, table->name, definition_indexes(making->home, table->name));
 }
 
@@ -172,11 +181,11 @@ create_on_node(const Making *making)
 	if (!new_tablet_check_parent(to, new->table))
 		create_parent(making);
 	create_schema_of(to, new->name);
-	db_do_seeing(to, definition_equality_schemas(making->from, making->source),
-				 psprintf("CREATE TABLE %s (%s, CONSTRAINT " RANGE_CHECK
-						  " CHECK (%s >= %d AND %s < %d))%s",
-						  new->name, column_definitions(making->from, making->source), code,
-						  new->tablet->start, code, new->tablet->end, storage_options(making)));
+	db_do(to,
+		  "CREATE TABLE %s (LIKE %s INCLUDING GENERATED INCLUDING CONSTRAINTS,"
+		  "    CONSTRAINT " RANGE_CHECK " CHECK (%s >= %d AND %s < %d))%s",
+		  new->name, new->table->name, code, new->tablet->start, code, new->tablet->end,
+		  storage_options(making));
 	db_do(to, "COMMENT ON TABLE %s IS '" TABLET_COMMENT "%s'", new->name, new->token);
 }
 
@@ -189,12 +198,39 @@ create_on_coordinator(const Making *making)
 
 	db_do(to,
 		  "CREATE TABLE %s (LIKE %s INCLUDING DEFAULTS INCLUDING GENERATED INCLUDING STORAGE "
-		  "INCLUDING COMPRESSION, %s)%s%s",
+		  "INCLUDING COMPRESSION INCLUDING CONSTRAINTS, %s)%s%s",
 		  new->name, table->name, new_tablet_bound_check(to, table, new->tablet),
 		  storage_options(making), definition_tablespace(to, table->oid));
 	db_do(to, "ALTER TABLE %s OWNER TO %s; COMMENT ON TABLE %s IS %s", new->name, table->owner,
 		  new->name, db_literal(to, psprintf(LOCAL_COPY_COMMENT "%s", table->name)));
 	definition_revoke_all(to, new->name);
+}
+
+static char *
+column_types(Db *db, const char *table)
+{
+	return db_value(
+		db,
+		"SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),"
+		"    'COLLATE ' || nullif(attcollation, 0)::regcollation, CASE WHEN attgenerated <> '' THEN 'GENERATED' END"
+		"    ), ', ' ORDER BY attname) "
+		"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped",
+		PARAMS(table));
+}
+
+/* The copy has the columns of the parent on its server, where an ALTER TABLE may have been missed.
+ */
+static void
+check_columns(const Making *making)
+{
+	const NewTablet *new = making->new;
+
+	if (strcmp(column_types(making->from, making->source), column_types(making->to, new->name)) !=
+		0)
+		fail(EXIT_SERVER,
+			 "the columns of %s on %s differ from those of tablet %s" HINT
+			 "pg_furrow check lists the differences.",
+			 new->table->name, making->to->node->label, new->tablet->name);
 }
 
 /* The parent may have been given an index that the node was not.  The swap must not build it. */
@@ -231,6 +267,10 @@ new_tablet_make(const NewTablet *new, const Capture *capture)
 	db_require_durable_commit(to);
 	catch_up_write_steadily(to);
 	(comes_home ? create_on_coordinator : create_on_node)(&making);
+	check_columns(&making);
+	checks_put_off_unvalidated(to, new->table->name, new->name);
+	copy_settings(&making);
+	copy_own_not_nulls(&making);
 
 	char *bounds = new_tablet_bounds(home, new->tablet);
 	Indexes indexes = definition_indexes(from, capture->source);
@@ -239,9 +279,9 @@ new_tablet_make(const NewTablet *new, const Capture *capture)
 	(void) catch_up_send(&(Copying){capture, from, to, new->name, false},
 						 psprintf("SELECT %s FROM %s", capture->columns, capture->source), true);
 
-	add_checks(home, new->table->name, to, new->name);
-	add_checks(from, capture->source, to, new->name);
-	copy_settings(from, capture->source, to, new->name);
+	checks_add_missing(to, new->table->name, to, new->name);
+	checks_add_missing(home, new->table->name, to, new->name);
+	checks_add_missing(from, capture->source, to, new->name);
 	if (from != home)
 		db_commit(from);
 	if (to != home)

@@ -8,9 +8,6 @@
 #include "shared/capture.h"
 #include "shared/table.h"
 
-/* A CHECK that proves a table fit for its bounds, so that ATTACH PARTITION need not read it. */
-#define BOUND_CHECK "furrow_partition_bound"
-
 typedef struct NewTablet
 {
 	const Table *table;

@@ -4,6 +4,7 @@
  */
 #include "postgres_fe.h"
 
+#include "place/checks.h"
 #include "place/swap.h"
 
 /*

@@ -11,6 +11,7 @@
  */
 #include "postgres_fe.h"
 
+#include "place/checks.h"
 #include "place/new_tablet.h"
 #include "place/unique_keys.h"
 #include "place/unused_copy.h"

@@ -4,6 +4,7 @@
  */
 #include "postgres_fe.h"
 
+#include "shared/comparable.h"
 #include "shared/definition.h"
 
 /* In SQL: lists the schemas of the "=" operators among the dependencies "d", as db_do_seeing()
@@ -21,6 +22,7 @@ definition_indexes(Db *db, const char *relation)
 	PGresult *found = db_rows(
 		db,
 		"SELECT c.oid, quote_ident(relname) AS name, " INDEX_METHOD_AND_COLUMNS " AS columns,"
+		"    " COMPARABLE_INDEX " AS signature,"
 		"    CASE WHEN contype = 'x' THEN text ELSE"
 		"        left(text, length(text) - length(deferral))"
 		"        || coalesce(' WITH (' || array_to_string(reloptions, ', ') || ')', '') || deferral"
@@ -44,6 +46,7 @@ definition_indexes(Db *db, const char *relation)
 			.oid = cell_text(found, i, "oid"),
 			.name = cell_text(found, i, "name"),
 			.columns = cell_text(found, i, "columns"),
+			.signature = cell_text(found, i, "signature"),
 			.constraint = cell_text(found, i, "constraint"),
 			.tablespace = cell_text(found, i, "tablespace"),
 			.schemas = cell_text(found, i, "schemas"),
@@ -66,7 +69,7 @@ definition_find_index(Indexes indexes, const IndexDefinition *like)
 		 index++)
 	{
 		if (index->is_unique == like->is_unique && index->is_primary == like->is_primary &&
-			strcmp(index->columns, like->columns) == 0)
+			strcmp(index->signature, like->signature) == 0)
 			return index;
 	}
 	return NULL;

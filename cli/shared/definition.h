@@ -40,6 +40,7 @@ typedef struct IndexDefinition
 	char *oid;
 	char *name;		  /* quoted, without its schema */
 	char *columns;	  /* from USING on, which is the same for equal indexes of two tables */
+	char *signature;  /* likewise, but the same on any server, and not for execution */
 	char *constraint; /* such as PRIMARY KEY (id), or NULL */
 	char *tablespace; /* unquoted, or empty */
 	char *schemas;	  /* as from definition_equality_schemas() */

@@ -69,5 +69,6 @@ def stopped_at(site, stopping, step, *arguments):
 
 
 def has_stopped(process):
+    """Waits until the process stops or ends."""
     flags = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
     return wait_until(lambda: os.waitid(os.P_PID, process.pid, flags)).si_code == os.CLD_STOPPED

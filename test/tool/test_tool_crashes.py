@@ -6,13 +6,13 @@ table is. The soak stops at every step for each victim, and the quick form at a 
 
 import contextlib
 import itertools
-import os
 import random
 import signal
 
 import pytest
+from alterations import has_stopped
 from conversions import CONVERT, application, leftovers, let_work, tablets
-from effort import SEED, SOAKING, wait_until
+from effort import SEED, SOAKING
 from logs import CheckedCluster
 from modules import preloading
 from nodes import ROWS, Site, finish
@@ -35,12 +35,6 @@ STEPS = 50
 @pytest.fixture(scope="module")
 def stopping(server, tmp_path_factory):
     return preloading(server, tmp_path_factory.mktemp("stop"), "test/tool/stop_at_commit.c")
-
-
-def has_stopped(process):
-    """Waits until the process stops or ends."""
-    flags = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
-    return wait_until(lambda: os.waitid(os.P_PID, process.pid, flags)).si_code == os.CLD_STOPPED
 
 
 def interrupt(site, app, command, victim, environment):

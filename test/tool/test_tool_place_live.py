@@ -87,6 +87,8 @@ def test_settings_come_back(site, nodes, identity):
             ALTER name SET STATISTICS 7, ALTER name SET (n_distinct = 2)""")
     nodes["a"].db.execute("CREATE EXTENSION citext")
     site.tool(*CONVERT, "--tablets", 1)
+    site.db.execute("""ALTER TABLE accounts_00000_65536 ALTER name SET STORAGE main,
+        ALTER name SET COMPRESSION pglz, ALTER name SET NOT NULL""")
     before = dump(site)
     site.tool(*PLACE, "--servers", "a")
     with pytest.raises(psycopg.errors.CheckViolation):
@@ -94,6 +96,40 @@ def test_settings_come_back(site, nodes, identity):
     site.db.execute("ALTER SERVER a OPTIONS (DROP extensions)")
     site.tool(*HOME)
     assert dump(site) == before
+
+
+@pytest.mark.parametrize("when", ["before", "while-placed"])
+def test_definitions_that_do_not_survive_their_printed_form(site, nodes, db, when):
+    """The server prints each of these differently once it has read its own text."""
+    statements = [
+        "ALTER TABLE accounts ADD state varchar(9) NOT NULL DEFAULT 'new'",
+        "ALTER TABLE accounts ADD CONSTRAINT known CHECK (state IN ('new', 'old'))",
+        "ALTER TABLE accounts ADD CONSTRAINT sane CHECK (balance BETWEEN 0 AND 9 AND id > 0)",
+        "ALTER TABLE accounts ADD CONSTRAINT late CHECK (state IN ('new', 'odd')) NOT VALID",
+        "ALTER TABLE accounts ADD CONSTRAINT small CHECK (id < 9) NOT VALID",
+        "ALTER TABLE accounts ADD fresh bool GENERATED ALWAYS AS (state IN ('a', 'new')) STORED",
+        "CREATE INDEX open ON accounts (id) WHERE state IN ('new', 'old')",
+    ]
+    indexes = """SELECT count(*) FROM pg_index JOIN furrow.tablets ON tablet = indrelid
+                 WHERE indpred IS NOT NULL"""
+    if when == "before":
+        db.execute(";".join(statements))
+    site.tool(*PLACE, "--servers", "a", "--coordinator")
+    for statement in statements if when == "while-placed" else []:
+        site.tool("alter", "-c", statement)
+    site.tool(*PLACE, "--servers", "a")
+    assert servers(site) == "aaaa"
+    site.tool(*HOME)
+    assert (servers(site), one(db, indexes)) == ("----", 4)
+    assert one(db, "SELECT count(*) FROM accounts WHERE fresh") == ROWS
+
+
+def test_a_node_whose_columns_differ_gets_no_tablet(site, nodes, db):
+    site.tool(*PLACE, "--servers", "a", "--coordinator")
+    nodes["a"].db.execute("ALTER TABLE accounts ALTER name TYPE varchar(40)")
+    refused = site.tool(*PLACE, "--servers", "a", status=1).stderr
+    assert "the columns of public.accounts on" in refused
+    assert (servers(site).count("a"), checksum(db, "accounts")[0]) == (2, ROWS)
 
 
 def test_expressions_keep_an_equality_from_another_schema(site, nodes):
