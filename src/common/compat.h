@@ -384,11 +384,13 @@ smgr_bulk_finish(BulkWriteState *writer)
 #if PG_VERSION_NUM >= 180000
 #define compat_noreturn pg_noreturn
 #define compat_vacuum_delay_point() vacuum_delay_point(false)
+#define compat_copy_enforcement(to, check) ((to)->is_enforced = (check)->ccenforced)
 #define compat_count_index_search(scan)                                                            \
 	((scan)->instrument != NULL ? (void) (scan)->instrument->nsearches++ : (void) 0)
 #else
 #define compat_noreturn pg_attribute_noreturn()
 #define compat_vacuum_delay_point() vacuum_delay_point()
+#define compat_copy_enforcement(to, check) ((void) 0)
 #define compat_count_index_search(scan) ((void) 0)
 #endif
 

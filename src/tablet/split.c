@@ -75,30 +75,34 @@ find_obstacle(Relation tablet, TabletRange range)
 	return found != NIL ? linitial(found) : NULL;
 }
 
-/* An empty table with the tablet's columns, storage and indexes. */
+/*
+ * An empty table with the tablet's columns, storage, indexes and constraints.  The
+ * tablet's rows need not be checked against those again.
+ */
 static Oid
-create_half(Oid parent, Oid tablet, TabletRange range)
+create_half(Oid parent, Relation tablet, TabletRange range)
 {
-	Oid schema = get_rel_namespace(tablet);
+	Oid model = RelationGetRelid(tablet);
+	Oid schema = RelationGetNamespace(tablet);
 	char *name = tablet_choose_name(parent, schema, range);
 
 	tablet_execute_all(tablet_select(
-		psprintf("SELECT furrow.tablet_definition(%u, %s)", tablet, quote_literal_cstr(name))));
-	return get_relname_relid(name, schema);
+		psprintf("SELECT furrow.tablet_definition(%u, %s)", model, quote_literal_cstr(name))));
+
+	Oid half = get_relname_relid(name, schema);
+
+	tablet_execute_all(
+		tablet_select(psprintf("SELECT furrow.tablet_properties(%u, %u)", model, half)));
+	tablet_copy_checks(tablet, half);
+	return half;
 }
 
-/*
- * Builds a half's indexes, which the copy has bypassed, and gives it the tablet's
- * remaining properties.  Those come only now because a constraint that is NOT VALID
- * has to stay so.
- */
+/* The rows have been written past the indexes. */
 static void
-finish_half(Oid tablet, Oid half)
+build_indexes(Oid half)
 {
 	if (tablet_select(psprintf("SELECT indexrelid FROM pg_index WHERE indrelid = %u", half)) != NIL)
 		tablet_execute(psprintf("REINDEX TABLE %s", tablet_sql_name(half)));
-	tablet_execute_all(
-		tablet_select(psprintf("SELECT furrow.tablet_properties(%u, %u)", tablet, half)));
 }
 
 /*
@@ -200,12 +204,12 @@ furrow_split_tablet(PG_FUNCTION_ARGS)
 	TabletCaller caller = tablet_become_owner(tablet_id);
 
 	for (int i = 0; i < 2; i++)
-		halves[i] = create_half(parent, tablet_id, ranges[i]);
+		halves[i] = create_half(parent, tablet, ranges[i]);
 	tablet_deal_rows(tablet, key_columns, middle, halves);
 	relation_close(tablet, NoLock);
 	for (int i = 0; i < 2; i++)
 	{
-		finish_half(tablet_id, halves[i]);
+		build_indexes(halves[i]);
 		grants = list_concat(grants, tablet_select(psprintf("SELECT furrow.tablet_grants(%u, %u)",
 															tablet_id, halves[i])));
 	}

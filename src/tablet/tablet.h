@@ -40,6 +40,9 @@ extern List *tablet_key_columns(Oid parent);
 extern Node *tablet_catalog_node(int cache, Oid key, AttrNumber column);
 extern bool tablet_range(Oid partition, TabletRange *range);
 
+/* checks.c */
+extern void tablet_copy_checks(Relation tablet, Oid half_id);
+
 /* ddl.c */
 extern char *tablet_sql_name(Oid relation);
 extern char *tablet_choose_name(Oid parent, Oid schema, TabletRange range);

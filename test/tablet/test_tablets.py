@@ -246,3 +246,26 @@ def test_split_keeps_clear_of_predicate_locks(site, db):
         with pytest.raises(psycopg.errors.SerializationFailure):
             split(db)
     assert len(split(db)) == 2
+
+
+def test_a_split_keeps_checks_that_do_not_survive_their_printed_form(site):
+    db = site.db
+    db.execute("""CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext;
+        BEGIN; SET LOCAL search_path = public, ext;
+        CREATE TABLE t (gone int, id int, state varchar(9) CHECK (state IN ('new', 'old')),
+            name citext CHECK (name IS NOT DISTINCT FROM 'ada'),
+            CHECK (id BETWEEN 1 AND 99 AND state <> ''))
+            PARTITION BY HASH (id furrow.int4_tablet_ops);
+        SELECT furrow.create_tablets('t', 1); ALTER TABLE t DROP gone;
+        INSERT INTO t SELECT i, 'old', 'ADA' FROM generate_series(1, 50) i;
+        ALTER TABLE t ADD CHECK (state IN ('new', 'odd')) NOT VALID; COMMIT""")
+    if db.info.server_version >= 180000:
+        db.execute("ALTER TABLE t ADD CHECK (id < 0) NOT ENFORCED")
+    db.execute("SELECT furrow.split_tablet('t_00000_65536')")
+
+    checks = """SELECT DISTINCT count(*) FROM pg_constraint WHERE conname LIKE 't\\_%%'
+                GROUP BY conname, pg_get_constraintdef(oid)"""
+    assert (rows(db, checks), one(db, "SELECT count(*) FROM t")) == ([(3,)], 50)
+    db.execute("INSERT INTO t VALUES (60, 'new', 'Ada')")
+    with pytest.raises(psycopg.errors.CheckViolation):
+        db.execute("INSERT INTO t VALUES (61, 'old', 'Ada')")
