@@ -8,9 +8,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from devtools.contrib import run_contrib
 from devtools.host import ROOT, DevError, check_each, need_packages
 from devtools.server import Server
+from devtools.subscription import run_subscription
 from devtools.suites import check_source, run_suites
+
+# PostgreSQL's own tests, which need its source.
+SOURCE_PARTS = {"suites": run_suites, "contrib": run_contrib, "subscription": run_subscription}
 
 # The tests that have a long form, or no other.
 LONG_TESTS = {
@@ -29,6 +34,7 @@ LONG_TESTS = {
         "test/prefetch/test_prefetch_writes_differential.py",
         "test/prefetch/test_prefetch_apply_crashes.py",
     ],
+    "sqlsmith": ["test/operations/test_sqlsmith.py"],
     "compat": ["test/project/test_compat.py"],
     "upgrade": ["test/operations/test_upgrade.py"],
     "limits": ["test/operations/test_limits.py"],
@@ -38,7 +44,7 @@ LONG_TESTS = {
 # For one test in its long form, or under a sanitizer.
 TEST_SECONDS = 4 * 60 * 60
 
-PARTS = ("suites", "assertions", "sanitizers", *LONG_TESTS)
+PARTS = (*SOURCE_PARTS, "assertions", "sanitizers", *LONG_TESTS)
 
 
 def _run_tests(server: Server, files: Sequence[str], **variables: str) -> int:
@@ -57,9 +63,9 @@ def _run_tests(server: Server, files: Sequence[str], **variables: str) -> int:
 
 def _run_part(server: Server, part: str, source: Path | None) -> None:
     match part:
-        case "suites":
+        case _ if part in SOURCE_PARTS:
             assert source is not None
-            run_suites(server.install(), source)
+            SOURCE_PARTS[part](server.install(), source)
             return
         case "assertions":
             status = _run_tests(server, [])
@@ -73,7 +79,7 @@ def _run_part(server: Server, part: str, source: Path | None) -> None:
 
 def soak(server: Server, parts: Sequence[str], source: Path | None) -> None:
     """Refuses at once what would otherwise fail after an hour."""
-    if "suites" in parts:
+    if SOURCE_PARTS.keys() & parts:
         if source is None:
             raise DevError(f"give the source of PostgreSQL {server.version} with --source")
         check_source(server, source)
