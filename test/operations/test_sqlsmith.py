@@ -14,7 +14,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from effort import SEED, SOAKING
-from internal_errors import Failure, our_internal_errors
+from internal_errors import Failure, is_postgresqls_own
 from logs import check_log
 from smith_statements import copy_catalog, statements
 
@@ -144,8 +144,9 @@ def outcome(error):
     return "refused" if error.sqlstate.startswith(REFUSALS) else "failed while running"
 
 
-def play_round(cluster, seed, outcomes, internal):
-    """Counts the statements in `outcomes`, and adds their internal errors to `internal`."""
+def play_round(cluster, seed, outcomes):
+    """Counts the statements in `outcomes`, and returns their internal errors."""
+    internal = []
     choices = random.Random(seed)
     address = cluster.conninfo(SMITH).replace("user=postgres", f"user={SMITH}")
     with statements(cluster, SMITH, seed) as series:
@@ -155,25 +156,28 @@ def play_round(cluster, seed, outcomes, internal):
         while time.monotonic() < deadline:
             with psycopg.connect(address, autocommit=True, prepare_threshold=None) as db:
                 while time.monotonic() < deadline and not db.closed:
-                    statement = choices.choice(PREFIXES) + next(series)
+                    statement, prefix = next(series), choices.choice(PREFIXES)
                     planner = choices.choice(PLANNERS)
-                    error = attempt(db, statement, planner)
-                    assert error is None or error.sqlstate, f"{error}\n{planner}\n{statement}"
+                    error = attempt(db, prefix + statement, planner)
+                    assert error is None or error.sqlstate, (
+                        f"{error}\n{planner}\n{prefix}{statement}"
+                    )
                     outcomes[outcome(error)] += 1
                     if error is not None and error.sqlstate.startswith("XX"):
                         internal.append(Failure.of(error, statement))
+    return internal
 
 
 @pytest.mark.skipif(not SOAKING, reason="takes half an hour; set FURROW_SOAK=1")
 def test_sqlsmith_finds_no_crash_and_no_internal_error(fresh, capsys):
     load(fresh)
     modes = itertools.cycle(mode for mode in io_modes(fresh.server) if "sync" not in mode)
-    outcomes, evidence, internal = Counter(), Counter(), []
+    outcomes, evidence, internal = Counter(), Counter(), {}
     for seed in range(SEED * ROUNDS, (SEED + 1) * ROUNDS):
         fresh.start({**SERVER, **IO_MODES[next(modes)]})
         try:
             with company(fresh, seed):
-                play_round(fresh, seed, outcomes, internal)
+                failures = play_round(fresh, seed, outcomes)
         finally:
             untold = UNTOLD.search(fresh.log.read_text(errors="replace"))
             check_log(fresh)
@@ -181,6 +185,7 @@ def test_sqlsmith_finds_no_crash_and_no_internal_error(fresh, capsys):
         with fresh.connect() as db:
             for counter in ("blocks_requested", "convoy_joins"):
                 evidence[counter] += one(db, f"SELECT {counter} FROM furrow.stats")
+        internal |= {each: is_postgresqls_own(fresh, SMITH, SMITH, each) for each in failures}
 
     fresh.start()
     with fresh.connect(database=SMITH) as db:
@@ -191,7 +196,7 @@ def test_sqlsmith_finds_no_crash_and_no_internal_error(fresh, capsys):
         print(f"\n{dict(outcomes)}\n{dict(evidence)}")
         print("internal errors:", dict(Counter(failure.function for failure in internal)))
 
-    ours = our_internal_errors(fresh, SMITH, SMITH, internal)
+    ours = [failure for failure, excused in internal.items() if not excused]
     assert not ours, "\n\n".join("\n".join(error) for error in ours)
     assert outcomes["completed"] > outcomes.total() / 2
     assert all(evidence.values()), evidence
@@ -200,14 +205,14 @@ def test_sqlsmith_finds_no_crash_and_no_internal_error(fresh, capsys):
 
 
 def test_only_postgresqls_own_internal_errors_are_excused(fresh):
-    stock = "SELECT pg_describe_object(1, 1, 1)"
+    stock = "SELECT pg_describe_object(id, 1, 1) FROM t, furrow.stats"
     with fresh.connect() as db:
         db.execute("""CREATE TABLE t AS SELECT 1 AS id; CREATE INDEX ON t USING furrow (id);
             SELECT furrow.create_queue('q');
             ALTER TABLE furrow_queues.q ADD CHECK (pg_describe_object(1, 1, 1) > '')""")
         failure = Failure.of(attempt(db, stock, {}), stock)
     assert failure.code == "XX000"
-    assert our_internal_errors(fresh, "postgres", "postgres", [failure]) == []
+    assert is_postgresqls_own(fresh, "postgres", "postgres", failure)
 
     for ours in (
         failure._replace(code="XX002"),
@@ -215,4 +220,4 @@ def test_only_postgresqls_own_internal_errors_are_excused(fresh):
         failure._replace(statement="SELECT * FROM t"),
         failure._replace(statement="SELECT furrow.send('q', '1'::jsonb)"),
     ):
-        assert our_internal_errors(fresh, "postgres", "postgres", [ours]) == [ours]
+        assert not is_postgresqls_own(fresh, "postgres", "postgres", ours)

@@ -1,7 +1,7 @@
 """Tells the internal errors that are PostgreSQL's own from those that may be ours."""
 
 import re
-from collections import defaultdict
+from contextlib import closing
 from typing import NamedTuple
 
 import psycopg
@@ -10,7 +10,7 @@ from devtools.cluster import one
 from devtools.host import ROOT
 
 # TABLESAMPLE picks other rows each time, so an error may need several tries to come again.
-REPLAYS = 40
+REPLAYS = 20
 
 
 class Failure(NamedTuple):
@@ -33,20 +33,6 @@ def _is_in_our_source(error):
     return any(definition.search(file.read_text()) for file in ROOT.glob(f"src/**/{error.file}"))
 
 
-def _recurs_without_us(cluster, database, role, error):
-    """Runs the statement again, and wants the same error with none of our code on the stack."""
-    cluster.log.write_text("")
-    settings = {"backtrace_functions": error.function, "role": role, "statement_timeout": "10s"}
-    with cluster.connect(settings, database) as db:
-        try:
-            with db.transaction(force_rollback=True):
-                db.execute(error.statement)
-        except psycopg.Error as again:
-            same = (again.sqlstate, again.diag.source_function) == (error.code, error.function)
-            return same and "pg_furrow.so" not in cluster.log.read_text(errors="replace")
-    return False
-
-
 def _drop_furrow_indexes(db):
     commands = """SELECT string_agg(coalesce(
             'ALTER TABLE ' || conrelid::regclass || ' DROP CONSTRAINT ' || quote_ident(conname),
@@ -56,24 +42,29 @@ def _drop_furrow_indexes(db):
     db.execute(one(db, commands) or "")
 
 
-def our_internal_errors(cluster, database, role, errors):
-    """Of failures of class XX, returns one for each place that pg_furrow may be to blame for.
+def _recurs_without_us(cluster, database, role, error):
+    settings = {"backtrace_functions": error.function, "role": role, "statement_timeout": "10s"}
+    settings |= {"furrow.prefetch": "off", "furrow.convoy": "off"}
+    start = cluster.log.stat().st_size
+    with closing(cluster.connect(settings, database)) as db:
+        try:
+            db.execute("BEGIN")
+            _drop_furrow_indexes(db)
+            db.execute(error.statement)
+        except psycopg.Error as again:
+            same = (again.sqlstate, again.diag.source_function) == (error.code, error.function)
+            logged = cluster.log.read_bytes()[start:]
+            return same and b"BACKTRACE:" in logged and b"pg_furrow.so" not in logged
+    return False
 
-    PostgreSQL's own functions raise XX000 for many a bad argument. Such a place is excused only
-    if it does so again without the preload and without furrow indexes. This leaves the cluster so.
+
+def is_postgresqls_own(cluster, database, role, error):
+    """PostgreSQL's own functions raise XX000 for many a bad argument.
+
+    Such an error comes again without prefetch, convoys and furrow indexes, and with none of our
+    code on the stack. Ask while no other session is at work, since the indexes get locked, and
+    before a restart, since the argument may come from a view of the server's state.
     """
-    by_place = defaultdict(list)
-    for error in errors:
-        by_place[error.code, error.file, error.function].append(error)
-
-    cluster.start({"shared_preload_libraries": ""})
-    with cluster.connect(database=database) as db:
-        _drop_furrow_indexes(db)
-
-    def is_excused(alike):
-        if alike[0].code != "XX000" or _is_in_our_source(alike[0]):
-            return False
-        tries = (alike * REPLAYS)[:REPLAYS]
-        return any(_recurs_without_us(cluster, database, role, error) for error in tries)
-
-    return [alike[0] for alike in by_place.values() if not is_excused(alike)]
+    if error.code != "XX000" or _is_in_our_source(error):
+        return False
+    return any(_recurs_without_us(cluster, database, role, error) for _ in range(REPLAYS))
