@@ -1,216 +1,51 @@
-"""kill -9 during mixed index, tablet and queue work, beside a standby that answers queries."""
+"""kill -9 and promotions during mixed work, beside a standby that answers queries."""
 
 import contextlib
-import itertools
-import os
-import random
-import signal
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from threading import Event
 
-import crash_work as work
 import index_work
 import psycopg
 import pytest
-from bare import BareServer
-from effort import SEED, scaled, wait_until
-from logs import CheckedCluster, check_log
-from standby_reader import Reader
+from crash_pair import BOTH, PATIENT, Pair
+from crash_trial import Trial
+from effort import scaled, wait_until
+from logs import CheckedCluster
+from standby_reader import BACKTRACES, index_lost_by_planner
 
 from devtools.cluster import one
 
-ROUNDS = scaled(5, 200)
-
-# So few buffers that changed pages reach the files at any moment, and not only at checkpoints.
-BOTH = {"shared_buffers": "2MB", "jit": "off"}
-STANDBY = {**BOTH, "primary_slot_name": "standby", "wal_retrieve_retry_interval": "20ms"}
-PATIENT = {"hot_standby_feedback": "on", "max_standby_streaming_delay": -1}
-IMPATIENT = {"hot_standby_feedback": "off", "max_standby_streaming_delay": 0}
+ROUNDS = scaled(6, 1000)
 
 # The rounds go on until each of these has happened.
 EVENTS = {
-    "acks",
+    "B-trees checked",
+    "blocks for COPY FROM",
+    "blocks for foreign keys",
+    "blocks for the standby",
+    "blocks for writes",
     "builds",
     "checkpoints",
     "commits",
+    "copy statements",
+    "delete statements",
+    "insert statements",
+    "jobs in line",
+    "jobs in line after a promotion",
     "leaves added",
+    "ordered acks",
+    "promotions",
     "recoveries cut off",
     "recoveries without the library",
     "rollbacks",
     "standby answers",
-    "tablet splits",
+    "tablet splits by hash",
+    "tablet splits by range",
     "transactions cut off",
+    "unordered acks",
+    "update statements",
+    "upsert statements",
     "vacuums",
 }
-
-
-def state_and_parent(pid):
-    try:
-        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-    except (FileNotFoundError, ProcessLookupError):
-        return "Z", 0
-    return state, int(parent)
-
-
-def kill_all(cluster):
-    """The postmaster is held still meanwhile, so that it neither forks nor warns its children."""
-    postmaster = int((cluster.data / "postmaster.pid").read_text().split()[0])
-    os.kill(postmaster, signal.SIGSTOP)
-    try:
-        wait_until(lambda: state_and_parent(postmaster)[0] == "T")
-        everyone = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-        children = [pid for pid in everyone if state_and_parent(pid)[1] == postmaster]
-        for pid in children:
-            os.kill(pid, signal.SIGKILL)
-        wait_until(lambda: all(state_and_parent(pid)[0] == "Z" for pid in children))
-    finally:
-        cluster.stop(signal.SIGKILL)
-
-
-def await_log(cluster, text):
-    wait_until(lambda: text in cluster.log.read_text())
-
-
-class Trial:
-    def __init__(self, primary, standby):
-        self.primary = primary
-        self.standby = standby
-        self.bare = BareServer(primary.server)
-        self.rng = random.Random(SEED)
-        self.writers = [work.Writer(number, SEED) for number in range(work.WRITERS)]
-        self.tally = Counter()
-        self.reader = Reader(standby, self.tally)
-        self.killed = 0  # processes whose death the primary has logged since the last check
-        self.leaves = {}
-        self.backends = []
-        self.checkpointer = None
-        self.tasks = []
-
-    def events(self):
-        return sum((writer.tally for writer in self.writers), self.tally.copy())
-
-    def await_more(self, event, count):
-        goal = self.events()[event] + count
-
-        def reached():
-            for task in self.tasks:
-                if task.done():
-                    task.result()
-            return self.events()[event] >= goal
-
-        wait_until(reached)
-
-    def kill_backend(self):
-        self.killed += 1
-        os.kill(self.rng.choice(self.backends), signal.SIGKILL)
-        await_log(self.primary, "ready to accept connections")
-
-    def kill_checkpointer_and_recovery(self):
-        self.killed += 1
-        os.kill(self.checkpointer, signal.SIGKILL)
-        await_log(self.primary, "automatic recovery in progress")
-        wait_until(lambda: "redo " in self.primary.log.read_text())
-        self.kill_postmaster()
-        self.tally["recoveries cut off"] += "while in recovery" in self.primary.log.read_text()
-
-    def kill_postmaster(self):
-        kill_all(self.primary)
-        self.primary.start()
-
-    def kill_standby(self):
-        self.reader.expect_kill()
-        kill_all(self.standby)
-        self.standby.start({**STANDBY, **self.rng.choice([PATIENT, IMPATIENT])})
-        self.reader.is_up.set()
-        self.await_more("standby answers", 1)
-
-    def kill_both_and_lose_the_library(self):
-        # First the standby, which thus has WAL still to receive.
-        self.reader.expect_kill()
-        kill_all(self.standby)
-        self.await_more("commits", 3)
-        kill_all(self.primary)
-        self.stop_reading.set()
-        self.reading.result()
-
-        usual = [(each, each.server, each.settings) for each in (self.primary, self.standby)]
-        for cluster, _, settings in usual:
-            cluster.server = self.bare
-            cluster.start({**settings, "shared_preload_libraries": ""})
-        for cluster in (self.primary, self.standby):
-            # Where the extension exists, PostgreSQL 18 needs the library to plan any join.
-            with cluster.connect(database="template1") as db:
-                with pytest.raises(psycopg.errors.UndefinedFile):
-                    db.execute("LOAD 'pg_furrow'")
-                if cluster is self.primary:
-                    index_work.catch_up(db)
-        assert "redo done" in self.primary.log.read_text()
-        for cluster, server, settings in usual:
-            cluster.server = server
-            cluster.start(settings)
-        self.reader.is_up.set()
-        self.tally["recoveries without the library"] += 1
-
-    def crash(self, kill):
-        settings = dict(work.SESSION)
-        if self.rng.random() < 0.3:
-            settings["wal_consistency_checking"] = "generic"
-            self.tally["rounds with pages compared"] += 1
-        janitor, *sessions = [self.primary.connect(settings) for _ in range(1 + work.WRITERS)]
-        self.backends = [db.info.backend_pid for db in (janitor, *sessions)]
-        self.checkpointer = one(
-            janitor, "SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'"
-        )
-
-        # The tables swell and shrink, so that pages are split, merged and reused for ever.
-        rows = 1200 if self.tally["rounds"] % 22 < 11 else 100
-        stop, self.stop_reading = Event(), Event()
-        dice = [random.Random(self.rng.random()) for _ in range(2)]
-        with ThreadPoolExecutor(2 + work.WRITERS) as pool:
-            self.reading = pool.submit(self.reader.read, self.stop_reading, dice[0])
-            self.tasks = [
-                self.reading,
-                pool.submit(work.maintain, janitor, stop, dice[1], self.tally, self.reader.dropped),
-            ]
-            for writer, db in zip(self.writers, sessions, strict=True):
-                self.tasks.append(pool.submit(writer.work, db, stop, rows))
-            try:
-                self.await_more("commits", self.rng.randint(10, 50))
-                self.await_more("standby answers", 1)
-                kill()
-            except BaseException:
-                # Or a task could wait for ever on a lock that the standby has replayed.
-                self.standby.stop(signal.SIGQUIT)
-                raise
-            finally:
-                stop.set()
-                self.stop_reading.set()
-        for task in self.tasks:
-            task.result()
-        self.tally["rounds"] += 1
-
-    def check(self):
-        with self.primary.connect() as primary, self.standby.connect() as standby:
-            for writer in self.writers:
-                writer.resolve(primary)
-            index_work.catch_up(primary)
-            for db in (standby, primary):
-                work.check_contents(db, self.writers)
-                leaves = work.check_indexes(db)
-            work.check_claims(primary, self.writers)
-            work.tidy(primary, self.writers[0])
-
-        for file in leaves.keys() & self.leaves.keys():
-            change = leaves[file] - self.leaves[file]
-            self.tally["leaves added" if change > 0 else "leaves merged"] += abs(change)
-        self.leaves = leaves
-
-    def check_logs(self):
-        check_log(self.primary, self.killed)
-        check_log(self.standby)
-        self.killed = 0
 
 
 @contextlib.contextmanager
@@ -223,31 +58,30 @@ def showing_logs(*clusters):
         raise
 
 
-def test_kill_9_loses_and_invents_nothing(server):
-    with (
-        CheckedCluster(server) as primary,
-        CheckedCluster(server) as standby,
-        showing_logs(primary, standby),
-    ):
-        with primary.create(BOTH).connect() as db:
-            work.create(db)
-            db.execute("SELECT pg_create_physical_replication_slot('standby', true)")
-        trial = Trial(primary, standby.follow(primary, {**STANDBY, **PATIENT}))
-        with primary.connect() as db:
-            work.tidy(db, trial.writers[0])
-        trial.check()
+def kills(trial):
+    """Each kill once, with rounds left for a promoted standby, and then again in other orders."""
+    each = [
+        trial.kill_backend,
+        trial.kill_standby,
+        trial.kill_primary_and_promote,
+        trial.kill_checkpointer_and_recovery,
+        trial.kill_postmaster,
+        trial.kill_both_and_lose_the_library,
+    ]
+    while True:
+        yield from each
+        trial.rng.shuffle(each)
 
-        for kill in itertools.cycle(
-            [
-                trial.kill_backend,
-                trial.kill_checkpointer_and_recovery,
-                trial.kill_standby,
-                trial.kill_postmaster,
-                trial.kill_both_and_lose_the_library,
-            ]
-        ):
+
+def test_kill_9_loses_and_invents_nothing(server):
+    with CheckedCluster(server) as a, CheckedCluster(server) as b, showing_logs(a, b):
+        trial = Trial(Pair(a.create(BOTH), b))
+        trial.check()
+        expected = EVENTS if trial.has_amcheck else EVENTS - {"B-trees checked"}
+
+        for kill in kills(trial):
             trial.check_logs()
-            missing = EVENTS - (+trial.events()).keys()
+            missing = expected - (+trial.events()).keys()
             if trial.tally["rounds"] >= ROUNDS and not missing:
                 break
             assert trial.tally["rounds"] < ROUNDS + 30, f"there were no {missing}"
@@ -275,7 +109,7 @@ def test_stock_drops_an_index_under_a_standbys_planner(server):
                    CREATE INDEX first ON t (a); CREATE INDEX second ON t (b)"""
             )
             second = one(db, "SELECT 'second'::regclass::oid")
-        standby.follow(primary, {**stock, **PATIENT})
+        standby.follow(primary, {**stock, **PATIENT, **BACKTRACES})
 
         with (
             primary.connect() as db,
@@ -292,3 +126,15 @@ def test_stock_drops_an_index_under_a_standbys_planner(server):
             db.execute("DROP INDEX CONCURRENTLY second")
             holder.execute("COMMIT")
             assert str(query.exception()) == f"could not open relation with OID {second}"
+            assert (
+                index_lost_by_planner(standby, reader.info.backend_pid, query.exception()) == second
+            )
+
+
+def test_the_same_error_from_elsewhere_is_not_excused(fresh):
+    fresh.start(BACKTRACES)
+    with fresh.connect() as db:
+        with pytest.raises(psycopg.InternalError, match="could not open relation") as error:
+            db.execute("SELECT pg_prewarm(99999)")
+        assert "BACKTRACE" in fresh.log.read_text()
+        assert index_lost_by_planner(fresh, db.info.backend_pid, error.value) is None

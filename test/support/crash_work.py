@@ -1,47 +1,36 @@
-"""Mixed work on indexes, tablets and a queue, by clients that know what they have committed."""
+"""The clients of the crash rounds: writers that know what they have committed, and a janitor."""
 
 import contextlib
 import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+import crash_queues
+import crash_tables
+import crash_writes
 import index_work
 import psycopg
-import queue_work
 
 from devtools.cluster import one
 
 WRITERS = 3
 
-# The ids that index_work's queries ask for.
-IDS = 20000
-
-TABLETS = """
-    CREATE TABLE spread (LIKE t) PARTITION BY RANGE (furrow.hash_code(id));
-    SELECT furrow.create_tablets('spread', 2, unique_key => true);
-    CREATE INDEX ON spread USING furrow (status, n, note)"""
-
-ROW = "id, md5(r::text)"
-
-FURROW_INDEXES = """
-    SELECT c.oid::regclass::text, c.relfilenode
-    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am am ON am.oid = c.relam
-    WHERE am.amname = 'furrow' AND c.relkind = 'i' AND i.indisvalid
-      AND (c.relpersistence = 'p' OR NOT pg_is_in_recovery())"""
+CONTENTS = crash_tables.CONTENTS | crash_writes.CONTENTS
 
 SESSION = {**index_work.BY_INDEX, "jit": "off", "deadlock_timeout": "50ms"}
 
 
 def create(db):
-    index_work.create(db, 0)
-    queue_work.create(db, slices=8, max_attempts=1000000)
+    """Returns whether the server has amcheck."""
+    crash_tables.create(db)
+    crash_queues.create(db)
     db.execute(
-        f"""{TABLETS};
-            CREATE TABLE commits AS
+        f"""CREATE TABLE commits AS
                 SELECT generate_series(0, {WRITERS - 1}) AS writer, 0 AS count;
             CREATE UNLOGGED TABLE fleeting (id int);
             CREATE INDEX ON fleeting USING furrow (id)"""
     )
+    return crash_writes.create(db)
 
 
 @contextlib.contextmanager
@@ -55,27 +44,27 @@ def until_lost(db):
                 raise
 
 
+def no_parts():
+    dealings = {name: crash_queues.Dealings() for name in crash_queues.QUEUES}
+    return {name: {} for name in CONTENTS} | dealings
+
+
 @dataclass
 class Share:
     """One writer's part of the database. Each row and each tablet has one writer."""
 
     commits: int = 0
-    t: dict = field(default_factory=dict)  # digests by id
-    spread: dict = field(default_factory=dict)
-    tablets: dict = field(default_factory=dict)  # ends by start
-    leases: dict = field(default_factory=dict)  # claimed rows by id
-    # Any writer may take a job, so these mean something only when added up over all.
-    jobs: Counter = field(default_factory=Counter)  # by id and payload
-    attempts: Counter = field(default_factory=Counter)  # by id
+    parts: dict = field(default_factory=no_parts)
 
     def next(self):
-        parts = {name: part.copy() for name, part in vars(self).items() if name != "commits"}
-        return Share(self.commits + 1, **parts)
+        return Share(self.commits + 1, {name: part.copy() for name, part in self.parts.items()})
 
 
 class Writer:
-    def __init__(self, number, seed):
+    def __init__(self, number, seed, queues):
         self.number = number
+        self.queues = queues
+        self.ids = range(number, crash_tables.IDS, WRITERS)
         self.rng = random.Random(f"{seed} writer {number}")
         self.tally = Counter()
         self.committed = Share()
@@ -96,13 +85,8 @@ class Writer:
     def transact(self, db, rows):
         share = self.committed.next()
         db.execute("BEGIN")
-        split = bool(share.tablets) and self.rng.random() < 0.1
-        if split:
-            self.split(db, share.tablets)
+        events = self.change(db, share.parts, rows)
         db.execute("UPDATE commits SET count = count + 1 WHERE writer = %s", [self.number])
-        self.change_rows(db, "t", share.t, rows)
-        self.change_rows(db, "spread", share.spread, rows // 2)
-        self.change_jobs(db, share)
 
         if self.rng.random() < 0.15:
             db.execute("ROLLBACK")
@@ -111,57 +95,23 @@ class Writer:
         self.in_doubt = share
         db.execute("COMMIT")
         self.committed, self.in_doubt = share, None
-        self.tally.update({"commits": 1, "tablet splits": int(split)})
+        self.tally.update({"commits": 1, **events})
 
-    def split(self, db, tablets):
-        start = max(tablets, key=lambda start: tablets[start] - start)
-        find = "SELECT tablet FROM furrow.tablets_of('spread') WHERE start_hash_code = %s"
-        db.execute("SELECT furrow.split_tablet(%s)", [one(db, find, start)])
-        middle = (start + tablets[start]) // 2
-        tablets.update({start: middle, middle: tablets[start]})
-
-    def change_rows(self, db, table, rows, goal):
-        count = self.rng.choice([1, 10, 60])
-        if self.rng.random() < (0.8 if len(rows) < goal else 0.1):
-            ids = set(self.rng.sample(range(self.number, IDS, WRITERS), count)) - rows.keys()
-            source = f"SELECT {index_work.COLUMNS} FROM unnest(ARRAY{sorted(ids)}::int[]) i"
-            found = db.execute(f"INSERT INTO {table} AS r {source} RETURNING {ROW}").fetchall()
-            rows.update(found)
-        else:
-            ids = self.rng.sample(sorted(rows), min(count, len(rows)))
-            which = f"WHERE id = ANY (%s::int[]) RETURNING {ROW}"
-            if self.rng.random() < 0.3:
-                update = f"UPDATE {table} r SET status = mod(status + 1, 3), n = mod(n + 9, 300)"
-                found = db.execute(f"{update} {which}", [ids]).fetchall()
-                rows.update(found)
-            else:
-                found = db.execute(f"DELETE FROM {table} r {which}", [ids]).fetchall()
-                assert dict(found) == {id: rows.pop(id) for id in ids}
-        assert sorted(id for id, _ in found) == sorted(ids)
-
-    def change_jobs(self, db, share):
-        count = self.rng.randint(1, 8)
-        ids = queue_work.send(db, count, self.rng.choice([None, "a", "b"]))
-        share.jobs.update((id, payload) for payload, id in enumerate(ids, 1))
-
-        # These are leases of earlier transactions, and so at times from before a crash.
-        if share.leases and self.rng.random() < 0.5:
-            verb = self.rng.choice(["ack", "ack", "ack", "release"])
-            receipts = {id: receipt for id, (_, _, receipt) in share.leases.items()}
-            assert queue_work.settle(db, verb, receipts) == len(receipts)
-            if verb == "ack":
-                for id, (payload, attempt, _) in share.leases.items():
-                    add(share.jobs, {(id, payload): -1})
-                    add(share.attempts, {id: -attempt})
-                self.tally["acks"] += len(receipts)
-            share.leases.clear()
-
-        abandon = self.rng.random() < 0.2
-        claim = "SELECT id, payload, attempt, receipt FROM furrow.claim('q', %s, %s)"
-        for id, *lease in db.execute(claim, [3 * count, "1 us" if abandon else "1 day"]):
-            add(share.attempts, {id: 1})
-            if not abandon:
-                share.leases[id] = lease
+    def change(self, db, parts, rows):
+        """Changes some of the parts, in the database and in `parts`. Returns the events."""
+        rng, events = self.rng, Counter()
+        table = rng.choice(list(crash_tables.TABLETS))
+        if parts[f"{table} tablets"] and rng.random() < 0.2:
+            crash_tables.split(db, table, parts[f"{table} tablets"])
+            events[f"tablet splits {table.replace('_', ' ')}"] += 1
+        for name in ("t", table):
+            crash_tables.change_rows(db, rng, name, parts[name], self.ids, rows)
+        if rng.random() < 0.5:
+            events[f"{crash_writes.change_orders(db, rng, parts, self.ids)} statements"] += 1
+        for queue in self.queues:
+            if rng.random() < 0.7:
+                events[f"{queue.name} acks"] += queue.deal(db, rng, parts[queue.name])
+        return events
 
     def resolve(self, db):
         """One row says whether the doubtful transaction committed, and all others must agree."""
@@ -174,24 +124,53 @@ class Writer:
         assert count == self.committed.commits
 
 
-def add(counter, changes):
-    """Unlike Counter's own sums, this keeps what is negative. It drops only zeros."""
-    for key, change in changes.items():
-        counter[key] += change
-        if counter[key] == 0:
-            del counter[key]
+class Clients:
+    """The writers, and what they have committed between them."""
+
+    def __init__(self, seed):
+        self.queues = [crash_queues.Queue(name, WRITERS) for name in crash_queues.QUEUES]
+        self.writers = [Writer(number, seed, self.queues) for number in range(WRITERS)]
+
+    def resolve(self, db):
+        for writer in self.writers:
+            writer.resolve(db)
+        for queue in self.queues:
+            queue.absorb([writer.committed.parts[queue.name] for writer in self.writers])
+
+    def check_contents(self, db):
+        """Everything that was committed is there, and nothing else."""
+        for part, query in CONTENTS.items():
+            expected = [row for each in self.writers for row in each.committed.parts[part].items()]
+            assert sorted(db.execute(query).fetchall()) == sorted(expected), part
+        for queue in self.queues:
+            queue.check_contents(db)
+
+    def check_claims(self, db):
+        """Returns how many jobs had to wait for their key."""
+        return sum(queue.check_claims(db) for queue in self.queues)
+
+    def tidy(self, db):
+        """Drops what a cut-off build leaves. The first writer is the one that splits tablets."""
+        invalid = "SELECT indexrelid::regclass FROM pg_index WHERE NOT indisvalid"
+        for (name,) in db.execute(invalid).fetchall():
+            db.execute(f"DROP INDEX {name}")
+        db.execute("DELETE FROM fleeting")
+        crash_tables.renew_tablets(db, self.writers[0].committed.parts)
 
 
 def maintain(db, stop, rng, tally, dropped):
     """Adds to `dropped` the OID of each index that it is about to drop concurrently."""
+    vacuum = "VACUUM (INDEX_CLEANUP ON)"
     with until_lost(db):
         while not stop.wait(0.02):
             index = rng.choice(list(index_work.INDEXES))
             kind, *statements = rng.choice(
                 [
-                    ("vacuums", "VACUUM (INDEX_CLEANUP ON) t"),
-                    ("vacuums", "VACUUM (INDEX_CLEANUP ON) t"),
-                    ("vacuums", "VACUUM (INDEX_CLEANUP ON) spread, furrow_queues.q, commits"),
+                    ("vacuums", f"{vacuum} t"),
+                    ("vacuums", f"{vacuum} t"),
+                    ("vacuums", f"{vacuum} by_range, by_hash, commits"),
+                    ("vacuums", f"{vacuum} furrow_queues.ordered, furrow_queues.unordered"),
+                    ("vacuums", f"{vacuum} orders, items"),
                     ("checkpoints", "INSERT INTO fleeting SELECT id FROM t", "CHECKPOINT"),
                     ("builds", f"REINDEX INDEX {index}"),
                     ("builds", f"REINDEX INDEX CONCURRENTLY {index}"),
@@ -208,54 +187,3 @@ def maintain(db, stop, rng, tally, dropped):
                         dropped.add(one(db, "SELECT to_regclass(%s)::oid", statement.split()[-1]))
                     db.execute(statement)
                 tally[kind] += 1
-
-
-def tidy(db, splitter):
-    """Drops what a cut-off build leaves, and starts the tablets again once they are many."""
-    invalid = "SELECT indexrelid::regclass FROM pg_index WHERE NOT indisvalid"
-    for (name,) in db.execute(invalid).fetchall():
-        db.execute(f"DROP INDEX {name}")
-    db.execute("DELETE FROM fleeting")
-    if not 0 < len(splitter.committed.tablets) < 8:
-        db.execute(
-            f"""CREATE TEMP TABLE kept ON COMMIT DROP AS TABLE spread; DROP TABLE spread;
-                {TABLETS}; INSERT INTO spread TABLE kept; ANALYZE spread"""
-        )
-        splitter.committed.tablets = {0: 32768, 32768: 65536}
-    db.execute("ANALYZE t")
-
-
-def check_contents(db, writers):
-    """Everything that was committed is there, and nothing else."""
-    shares = [writer.committed for writer in writers]
-    for part, query in {
-        "t": f"SELECT {ROW} FROM t r",
-        "spread": f"SELECT {ROW} FROM spread r",
-        "tablets": "SELECT start_hash_code, end_hash_code FROM furrow.tablets",
-    }.items():
-        expected = [item for share in shares for item in getattr(share, part).items()]
-        assert sorted(db.execute(query)) == sorted(expected), part
-
-    jobs, attempts = Counter(), Counter()
-    for share in shares:
-        add(jobs, share.jobs)
-        add(attempts, share.attempts)
-    assert Counter(db.execute("SELECT id, payload FROM furrow_queues.q")) == jobs
-    tried = "SELECT id, attempts FROM furrow_queues.q WHERE attempts > 0"
-    assert dict(db.execute(tried).fetchall()) == attempts
-
-
-def check_claims(db, writers):
-    """Every job that nobody holds can be claimed, and no other."""
-    held = {id for writer in writers for id in writer.committed.leases}
-    jobs = {id for (id,) in db.execute("SELECT id FROM furrow_queues.q")}
-    with db.transaction(force_rollback=True):
-        assert queue_work.claim(db, 10000).keys() == jobs - held
-
-
-def check_indexes(db):
-    """Returns the number of leaves in each index's file."""
-    leaves = "SELECT leaf_pages FROM furrow.check_index(%s), furrow.index_stats(%s)"
-    indexes = dict(db.execute(FURROW_INDEXES).fetchall())
-    assert indexes.keys() > index_work.INDEXES.keys()
-    return {file: one(db, leaves, name, name) for name, file in indexes.items()}

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from threading import Event
 
-import crash_work as work
+import crash_tables
 import index_work
 import psycopg
 
@@ -25,8 +25,28 @@ CONFLICT = r"\[{pid}\] (ERROR|FATAL): .* due to conflict with recovery.*\n(?P<de
 # Only the startup process takes such a lock on a standby.
 LOCK_DEADLOCK = r"waits for AccessExclusiveLock on relation .* blocked by process {pid}\."
 
+# With this, the log shows who has failed to open a relation.
+BACKTRACES = {"backtrace_functions": "relation_open"}
+NOT_OPENED = r"\[{pid}\] ERROR:  {message}\n.*\[{pid}\] BACKTRACE:.*\n(?P<frames>(\t.*\n)+)"
+
+
+def index_lost_by_planner(standby, pid, error):
+    """The OID of an index that PostgreSQL's planner had listed and could not open, if that is the
+    error. A call from pg_furrow, or anywhere below one, does not count."""
+    missing = re.fullmatch(r"could not open relation with OID (\d+)", str(error))
+    logged = missing and re.search(
+        NOT_OPENED.format(pid=pid, message=missing[0]), standby.log.read_text()
+    )
+    if not logged or "pg_furrow.so" in logged["frames"]:
+        return None
+    callers = re.findall(r"\((\w+)\+0x", logged["frames"])
+    callers = [name for name in callers if name not in ("relation_open", "index_open")]
+    return int(missing[1]) if callers[:1] == ["get_relation_info"] else None
+
 
 class Reader:
+    """Serves for one round."""
+
     def __init__(self, standby, tally):
         self.standby = standby
         self.tally = tally
@@ -51,7 +71,9 @@ class Reader:
                 with contextlib.closing(self.standby.connect()) as db:
                     pid = db.info.backend_pid
                     configure(db, {"furrow.debug_force_prefetch": rng.random() < 0.5})
-                    while not stop.wait(0.01):
+                    # These must leave no mark that would mislead a claim after a promotion.
+                    db.execute("TABLE furrow.queue_metrics; TABLE furrow.queues")
+                    while not stop.wait(0.03):
                         self.answer(db, rng)
             except psycopg.Error as error:
                 was_killed = self.tally["standby kills"] > kills
@@ -79,16 +101,16 @@ class Reader:
                 return "standby conflicts"
 
         # See test_stock_drops_an_index_under_a_standbys_planner.
-        missing = re.fullmatch(r"could not open relation with OID (\d+)", str(error))
-        if missing and int(missing[1]) in self.dropped:
-            self.dropped.remove(int(missing[1]))
+        index = index_lost_by_planner(self.standby, pid, error)
+        if index is not None and index in self.dropped:
+            self.dropped.remove(index)
             return "indexes dropped under the planner"
         raise error
 
     def answer(self, db, rng):
         """Runs a query through the table and through its indexes, under one snapshot."""
         text, ordered = index_work.query(rng)
-        text = text.replace(" FROM t ", f" FROM {rng.choice(['t', 't', 'spread'])} ")
+        text = text.replace(" FROM t ", f" FROM {rng.choice(['t', 't', *crash_tables.TABLETS])} ")
 
         def rows(settings):
             configure(db, settings)
@@ -98,7 +120,7 @@ class Reader:
         # Otherwise SCANNED would count the scans of earlier transactions.
         db.execute("SELECT pg_stat_force_next_flush()")
         db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        built = {file for _, file in db.execute(work.FURROW_INDEXES)}
+        built = {file for _, file in db.execute(crash_tables.FURROW_INDEXES)}
         expected = rows(index_work.BY_TABLE)
         results = [rows(index_work.BY_BITMAP), rows(index_work.BY_INDEX)]
         scanned = {file for (file,) in db.execute(SCANNED)}
