@@ -1,5 +1,6 @@
 """The crash rounds' primary and standby: how they are killed, and how they change roles."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -40,6 +41,11 @@ IMPATIENT = {"hot_standby_feedback": "off", "max_standby_streaming_delay": 0}
 CATALOGS = """
     pg_class, pg_attribute, pg_type, pg_index, pg_depend, pg_inherits, pg_constraint, pg_trigger,
     pg_statistic, pg_partitioned_table"""
+
+ACTIVITY = """
+    SELECT pid, backend_type, state, wait_event, pg_blocking_pids(pid), now() - query_start,
+           left(query, 200)
+    FROM pg_stat_activity"""
 
 
 def state_and_parent(pid):
@@ -89,6 +95,12 @@ class Pair:
 
     def await_synchronous_standby(self, db):
         wait_until(lambda: one(db, "SELECT bool_or(sync_state = 'sync') FROM pg_stat_replication"))
+
+    def show_activity(self):
+        """Says who waits for what, on each server that still answers."""
+        for name, cluster in (("primary", self.primary), ("standby", self.standby)):
+            with contextlib.suppress(psycopg.Error), cluster.connect() as db:
+                print(f"The {name}:", *db.execute(ACTIVITY), sep="\n")
 
     def promote(self):
         """The primary must be dead. There is no standby until replace_standby()."""

@@ -108,6 +108,7 @@ class Trial:
 
     def stop_tasks(self):
         self.stop.set()
+        wait_until(lambda: all(task.done() for task in self.tasks))
         for task in self.tasks:
             task.result()
 
@@ -163,6 +164,7 @@ class Trial:
                 kill()
                 self.stop_tasks()
             except BaseException:
+                self.pair.show_activity()
                 # Or a task could wait for ever, for the standby or on a lock that it has replayed.
                 self.stop.set()
                 for cluster in (self.pair.standby, self.pair.primary):
