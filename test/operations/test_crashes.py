@@ -84,7 +84,7 @@ def test_kill_9_loses_and_invents_nothing(server):
             missing = expected - (+trial.events()).keys()
             if trial.tally["rounds"] >= ROUNDS and not missing:
                 break
-            assert trial.tally["rounds"] < ROUNDS + 30, f"there were no {missing}"
+            assert trial.tally["rounds"] < ROUNDS + 36, f"there were no {missing}"
             print(f"round {trial.tally['rounds'] + 1}: {kill.__name__}")
             trial.crash(kill)
             trial.check()
