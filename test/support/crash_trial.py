@@ -172,19 +172,27 @@ class Trial:
                 raise
         self.tally["rounds"] += 1
 
+    def check_server(self, db):
+        """Returns the number of leaves in each furrow index's file."""
+        self.clients.check_contents(db)
+        if self.has_amcheck:
+            self.tally["B-trees checked"] += crash_writes.check_b_trees(db)
+        return crash_tables.check_indexes(db)
+
     def check(self):
-        with self.pair.primary.connect() as primary, self.pair.standby.connect() as standby:
+        with self.pair.primary.connect() as primary:
             self.clients.resolve(primary)
+
+            # Until the standby has caught up, replay may cancel even a login.
             index_work.catch_up(primary)
-            blocks = crash_writes.take_prefetch_counts(standby)
-            self.tally["blocks for the standby"] += sum(blocks.values())
-            for queue in self.clients.queues:
-                queue.check_refusal(standby)
-            for db in (standby, primary):
-                self.clients.check_contents(db)
-                leaves = crash_tables.check_indexes(db)
-                if self.has_amcheck:
-                    self.tally["B-trees checked"] += crash_writes.check_b_trees(db)
+            with self.pair.standby.connect() as standby:
+                blocks = crash_writes.take_prefetch_counts(standby)
+                self.tally["blocks for the standby"] += sum(blocks.values())
+                for queue in self.clients.queues:
+                    queue.check_refusal(standby)
+                self.check_server(standby)
+
+            leaves = self.check_server(primary)
             self.tally["jobs in line"] += self.clients.check_claims(primary)
             self.clients.tidy(primary)
             if self.tally["rounds"] % 5 == 1:
