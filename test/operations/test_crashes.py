@@ -10,7 +10,7 @@ from crash_pair import BOTH, PATIENT, Pair
 from crash_trial import Trial
 from effort import scaled, wait_until
 from logs import CheckedCluster
-from standby_reader import BACKTRACES, index_lost_by_planner
+from standby_reader import BACKTRACES, REPLAY_WAITS, holds_up_replay, index_lost_by_planner
 
 from devtools.cluster import one
 
@@ -129,6 +129,35 @@ def test_stock_drops_an_index_under_a_standbys_planner(server):
             assert (
                 index_lost_by_planner(standby, reader.info.backend_pid, query.exception()) == second
             )
+
+
+def test_stock_replay_and_a_query_wait_for_each_other(server):
+    """Replay waits for a query's snapshot, and the query for a lock that replay holds.
+
+    PostgreSQL looks for a deadlock only when replay waits for a lock or a pin. The crash rounds
+    can get here when a standby without feedback restarts as one that lets replay wait for ever.
+    """
+    stock = {"shared_preload_libraries": ""}
+    waiting = {"max_standby_streaming_delay": -1, "deadlock_timeout": "10ms", **REPLAY_WAITS}
+    with CheckedCluster(server) as primary, CheckedCluster(server) as standby:
+        with primary.create(stock).connect() as db:
+            db.execute("""DROP EXTENSION pg_furrow; CREATE TABLE locked ();
+                          CREATE TABLE pruned AS SELECT generate_series(1, 9) AS a""")
+        standby.follow(primary, {**stock, **waiting})
+
+        with primary.connect() as db, primary.connect() as holder, standby.connect() as reader:
+            pid = reader.info.backend_pid
+            reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SET lock_timeout = '1 s'")
+            reader.execute("SELECT 1")
+            db.execute("DELETE FROM pruned WHERE a > 1")
+            holder.execute("BEGIN; LOCK locked")
+            assert not holds_up_replay(standby, pid)
+            db.execute("VACUUM pruned")
+            db.execute("SELECT pg_switch_wal()")
+            holder.execute("COMMIT")
+            wait_until(lambda: holds_up_replay(standby, pid))
+            with pytest.raises(psycopg.errors.LockNotAvailable):
+                reader.execute("TABLE locked")
 
 
 def test_the_same_error_from_elsewhere_is_not_excused(fresh):

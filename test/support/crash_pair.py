@@ -11,7 +11,7 @@ import psycopg
 import pytest
 from bare import BareServer
 from effort import wait_until
-from standby_reader import BACKTRACES
+from standby_reader import BACKTRACES, REPLAY_WAITS
 
 from devtools.cluster import one
 
@@ -32,6 +32,7 @@ BOTH = {
 STANDBY = {
     **BOTH,
     **BACKTRACES,
+    **REPLAY_WAITS,
     "primary_slot_name": "standby",
     "wal_retrieve_retry_interval": "20ms",
 }

@@ -29,6 +29,18 @@ LOCK_DEADLOCK = r"waits for AccessExclusiveLock on relation .* blocked by proces
 BACKTRACES = {"backtrace_functions": "relation_open"}
 NOT_OPENED = r"\[{pid}\] ERROR:  {message}\n.*\[{pid}\] BACKTRACE:.*\n(?P<frames>(\t.*\n)+)"
 
+# With this, the log shows for whom replay waits.
+REPLAY_WAITS = {"log_recovery_conflict_waits": "on"}
+WAITS_FOR_SNAPSHOT = r"recovery still waiting .* on snapshot\n.*Conflicting process.*\b{pid}\b"
+
+# Far longer than a killed primary takes to come back and release its locks.
+LOCK_TIMEOUT = "30 s"
+
+
+def holds_up_replay(standby, pid):
+    """Has replay, which holds the primary's locks, waited for this backend's snapshot?"""
+    return re.search(WAITS_FOR_SNAPSHOT.format(pid=pid), standby.log.read_text()) is not None
+
 
 def index_lost_by_planner(standby, pid, error):
     """The OID of an index that PostgreSQL's planner had listed and could not open, if that is the
@@ -71,6 +83,7 @@ class Reader:
                 with contextlib.closing(self.standby.connect()) as db:
                     pid = db.info.backend_pid
                     configure(db, {"furrow.debug_force_prefetch": rng.random() < 0.5})
+                    configure(db, {"lock_timeout": LOCK_TIMEOUT})
                     # These must leave no mark that would mislead a claim after a promotion.
                     db.execute("TABLE furrow.queue_metrics; TABLE furrow.queues")
                     while not stop.wait(0.03):
@@ -99,6 +112,10 @@ class Reader:
                 return "standby conflicts"
             if error.sqlstate == "40P01" and re.search(LOCK_DEADLOCK.format(pid=pid), log):
                 return "standby conflicts"
+
+        # See test_stock_replay_and_a_query_wait_for_each_other.
+        if error.sqlstate == "55P03" and holds_up_replay(self.standby, pid):
+            return "standby conflicts"
 
         # See test_stock_drops_an_index_under_a_standbys_planner.
         index = index_lost_by_planner(self.standby, pid, error)
