@@ -282,6 +282,7 @@ def test_a_relation_of_the_wrong_kind_is_refused(theirs):
     states = refusals(theirs.db, calls)
     assert set(states.values()) == {"42809", "42P01", "55000"}, states
     working = ("check_index", "index_stats", "index_fits_types", "create_tablets", "split_tablet")
+    working += ("exchange_identities",)
     assert set(states) == {call for call in calls if any(name in call for name in working)}
 
 
