@@ -7,10 +7,9 @@ import psycopg
 
 from bench.index import INSERTS, SETTINGS, connected, insert_rate, use_only
 from bench.measure import take_turns, timed
-from bench.prefetch import FIRST_RELEASE
 from bench.report import Report, Results, rate, ratio, seconds, times
 from devtools.cluster import Cluster, Connection, Settings, configure, one
-from devtools.compat import installed
+from devtools.compat import FIRST_RELEASE, installed
 from devtools.host import DevError, say
 from devtools.server import Server
 

@@ -14,8 +14,6 @@ from devtools.cluster import IO_MODES, Cluster, Settings, io_modes
 from devtools.host import DevError, say
 from devtools.server import Server
 
-FIRST_RELEASE = "38bcffb"
-
 # The cases to run in each I/O mode.
 EVERY_MODE = [cases.SCATTERED_ROWS, cases.DESCENDING]
 MAIN_PLAN = {
@@ -76,7 +74,7 @@ def against_release(server: Server, rounds: int, only: str) -> Results:
     """The cases of slow() and cold_index(), by the first release and by the working tree."""
     rows = []
     with (
-        compat.installed(server, FIRST_RELEASE) as release,
+        compat.installed(server, compat.FIRST_RELEASE) as release,
         slow_disk() as disk,
         bench_on(release, disk) as bench,
     ):

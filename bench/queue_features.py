@@ -6,12 +6,11 @@ import time
 from contextlib import ExitStack, nullcontext
 
 from bench.measure import take_turns, timed
-from bench.prefetch import FIRST_RELEASE
 from bench.queue import PAYLOADS, SIDES
 from bench.queue_rig import Load, Rig, loads, rig_on
 from bench.report import Report, Results, rate, ratio, seconds, times
 from devtools.cluster import Connection, one
-from devtools.compat import installed
+from devtools.compat import FIRST_RELEASE, installed
 from devtools.host import DevError, say
 from devtools.server import Server
 

@@ -13,6 +13,10 @@ from devtools.cluster import Cluster
 from devtools.host import ROOT, DevError, need_packages, run, say
 from devtools.server import Server
 
+# Release 0.1.0, and the newest PostgreSQL that it builds for.
+FIRST_RELEASE = "38bcffb"
+FIRST_RELEASES_NEWEST_SERVER = 18
+
 
 def _resolve(commit: str) -> str:
     need_packages("git")

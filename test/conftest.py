@@ -6,6 +6,7 @@ from logs import CheckedCluster, check_log
 from nodes import JOBS, Site
 from tables import SCHEMA
 
+from devtools import compat
 from devtools.cluster import IO_MODES, io_modes
 from devtools.server import find_server
 
@@ -31,6 +32,15 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def server():
     return find_server().install()
+
+
+@pytest.fixture(scope="session")
+def release(server):
+    """The same PostgreSQL with pg_furrow 0.1.0."""
+    if server.major > compat.FIRST_RELEASES_NEWEST_SERVER:
+        pytest.skip(f"release 0.1.0 does not support PostgreSQL {server.major}")
+    with compat.installed(server, compat.FIRST_RELEASE) as built:
+        yield built
 
 
 @pytest.fixture(autouse=True)

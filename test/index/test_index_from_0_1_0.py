@@ -4,7 +4,6 @@ import re
 import signal
 
 import psycopg
-import pytest
 from checkup import advice, check
 from index_twins import measure
 from index_work import (
@@ -19,9 +18,6 @@ from logs import CheckedCluster
 from manual import Page
 
 from devtools.cluster import one
-from devtools.compat import installed
-
-RELEASE = "38bcffb"
 
 # Each table gets an index of its name and "_i". Its k, its index, and what the manual says to do.
 TABLES = {
@@ -77,12 +73,6 @@ def store(cluster):
             """ALTER TYPE grown ADD ATTRIBUTE c int; ALTER TYPE shrunk DROP ATTRIBUTE a;
                ALTER TYPE pointed ADD ATTRIBUTE b point"""
         )
-
-
-@pytest.fixture(scope="module")
-def release(server):
-    with installed(server, RELEASE) as built:
-        yield built
 
 
 def check_answers(cluster):

@@ -8,9 +8,9 @@ from logs import CheckedCluster
 from nodes import Site
 from subscriptions import PUBLISHER, SUBSCRIBER, await_same, replicating
 
-from devtools import sample
+from devtools import compat, sample
 from devtools.cluster import one
-from devtools.host import DevError, as_server, run
+from devtools.host import ROOT, DevError, as_server, run
 from devtools.server import DEFAULT_VERSION, SUPPORTED, find_server
 
 CHANGED_COLLATION = """SELECT FROM pg_collation
@@ -70,6 +70,12 @@ def upgrade(old, new, transfer, libraries):
     new.start()
 
 
+def refresh_collation(db):
+    """The two servers may have been built with different versions of ICU. Any index needs this."""
+    if db.execute(CHANGED_COLLATION).fetchall():
+        db.execute("ALTER COLLATION loose REFRESH VERSION; REINDEX INDEX users_loose")
+
+
 @pytest.mark.parametrize(("transfer", "libraries"), [("--copy", "pg_furrow"), ("--link", "")])
 def test_pg_upgrade_keeps_everything(servers, transfer, libraries):
     with CheckedCluster(servers[0]) as old, CheckedCluster(servers[1]) as new:
@@ -82,11 +88,34 @@ def test_pg_upgrade_keeps_everything(servers, transfer, libraries):
         with new.connect() as db:
             # A rebuilt index would have no free pages and no dead entries.
             assert one(db, pages) == before
-            # The two may have been built with different versions of ICU. Then any index needs this.
-            if db.execute(CHANGED_COLLATION).fetchall():
-                db.execute("ALTER COLLATION loose REFRESH VERSION; REINDEX INDEX users_loose")
+            refresh_collation(db)
         sample.check_like_fresh(new)
         sample.check(new)
+
+
+@pytest.mark.skipif(not SOAKING, reason="it builds release 0.1.0; ./dev soak runs it")
+def test_pg_upgrade_from_the_first_release(servers):
+    """The new server has only the new library, and the extension is updated afterwards."""
+    version = "SELECT extversion FROM pg_extension WHERE extname = 'pg_furrow'"
+    with (
+        compat.installed(servers[0], compat.FIRST_RELEASE) as release,
+        CheckedCluster(release) as old,
+        CheckedCluster(servers[1]) as new,
+    ):
+        scripts = release.source / sample.FOLDER.relative_to(ROOT)
+        sample.store(old.create(), scripts=scripts)
+        upgrade(old, new, "--copy", "pg_furrow")
+        with new.connect() as db:
+            assert one(db, version) == "0.1.0"
+            refresh_collation(db)
+
+        # A check changes the sample, so the first one gets a copy.
+        new.client("createdb", "--template=postgres", "outdated")
+        sample.check(new, "outdated", scripts)
+        with new.connect() as db:
+            db.execute("ALTER EXTENSION pg_furrow UPDATE")
+        sample.check_like_fresh(new)
+        sample.check(new, scripts=scripts)
 
 
 def test_logical_replication_keeps_everything(servers):

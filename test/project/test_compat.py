@@ -26,7 +26,6 @@ BREAKS = {
     "argument": ("sql/0.1.0/20-hash.sql", "slices(n ", "slices(count ", "scripts have changed"),
 }
 
-FIRST_RELEASE = "38bcffb"
 UPDATE_SCRIPT = "sql/0.1.0--0.2.0/00-start.sql"
 
 # name: (a mistake in the update script, what the failure says)
@@ -61,12 +60,6 @@ def later(server):
         yield built
 
 
-@pytest.fixture(scope="module")
-def released(server):
-    with compat.installed(server, FIRST_RELEASE) as built:
-        yield built
-
-
 @needs_git
 def test_unknown_commit_is_refused(server):
     with pytest.raises(DevError, match="--nothing is not a commit"):
@@ -81,27 +74,27 @@ def test_a_build_takes_over_from_itself(server, capsys):
 @needs_git
 @slow
 def test_the_working_tree_takes_over_from_the_first_release(server, capsys):
-    compat.check(server, FIRST_RELEASE, None)
+    compat.check(server, compat.FIRST_RELEASE, None)
     assert capsys.readouterr().err.count("the sample is whole") == 2
 
 
 @needs_git
 @slow
 @pytest.mark.parametrize("name", BREAKS)
-def test_a_break_is_found(released, later, name):
+def test_a_break_is_found(release, later, name):
     file, old, new, message = BREAKS[name]
     with edited(later.source / file, old, new):
         later.install()
         with pytest.raises(DevError, match=message):
-            compat.compare(released, later)
+            compat.compare(release, later)
 
 
 @needs_git
 @slow
 @pytest.mark.parametrize("name", BAD_UPDATES)
-def test_a_bad_update_is_found(released, later, name):
+def test_a_bad_update_is_found(release, later, name):
     statement, message = BAD_UPDATES[name]
     with edited(later.source / UPDATE_SCRIPT, "\\quit\n", f"\\quit\n{statement};\n"):
         later.install()
         with pytest.raises(DevError, match=message):
-            compat.compare(released, later)
+            compat.compare(release, later)

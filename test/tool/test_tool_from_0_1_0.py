@@ -12,17 +12,9 @@ from modules import preloading
 from nodes import JOBS, ROWS, Site, checksum, rows
 
 from devtools.cluster import one
-from devtools.compat import installed
 
-RELEASE = "38bcffb"
 PLACE = ["place", "--table", "jobs"]
 SERVERS = "SELECT array_agg(DISTINCT server::text) FROM furrow.tablets"
-
-
-@pytest.fixture(scope="module")
-def release(server):
-    with installed(server, RELEASE) as built:
-        yield built
 
 
 @pytest.fixture(scope="module")
