@@ -114,7 +114,9 @@ def test_paused_scan_survives_splits_merges_and_reuse(fresh, where, way):
                FROM generate_series(1, 9000) i;
                CREATE INDEX q_k ON q USING furrow (k, n)"""
         )
-        # Not on the table page that the cursor will have pinned, which replay would wait for.
+        # Replay would wait for the table page that the cursor will have pinned. So nothing is
+        # deleted there, and it is all-visible already, which from 19 on takes a cleanup lock too.
+        primary.execute("VACUUM q")
         primary.execute("DELETE FROM q WHERE n BETWEEN 7000 AND 83000 AND n % 4000 > 300")
         source = follower.follow(fresh) if where == "standby" else fresh
         with source.connect(work.BY_INDEX) as reader, reader.transaction():

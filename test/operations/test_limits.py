@@ -127,16 +127,18 @@ def test_tool(data, what):
 
 @pytest.fixture
 def small(fresh):
-    fresh.start(
-        {
-            "max_connections": 8,
-            "max_locks_per_transaction": 10,
-            "max_wal_senders": 0,
-            "max_worker_processes": 0,
-        }
-    )
     with Site(fresh) as site:
+        # First, because from 19 on CREATE EXTENSION does not fit into so small a lock table.
         site.db.execute(TABLES)
+        fresh.start(
+            {
+                "max_connections": 8,
+                "max_locks_per_transaction": 10,
+                "max_wal_senders": 0,
+                "max_worker_processes": 0,
+            }
+        )
+        site.db = site.connect()
         yield site
 
 
