@@ -616,6 +616,9 @@ typedef int CompatInsertOptions;
 #define compat_xid_is_removable(horizon, xid) GlobalVisTestIsRemovableXid(horizon, xid)
 #endif
 
+/* Can the lock table outgrow its nominal size a little, into spare shared memory? */
+#define COMPAT_LOCK_TABLE_GROWS (PG_VERSION_NUM < 190000)
+
 /* Is the ModifyTable an UPDATE or a DELETE with FOR PORTION OF? */
 #if PG_VERSION_NUM >= 190000
 #define compat_changes_portion(plan) ((plan)->forPortionOf != NULL)

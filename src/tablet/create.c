@@ -101,13 +101,14 @@ count_our_locks(void)
 /*
  * Raises an error if "count" tablets, with "each" locks for each, would overflow the
  * lock table.  Otherwise we would fail only near the end, and so would every session
- * that wants a lock then.
+ * that wants a lock then.  "held" is how many locks we need besides.
  */
 static void
-check_room_for_locks(int count, int64 each)
+check_room_for_locks(int count, int64 each, int64 held)
 {
 	int64 processes = MaxBackends + max_prepared_xacts;
-	int64 room = max_locks_per_xact * processes;
+	int64 reserve = COMPAT_LOCK_TABLE_GROWS ? 0 : held;
+	int64 room = Max(max_locks_per_xact * processes - reserve, 0);
 
 	if (count * each > room)
 		ereport(
@@ -118,7 +119,7 @@ check_room_for_locks(int count, int64 each)
 			 errhint(
 				 "Create at most %lld tablets, or raise max_locks_per_transaction to at least %lld.",
 				 (long long) (room / each),
-				 (long long) ((count * each + processes - 1) / processes))));
+				 (long long) ((count * each + reserve + processes - 1) / processes))));
 }
 
 /*
@@ -178,7 +179,7 @@ furrow_create_tablets(PG_FUNCTION_ARGS)
 		if (i == 0)
 			locks_after_first = count_our_locks();
 		else if (i == 1)
-			check_room_for_locks(count, count_our_locks() - locks_after_first);
+			check_room_for_locks(count, count_our_locks() - locks_after_first, locks_after_first);
 	}
 	tablet_become_caller(caller);
 	return (Datum) 0;
