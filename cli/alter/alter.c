@@ -300,7 +300,7 @@ forget(void *argument)
 	Db *db = job_open(&coordinator);
 	Job job = {.change = change, .table = job_lock_table(db, change)};
 	Alteration *last = job.table != NULL ? alter_log_find(db, job.table) : NULL;
-	bool is_recorded = last != NULL && strcmp(last->identity, change->identity) == 0;
+	bool is_recorded = job_is_same_change(last, change);
 
 	if (job.table == NULL || (!is_recorded && !change->is_concurrent))
 		fail(EXIT_REFUSED, "that is not the last change that alter has recorded for the table");

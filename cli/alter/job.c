@@ -20,8 +20,9 @@ job_open(const Node *node)
 	return db;
 }
 
-static bool
-is_same_change(const Alteration *last, const Change *change)
+/* Is "last", which may be NULL, the record of this change? */
+bool
+job_is_same_change(const Alteration *last, const Change *change)
 {
 	return last != NULL && strcmp(last->identity, change->identity) == 0;
 }
@@ -43,7 +44,7 @@ find_changed_table(Db *db, const Change *change)
 		Table *table = table_find(db, PQgetvalue(placed, i, 0));
 		Alteration *last = alter_log_find(db, table);
 
-		if (is_same_change(last, change) && last->is_finished && last->is_latest)
+		if (job_is_same_change(last, change) && last->is_finished && last->is_latest)
 			found = table;
 	}
 	PQclear(placed);
@@ -137,7 +138,7 @@ choose_alteration(Db *db, const Change *change, const Table *table)
 	Alteration *last = alter_log_find(db, table);
 
 	/* The tool may have been killed after its last commit, and must not convert values twice. */
-	if (is_same_change(last, change) &&
+	if (job_is_same_change(last, change) &&
 		(!last->is_finished || (last->is_latest && !change->is_repeatable)))
 		return last;
 

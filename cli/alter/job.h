@@ -22,6 +22,7 @@ typedef struct Job
 } Job;
 
 extern Db *job_open(const Node *node);
+extern bool job_is_same_change(const Alteration *last, const Change *change);
 extern void job_reserve(Db *db, const Table *table);
 extern Table *job_lock_table(Db *db, const Change *change);
 extern void job_list_nodes(Job *job);

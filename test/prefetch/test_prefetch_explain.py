@@ -2,9 +2,9 @@
 
 import re
 
+import prefetch_fixtures
 import psycopg
 import pytest
-from logs import check_log
 from modules import install_module
 from reports import (
     FILL,
@@ -69,11 +69,7 @@ def created(server):
         yield cluster
 
 
-@pytest.fixture
-def small(created, io_settings):
-    created.settings = io_settings
-    yield created
-    check_log(created)
+small = prefetch_fixtures.tables
 
 
 def assert_used(nodes, expected):
