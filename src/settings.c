@@ -16,7 +16,9 @@
 #include "trial.h"
 #include "utils/guc.h"
 
-/* A hidden setting, by which parallel workers learn that their session has asked for the library.
+/*
+ * A hidden setting, by which parallel workers learn that their session has asked for the
+ * library.
  */
 #define TRIAL_SETTING "furrow.loaded_for_session"
 
@@ -146,7 +148,9 @@ define_visible_settings(void)
 	MarkGUCPrefixReserved("furrow");
 }
 
-/* For _PG_init().  "begin_trial" is called, perhaps at once, when the session asks for the library.
+/*
+ * For _PG_init().  "begin_trial" is called, perhaps at once, when the session asks for the
+ * library.
  */
 void
 settings_define(void (*begin_trial)(void))

@@ -187,7 +187,9 @@ job_list_nodes(Job *job)
 	}
 }
 
-/* Finds out what is to be done, in a transaction of the coordinator that then reserves the table.
+/*
+ * Finds out what is to be done, in a transaction of the coordinator that then reserves the
+ * table.
  */
 Job
 job_survey(Db *db, const Change *change)

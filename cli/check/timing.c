@@ -21,7 +21,9 @@
 /* Beyond MaxOffsetNumber for every block size. */
 #define NO_SUCH_ITEM 65535
 
-/* A copy from the kernel's cache takes 5 to 20 microseconds, and a read from local flash over 50.
+/*
+ * A copy from the kernel's cache takes 5 to 20 microseconds, and a read from local flash
+ * over 50.
  */
 #define LEAST_WAIT "50 microseconds"
 

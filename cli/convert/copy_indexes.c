@@ -64,7 +64,9 @@ create_index(Db *db, const Conversion *conversion, const IndexDefinition *index,
 	PQclear(tables);
 }
 
-/* Builds them all on the empty copy and takes that back, so that any error comes before the start.
+/*
+ * Builds them all on the empty copy and takes that back, so that any error comes before
+ * the start.
  */
 void
 copy_indexes_rehearse(Db *db, const Conversion *conversion)

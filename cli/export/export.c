@@ -96,7 +96,7 @@ receive_binary(Db *db, Sink *sink)
 		add_binary_message(sink, message, length, is_first);
 		PQfreemem(message);
 	}
-	return db_finish_copy(db);
+	return db_finish(db);
 }
 
 static int64
@@ -112,7 +112,7 @@ receive_text(Db *db, Sink *sink)
 		counted += block.count;
 	}
 
-	int64 rows = db_finish_copy(db);
+	int64 rows = db_finish(db);
 
 	sink_add_rows(sink, block.data, block.length, rows - counted);
 	free(block.data);
@@ -148,7 +148,7 @@ fetch_csv_header(Db *db, const char *query)
 
 	while (length >= 0 && copy_receive(&reader, &extra) >= 0)
 		PQfreemem(extra);
-	(void) db_finish_copy(db);
+	(void) db_finish(db);
 	return (Bytes){line, Max(length, 0)};
 }
 

@@ -25,7 +25,9 @@ typedef struct Graph
 	int count;
 } Graph;
 
-/* A key to a partitioned table is listed once more for each partition, which may be a target too.
+/*
+ * A key to a partitioned table is listed once more for each partition, which may be a
+ * target too.
  */
 static Graph
 read_references(Db *db, const Target *targets, int count)

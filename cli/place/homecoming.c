@@ -16,7 +16,9 @@
 #include "shared/options.h"
 #include "shared/report.h"
 
-/* The node goes on logging all writes.  Those that come through the coordinator are mirrored too.
+/*
+ * The node goes on logging all writes.  Those that come through the coordinator are
+ * mirrored too.
  */
 static bool
 start_mirroring(Move *move, Capture *mirror, int failures)

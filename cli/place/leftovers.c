@@ -70,7 +70,9 @@ drop_local_copies(const Table *table)
 	db_commit(db);
 }
 
-/* Looks for a capture on one of the tablets that a server has, or that it has foreign tables for.
+/*
+ * Looks for a capture on one of the tablets that a server has, or that it has foreign
+ * tables for.
  */
 static void
 drop_captures(const Table *table, const Node *node)

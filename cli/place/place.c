@@ -282,7 +282,9 @@ drop_unique_keys(void *table)
 	db_commit(guard);
 }
 
-/* Autovacuum analyzes neither a foreign table nor a parent, and joins are planned by the parent's.
+/*
+ * Autovacuum analyzes neither a foreign table nor a parent, and joins are planned by the
+ * parent's.
  */
 static void
 analyze(void *name)

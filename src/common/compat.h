@@ -645,8 +645,10 @@ typedef int CompatInsertOptions;
 	((List *) linitial(((ModifyTable *) (node)->ps.plan)->mergeActionLists))
 #endif
 
-/* From 17, MERGE has actions for the target's rows that match nothing, and a condition to tell them
- * by. */
+/*
+ * From 17, MERGE has actions for the target's rows that match nothing, and a condition to
+ * tell them by.
+ */
 #if PG_VERSION_NUM >= 170000
 #define compat_action_has_target(action) ((action)->matchKind != MERGE_WHEN_NOT_MATCHED_BY_TARGET)
 #define compat_action_has_source(action) ((action)->matchKind != MERGE_WHEN_NOT_MATCHED_BY_SOURCE)

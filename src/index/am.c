@@ -126,7 +126,9 @@ furrow_handler(PG_FUNCTION_ARGS)
 	am->amstrategies = BTMaxStrategyNumber + ROW_STRATEGIES;
 	am->amsupport = COMPARE_PROC;
 
-	/* amcanorder would promise a B-tree's order.  paths.c adds paths for the orders that we have.
+	/*
+	 * amcanorder would promise a B-tree's order.  paths.c adds paths for the orders that
+	 * we have.
 	 */
 	am->amcanbackward = true;
 	am->amcanunique = HAVE_OTHER_UNIQUE_METHODS;

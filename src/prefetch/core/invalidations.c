@@ -45,7 +45,9 @@ invalidations_watch(Oid relid)
 	watched[relid % FILTER_SIZE] = true;
 }
 
-/* A number that grows whenever a watched relation's relcache entry is invalidated, or any function.
+/*
+ * A number that grows whenever a watched relation's relcache entry is invalidated, or any
+ * function.
  */
 uint64
 invalidations_seen(void)

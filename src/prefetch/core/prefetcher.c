@@ -75,7 +75,9 @@ prefetcher_watch_now(Prefetcher *prefetcher)
 	prefetcher->wake_at = 0;
 }
 
-/* Has the next step look ahead, for a consumer whose stalls we cannot see.  The budget still holds.
+/*
+ * Has the next step look ahead, for a consumer whose stalls we cannot see.  The budget
+ * still holds.
  */
 void
 prefetcher_presume_stalls(Prefetcher *prefetcher)
@@ -504,7 +506,9 @@ prefetcher_rest(Prefetcher *prefetcher, int reads)
 	go_dormant(prefetcher, (prefetch_forced ? 0 : policy_rest(&prefetcher->policy)) + reads);
 }
 
-/* Goes dormant for good.  "reason" is NULL if one has been given already, or there is none to give.
+/*
+ * Goes dormant for good.  "reason" is NULL if one has been given already, or there is none
+ * to give.
  */
 void
 prefetcher_give_up(Prefetcher *prefetcher, const char *reason)

@@ -11,7 +11,9 @@
 
 extern bool stall_was_real(int64 ns, int64 *sleeps);
 
-/* The backend's count of blocks that it has read into the relation's buffer pool.  NULL is shared.
+/*
+ * The backend's count of blocks that it has read into the relation's buffer pool.  NULL is
+ * shared.
  */
 static inline const int64 *
 read_counter(Relation rel)

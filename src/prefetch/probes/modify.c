@@ -78,7 +78,9 @@ load_row(const Loader *loader, PartialRow *row, const Tables *tables)
 		const LoadedColumn *column = lfirst(cell);
 		NullableDatum value;
 
-		/* On 18, RETURNING may have been planned for a first partition that has since been pruned.
+		/*
+		 * On 18, RETURNING may have been planned for a first partition that has since been
+		 * pruned.
 		 */
 		bool known =
 			row_get(row, column->column, &value) == COLUMN_KNOWN &&

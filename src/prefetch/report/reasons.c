@@ -46,7 +46,9 @@ reason_in_settings(Relation rel)
 	return NULL;
 }
 
-/* What keeps a table, or its index, from being read ahead whatever the query.  Either may be NULL.
+/*
+ * What keeps a table, or its index, from being read ahead whatever the query.  Either may
+ * be NULL.
  */
 const char *
 reason_in_relations(Relation table, Relation index)

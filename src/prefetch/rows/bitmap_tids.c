@@ -14,8 +14,10 @@
 #include "prefetch/rows/bitmap_tids.h"
 #include "utils/memutils.h"
 
-/* The first stretch is many times the usual furrow.prefetch_depth, and takes 50 microseconds to
- * list. */
+/*
+ * The first stretch is many times the usual furrow.prefetch_depth, and takes 50
+ * microseconds to list.
+ */
 #define MIN_STRETCH 2048
 
 void

@@ -224,7 +224,9 @@ modify_is_noisy(const ModifyTableState *node)
 	bool only_inserts =
 		plan->operation == CMD_INSERT && plan->onConflictAction != ONCONFLICT_UPDATE;
 
-	/* What is left of each row is inserted as if by a statement, whose AFTER triggers run at once.
+	/*
+	 * What is left of each row is inserted as if by a statement, whose AFTER triggers run
+	 * at once.
 	 */
 	if (compat_changes_portion(plan))
 		return true;

@@ -154,7 +154,9 @@ note_function(Oid function, void *result)
 	return true;
 }
 
-/* The function that early_expr_begin() would not take, or InvalidOid if it is no function's fault.
+/*
+ * The function that early_expr_begin() would not take, or InvalidOid if it is no
+ * function's fault.
  */
 Oid
 early_expr_refused_function(Expr *expr)

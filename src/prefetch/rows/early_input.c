@@ -108,8 +108,10 @@ is_harmless(Survey *survey, Node *node, List **arguments)
 			if (!is_immutable_call(call))
 				return false;
 
-			/* Some of those that early_calls.c does not list follow a setting, as quote_ident()
-			 * does. */
+			/*
+			 * Some of those that early_calls.c does not list follow a setting, as
+			 * quote_ident() does.
+			 */
 			survey->needs_quiet |= !call->funcretset &&
 								   !early_call_is_safe(call->funcid, call->args, call->inputcollid,
 													   call->funcformat == COERCE_EXPLICIT_CALL);
@@ -137,8 +139,10 @@ is_harmless(Survey *survey, Node *node, List **arguments)
 	}
 }
 
-/* Puts a COALESCE of its arguments in the place of each such node, and so leaves those to be
- * judged. */
+/*
+ * Puts a COALESCE of its arguments in the place of each such node, and so leaves those to
+ * be judged.
+ */
 static Node *
 replace_harmless(Node *node, void *survey)
 {

@@ -405,7 +405,9 @@ early_plan_call(const Intercept *intercept, ErrorData **error)
 	{
 		*error = early_error_hold(caller);
 
-		/* nextval() reports a sequence's end with its page locked.  Our caller holds no such lock.
+		/*
+		 * nextval() reports a sequence's end with its page locked.  Our caller holds no
+		 * such lock.
 		 */
 		if ((*error)->sqlerrcode == ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED)
 			compat_release_page_lock();

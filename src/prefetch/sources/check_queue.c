@@ -46,7 +46,9 @@ check_queue_at(const CheckQueue *queue, uint32 number)
 		   number % CHECKS_PER_CHUNK;
 }
 
-/* Adds a column to a key's hash, which starts at 0.  A value out of line is not fetched for this.
+/*
+ * Adds a column to a key's hash, which starts at 0.  A value out of line is not fetched
+ * for this.
  */
 uint32
 check_hash(uint32 hash, Datum value, bool by_value, int16 length)
@@ -205,7 +207,9 @@ note_event(ExprState *condition, ExprContext *context, bool *isnull)
 	return BoolGetDatum(true);
 }
 
-/* The statement has ended without an error.  SET CONSTRAINTS may have put some of its checks off.
+/*
+ * The statement has ended without an error.  SET CONSTRAINTS may have put some of its
+ * checks off.
  */
 static void
 end_statement(Datum arg)

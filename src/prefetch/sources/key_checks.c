@@ -129,8 +129,10 @@ describe_query(const QueryDesc *query)
 	return result;
 }
 
-/* Returns the queue that has the query's check, or NULL.  "goes_on" is true if it is the last one's
- * second. */
+/*
+ * Returns the queue that has the query's check, or NULL.  "goes_on" is true if it is the
+ * last one's second.
+ */
 static CheckQueue *
 find_query(const QueryDesc *query, bool *goes_on)
 {

@@ -127,7 +127,9 @@ watch_next(PlanState *input)
 	return row;
 }
 
-/* Call this when the executor has started, and any other function of ours is in front of the input.
+/*
+ * Call this when the executor has started, and any other function of ours is in front of
+ * the input.
  */
 void
 prefetch_attach_write(ModifyTableState *node, const QueryDesc *query)
