@@ -58,23 +58,26 @@ new_tablet_bound_check(Db *db, const Table *table, const Tablet *tablet)
 		PARAMS(tablet->name, table->oid));
 }
 
+/* In SQL about a row of pg_attribute: its name, type and collation, as arguments of concat_ws(). */
+#define NAME_AND_TYPE                                                                              \
+	"quote_ident(attname), format_type(atttypid, atttypmod), 'COLLATE ' || nullif(attcollation, 0)::regcollation"
+#define COLUMNS_OF_RELATION                                                                        \
+	"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
+
 /* Defaults and identities stay on the coordinator, whose INSERT sends every value. */
 static char *
 column_definitions(Db *db, const char *relation)
 {
-	return db_value(
-		db,
-		"SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),"
-		"    'COLLATE ' || nullif(attcollation, 0)::regcollation,"
-		"    (SELECT format('CONSTRAINT %I', conname) FROM pg_constraint"
-		"     WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum]),"
-		"    CASE WHEN attnotnull THEN 'NOT NULL' END,"
-		"    (SELECT format('GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),"
-		"        CASE attgenerated WHEN 's' THEN 'STORED' END) FROM pg_attrdef"
-		"     WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> '')"
-		"    ), ', ' ORDER BY attnum) "
-		"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped",
-		PARAMS(relation));
+	return db_value(db,
+					"SELECT string_agg(concat_ws(' ', " NAME_AND_TYPE ","
+					"    (SELECT format('CONSTRAINT %I', conname) FROM pg_constraint"
+					"     WHERE conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum]),"
+					"    CASE WHEN attnotnull THEN 'NOT NULL' END,"
+					"    (SELECT format('GENERATED ALWAYS AS (%s) %s', pg_get_expr(adbin, adrelid),"
+					"        CASE attgenerated WHEN 's' THEN 'STORED' END) FROM pg_attrdef"
+					"     WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> '')"
+					"    ), ', ' ORDER BY attnum) " COLUMNS_OF_RELATION,
+					PARAMS(relation));
 }
 
 static void
@@ -206,20 +209,18 @@ create_on_coordinator(const Making *making)
 	definition_revoke_all(to, new->name);
 }
 
+/* What must agree between a tablet and its copy, whatever the order of their columns. */
 static char *
 column_types(Db *db, const char *table)
 {
 	return db_value(
 		db,
-		"SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),"
-		"    'COLLATE ' || nullif(attcollation, 0)::regcollation, CASE WHEN attgenerated <> '' THEN 'GENERATED' END"
-		"    ), ', ' ORDER BY attname) "
-		"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped",
+		"SELECT string_agg(concat_ws(' ', " NAME_AND_TYPE ","
+		"    CASE WHEN attgenerated <> '' THEN 'GENERATED' END), ', ' ORDER BY attname) " COLUMNS_OF_RELATION,
 		PARAMS(table));
 }
 
-/* The copy has the columns of the parent on its server, where an ALTER TABLE may have been missed.
- */
+/* The copy has the columns of its server's parent, which may have missed an ALTER TABLE. */
 static void
 check_columns(const Making *making)
 {
@@ -279,7 +280,8 @@ new_tablet_make(const NewTablet *new, const Capture *capture)
 	(void) catch_up_send(&(Copying){capture, from, to, new->name, false},
 						 psprintf("SELECT %s FROM %s", capture->columns, capture->source), true);
 
-	checks_add_missing(to, new->table->name, to, new->name);
+	if (!comes_home)
+		checks_add_missing(to, new->table->name, to, new->name);
 	checks_add_missing(home, new->table->name, to, new->name);
 	checks_add_missing(from, capture->source, to, new->name);
 	if (from != home)
