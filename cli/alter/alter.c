@@ -131,7 +131,7 @@ apply_on_nodes(const Job *job, Db *db, Db **nodes)
 	{
 		if (nodes[i] == NULL)
 			continue;
-		apply_finish_on_node(nodes[i]);
+		(void) db_finish(nodes[i]);
 		if (job->change->adds)
 			apply_constraint_names(db, nodes[i], job->table);
 		if (job->change->converted_columns != NULL)

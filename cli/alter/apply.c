@@ -123,40 +123,20 @@ adopt_constraints(Db *db, const Table *table, const char *names)
 				PARAMS(table->name, names)));
 }
 
-/* Sends the statement without waiting for it, so that the nodes work at the same time. */
+/* Sends the statement, so that the nodes work at the same time.  db_finish() waits for it. */
 void
 apply_start_on_node(Db *db, const Change *change, const Table *table, const TableIndex *index)
 {
-	const char *statement = NULL;
-
 	if (change->kind == DROP_INDEX)
 		index_drop_on_node(db, index, table);
 	else if (change->kind == CREATE_INDEX)
-		statement = index_statement_for_node(db, index, table);
+		index_start_on_node(db, index, table);
 	else
 	{
 		if (change->changes_type)
 			drop_defaults(db, table);
 		adopt_constraints(db, table, change->constraints);
-		statement = apply_statement_for_nodes(change, table, index);
-
-		/* This leaves the connection on the user's search_path. */
-		execute_users(db, "SELECT");
-	}
-	if (statement != NULL && !PQsendQueryParams(db->conn, statement, 0, NULL, NULL, NULL, NULL, 0))
-		db_fail(db, NULL);
-}
-
-void
-apply_finish_on_node(Db *db)
-{
-	PGresult *result;
-
-	while ((result = PQgetResult(db->conn)) != NULL)
-	{
-		if (PQresultStatus(result) != PGRES_COMMAND_OK)
-			db_fail(db, result);
-		PQclear(result);
+		db_users_send(db, apply_statement_for_nodes(change, table, index));
 	}
 }
 

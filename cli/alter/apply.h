@@ -12,7 +12,6 @@ extern char *apply_statement_for_nodes(const Change *change, const Table *table,
 									   const TableIndex *index);
 extern void apply_start_on_node(Db *db, const Change *change, const Table *table,
 								const TableIndex *index);
-extern void apply_finish_on_node(Db *db);
 extern void apply_constraint_names(Db *home, Db *db, const Table *table);
 
 #endif /* FURROW_CLI_APPLY_H */

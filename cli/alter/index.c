@@ -37,9 +37,10 @@ read_index(Db *db, const Table *table, const char *name, const char *others)
 		db,
 		"WITH indexes AS (SELECT oid, relname, indisunique, reltablespace,"
 		"        " INDEX_METHOD_AND_COLUMNS " AS columns, " COMPARABLE_INDEX " AS signature,"
+		"        " INDEX_EQUALITY_SCHEMAS " AS schemas,"
 		"        coalesce(' WHERE ' || pg_get_expr(indpred, indrelid), '') AS predicate"
 		"    FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1) "
-		"SELECT quote_ident(relname) AS name, indisunique, columns, signature,"
+		"SELECT quote_ident(relname) AS name, indisunique, columns, signature, schemas,"
 		"    concat(left(columns, length(columns) - length(predicate)),"
 		"        (SELECT ' TABLESPACE ' || quote_ident(spcname) FROM pg_tablespace"
 		"         WHERE oid = reltablespace), predicate) AS local_columns,"
@@ -60,7 +61,7 @@ read_index(Db *db, const Table *table, const char *name, const char *others)
 			.local_columns = cell_text(found, 0, "local_columns"),
 			.signature = cell_text(found, 0, "signature"),
 			.twins = cell_text(found, 0, "twins"),
-			.schemas = definition_equality_schemas(db, table->oid),
+			.schemas = cell_text(found, 0, "schemas"),
 			.is_unique = cell_is_true(found, 0, "indisunique"),
 		};
 	}
@@ -115,17 +116,16 @@ find_counterpart(Db *db, const TableIndex *index, const Table *table, bool by_na
 			   by_name_too ? "true" : "false"));
 }
 
-/* The statement that gives a node the index, or NULL if it has it.  Sets the search_path for it. */
-char *
-index_statement_for_node(Db *db, const TableIndex *index, const Table *table)
+/* Starts to give a node the index, unless it has it. */
+void
+index_start_on_node(Db *db, const TableIndex *index, const Table *table)
 {
 	if (find_counterpart(db, index, table, false) != NULL)
-		return NULL;
+		return;
 
 	bool is_free = table_comment(db, psprintf("%s.%s", table->schema, index->name)) == NULL;
 
-	db_do(db, "SET LOCAL search_path = pg_catalog, %s pg_temp", index->schemas);
-	return index_statement(index, is_free ? index->name : "", table);
+	db_send_seeing(db, index->schemas, index_statement(index, is_free ? index->name : "", table));
 }
 
 /* Release 0.1.0 has given a node's tablets their indexes, and its parent none. */
@@ -197,6 +197,25 @@ drop_part(const Tablet *tablet, const char *name)
 	execute_alone(tablet->node, psprintf("DROP INDEX CONCURRENTLY IF EXISTS %s", name));
 }
 
+/*
+ * Refuses a concurrent build that would read the definition with another "=".  It runs in no
+ * transaction, so SET LOCAL cannot help it, and behind a pooler SET would reach other clients.
+ */
+static void
+check_equalities(const TableIndex *index, const Tablet *tablet)
+{
+	Db *db = db_open(tablet->node, READ_ONLY);
+
+	if (db_has_row(db, "SELECT WHERE $1 ~ '\\m(NULLIF|DISTINCT FROM|CASE)\\M'",
+				   PARAMS(index->columns)) &&
+		!db_session_sees(db, index->schemas))
+		fail(EXIT_REFUSED,
+			 "the index needs an operator \"=\" that is not on the search_path of %s" HINT
+			 "Add %s to it there with ALTER ROLE or ALTER DATABASE, or leave out CONCURRENTLY.",
+			 tablet->node->label, pnstrdup(index->schemas, strlen(index->schemas) - 1));
+	db_commit(db);
+}
+
 /* Gives a tablet its part of the index, unless it has it, without blocking its writers. */
 void
 index_build_on_tablet(const TableIndex *index, const Tablet *tablet)
@@ -214,6 +233,7 @@ index_build_on_tablet(const TableIndex *index, const Tablet *tablet)
 	if (is_built)
 		return;
 
+	check_equalities(index, tablet);
 	execute_alone(tablet->node,
 				  psprintf("CREATE %sINDEX CONCURRENTLY ON %s %s",
 						   index->is_unique ? "UNIQUE " : "", name_on_its_server(tablet),
@@ -221,7 +241,9 @@ index_build_on_tablet(const TableIndex *index, const Tablet *tablet)
 	say("indexed %s", tablet->name);
 }
 
-/* Takes back what index_build_on_tablet() has done.  A valid part may be a twin's, and then stays.
+/*
+ * Takes back what index_build_on_tablet() has done.  A valid part may be a twin's, and
+ * then stays.
  */
 void
 index_drop_from_tablet(const TableIndex *index, const Tablet *tablet)

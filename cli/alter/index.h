@@ -23,7 +23,7 @@ typedef struct TableIndex
 extern Table *index_find_table(Db *db, const char *oid);
 extern TableIndex *index_describe(Db *db, const Change *change, const Table *table);
 extern char *index_statement(const TableIndex *index, const char *name, const Table *table);
-extern char *index_statement_for_node(Db *db, const TableIndex *index, const Table *table);
+extern void index_start_on_node(Db *db, const TableIndex *index, const Table *table);
 extern void index_drop_on_node(Db *db, const TableIndex *index, const Table *table);
 extern void index_build_on_tablet(const TableIndex *index, const Tablet *tablet);
 extern void index_drop_from_tablet(const TableIndex *index, const Tablet *tablet);

@@ -34,7 +34,9 @@ send_options(Db *db)
 static PGresult *
 checked(Db *db, PGresult *result)
 {
-	/* Bad data, a violated constraint, a value beyond a limit, and an error that a trigger raised.
+	/*
+	 * Bad data, a violated constraint, a value beyond a limit, and an error that a trigger
+	 * raised.
 	 */
 	static const char *const classes[] = {"22", "23", "54", "P0"};
 	const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
@@ -93,6 +95,6 @@ send_file(Db *db, const char *copy, const Part *part)
 
 	PGresult *result = checked(db, PQgetResult(db->conn));
 
-	(void) db_finish_copy(db);
+	(void) db_finish(db);
 	return result;
 }

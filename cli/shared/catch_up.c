@@ -59,11 +59,11 @@ send_to_other_server(const Copying *copying, const char *query, bool freeze)
 		}
 	}
 
-	int64 rows = db_finish_copy(copying->from);
+	int64 rows = db_finish(copying->from);
 
 	if (PQputCopyEnd(to->conn, NULL) != 1)
 		db_fail(to, NULL);
-	(void) db_finish_copy(to);
+	(void) db_finish(to);
 	return rows;
 }
 

@@ -9,6 +9,14 @@
 
 #include "shared/node.h"
 
+/* The search_path that a connection's transaction has. */
+typedef enum PathInUse
+{
+	PATH_OURS,
+	PATH_USERS,
+	PATH_WIDENED /* for one statement */
+} PathInUse;
+
 typedef struct Db
 {
 	PGconn *conn;
@@ -18,7 +26,7 @@ typedef struct Db
 	PGcancel *cancel;
 	bool is_taken;
 	pthread_t taker;
-	bool on_users_path;
+	PathInUse path;
 	struct Db *next;
 } Db;
 

@@ -37,17 +37,39 @@ checked(Db *db, PGresult *result)
 	return result;
 }
 
+/* Runs our own SQL, which may be several statements, and frees it. */
+static void
+execute_and_free(Db *db, char *sql)
+{
+	PQclear(checked(db, PQexec(db->conn, sql)));
+	free(sql);
+}
+
 static void
 choose_path(Db *db, bool users)
 {
-	if (db->on_users_path == users)
-		return;
+	PathInUse wanted = users ? PATH_USERS : PATH_OURS;
 
-	char *sql = psprintf("SET LOCAL search_path = %s", users ? users_path : OUR_PATH);
+	if (db->path != wanted)
+		execute_and_free(db, psprintf("SET LOCAL search_path = %s", users ? users_path : OUR_PATH));
+	db->path = wanted;
+}
 
-	PQclear(checked(db, PQexec(db->conn, sql)));
-	db->on_users_path = users;
-	free(sql);
+/* A path for SQL that a server has printed for us, so that no schema may come before pg_catalog. */
+static void
+widen_path(Db *db, const char *schemas, bool users)
+{
+	execute_and_free(db, psprintf("SET LOCAL search_path = pg_catalog, %s %s%spg_temp", schemas,
+								  users ? users_path : "", users ? ", " : ""));
+	db->path = PATH_WIDENED;
+}
+
+static void
+send_statement(Db *db, const char *sql)
+{
+	if (!PQsendQueryParams(db->conn, sql, 0, NULL, NULL, NULL, NULL, 0) ||
+		!PQsetSingleRowMode(db->conn))
+		db_fail(db, NULL);
 }
 
 /* Unlike PQexec(), this cannot be made to run a second statement. */
@@ -80,8 +102,7 @@ db_do(Db *db, const char *format, ...)
 	} while (needed > 0);
 
 	choose_path(db, false);
-	PQclear(checked(db, PQexec(db->conn, sql.data)));
-	free(sql.data);
+	execute_and_free(db, sql.data);
 }
 
 PGresult *
@@ -126,9 +147,8 @@ db_do_each(Db *db, PGresult *statements)
 void
 db_do_seeing(Db *db, const char *schemas, const char *sql)
 {
-	db_do(db,
-		  "SET LOCAL search_path = pg_catalog, %s pg_temp; %s; SET LOCAL search_path = " OUR_PATH,
-		  schemas, sql);
+	widen_path(db, schemas, false);
+	PQclear(checked(db, PQexec(db->conn, sql)));
 }
 
 /* Likewise for the statements that a query has returned, which it frees. */
@@ -138,6 +158,32 @@ db_do_each_seeing(Db *db, const char *schemas, PGresult *statements)
 	for (int i = 0; i < PQntuples(statements); i++)
 		db_do_seeing(db, schemas, PQgetvalue(statements, i, 0));
 	PQclear(statements);
+}
+
+/* Starts to build an index.  Its expressions' functions may also rely on the user's search_path. */
+void
+db_send_seeing(Db *db, const char *schemas, const char *sql)
+{
+	widen_path(db, schemas, true);
+	send_statement(db, sql);
+}
+
+/* Does a statement outside our transactions, which cannot be given a path, see these schemas? */
+bool
+db_session_sees(Db *db, const char *schemas)
+{
+	PGresult *own = checked(db, PQexec(db->conn, "SET LOCAL search_path TO DEFAULT;"
+												 "SELECT pg_catalog.current_schemas(true)"));
+
+	widen_path(db, schemas, false);
+
+	PGresult *wanted = checked(db, PQexec(db->conn, "SELECT current_schemas(true)"));
+	bool sees = db_has_row(db, "SELECT WHERE $1::name[] @> $2",
+						   PARAMS(PQgetvalue(own, 0, 0), PQgetvalue(wanted, 0, 0)));
+
+	PQclear(own);
+	PQclear(wanted);
+	return sees;
 }
 
 PGresult *
@@ -188,9 +234,9 @@ db_users_try(Db *db, const char *sql, char **error)
 	return result;
 }
 
-/* Reads a statement's results to their end, and returns how many rows it handled. */
-static int64
-drain(Db *db)
+/* Waits for the end of a statement that was sent, or of a COPY.  Returns its number of rows. */
+int64
+db_finish(Db *db)
 {
 	PGresult *result;
 	int64 rows = 0;
@@ -203,22 +249,19 @@ drain(Db *db)
 	return rows;
 }
 
+void
+db_users_send(Db *db, const char *sql)
+{
+	choose_path(db, true);
+	send_statement(db, sql);
+}
+
 /* Runs the user's SQL, discarding its rows one at a time.  Returns how many it handled. */
 int64
 db_users_statement(Db *db, const char *sql)
 {
-	choose_path(db, true);
-	if (!PQsendQueryParams(db->conn, sql, 0, NULL, NULL, NULL, NULL, 0) ||
-		!PQsetSingleRowMode(db->conn))
-		db_fail(db, NULL);
-	return drain(db);
-}
-
-/* Reads the result of a COPY whose data has ended, and returns its number of rows. */
-int64
-db_finish_copy(Db *db)
-{
-	return drain(db);
+	db_users_send(db, sql);
+	return db_finish(db);
 }
 
 /* Fails if the server has closed this connection, which must not be running a query. */
@@ -251,11 +294,8 @@ begin_statements(const Db *db, const char *mode)
 static void
 db_begin(Db *db, const char *mode)
 {
-	char *begin = begin_statements(db, mode);
-
-	db->on_users_path = false;
-	db_do(db, "%s", begin);
-	free(begin);
+	execute_and_free(db, begin_statements(db, mode));
+	db->path = PATH_OURS;
 }
 
 /*

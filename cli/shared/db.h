@@ -45,8 +45,12 @@ extern PGresult *db_rows(Db *db, const char *sql, Params params);
 extern char *db_value(Db *db, const char *sql, Params params);
 extern bool db_has_row(Db *db, const char *sql, Params params);
 extern void db_do_each(Db *db, PGresult *statements);
-extern void db_do_each_seeing(Db *db, const char *schemas, PGresult *statements);
+
+/* For a definition that a server has printed, with the result of definition_equality_schemas(). */
 extern void db_do_seeing(Db *db, const char *schemas, const char *sql);
+extern void db_do_each_seeing(Db *db, const char *schemas, PGresult *statements);
+extern void db_send_seeing(Db *db, const char *schemas, const char *sql);
+extern bool db_session_sees(Db *db, const char *schemas);
 
 /* An operator that the user's search_path cannot shadow. */
 #define OURS(symbol) " OPERATOR(pg_catalog." symbol ") "
@@ -55,9 +59,10 @@ extern void db_do_seeing(Db *db, const char *schemas, const char *sql);
 extern PGresult *db_users_rows(Db *db, const char *sql, Params params);
 extern char *db_users_error(Db *db, const char *sql);
 extern PGresult *db_users_try(Db *db, const char *sql, char **error);
+extern void db_users_send(Db *db, const char *sql);
 extern int64 db_users_statement(Db *db, const char *sql);
 
-extern int64 db_finish_copy(Db *db);
+extern int64 db_finish(Db *db);
 extern void db_check_alive(Db *db);
 
 extern char *db_identifier(Db *db, const char *name);

@@ -7,13 +7,6 @@
 #include "shared/comparable.h"
 #include "shared/definition.h"
 
-/* In SQL: lists the schemas of the "=" operators among the dependencies "d", as db_do_seeing()
- * wants. */
-#define EQUALITY_SCHEMAS(d)                                                                        \
-	"SELECT coalesce(string_agg(DISTINCT oprnamespace::regnamespace || ',', ' '), '') "            \
-	"FROM " d " JOIN pg_operator o ON o.tableoid = d.refclassid AND o.oid = d.refobjid "           \
-	"WHERE oprname = '='"
-
 /* The valid indexes of a relation, the primary key first. */
 Indexes
 definition_indexes(Db *db, const char *relation)
@@ -28,16 +21,15 @@ definition_indexes(Db *db, const char *relation)
 		"        || coalesce(' WITH (' || array_to_string(reloptions, ', ') || ')', '') || deferral"
 		"    END AS constraint,"
 		"    coalesce((SELECT spcname FROM pg_tablespace WHERE oid = reltablespace), '') AS tablespace,"
-		"    (" EQUALITY_SCHEMAS(
-			"pg_depend d") " AND classid = c.tableoid AND objid = c.oid) AS schemas,"
-						   "    obj_description(c.oid, 'pg_class') AS comment,"
-						   "    indisunique, indisprimary, relispartition, indisreplident, indisclustered "
-						   "FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
-						   "    LEFT JOIN pg_constraint k"
-						   "        ON conindid = indexrelid AND conrelid = indrelid AND contype IN ('p', 'u', 'x'),"
-						   "    pg_get_constraintdef(k.oid) text,"
-						   "    coalesce(substring(text FROM ' DEFERRABLE(?: INITIALLY DEFERRED)?$'), '') deferral "
-						   "WHERE indrelid = $1::regclass AND indisvalid ORDER BY indisprimary DESC, c.oid",
+		"    " INDEX_EQUALITY_SCHEMAS " AS schemas,"
+		"    obj_description(c.oid, 'pg_class') AS comment,"
+		"    indisunique, indisprimary, relispartition, indisreplident, indisclustered "
+		"FROM pg_index JOIN pg_class c ON c.oid = indexrelid"
+		"    LEFT JOIN pg_constraint k"
+		"        ON conindid = indexrelid AND conrelid = indrelid AND contype IN ('p', 'u', 'x'),"
+		"    pg_get_constraintdef(k.oid) text,"
+		"    coalesce(substring(text FROM ' DEFERRABLE(?: INITIALLY DEFERRED)?$'), '') deferral "
+		"WHERE indrelid = $1::regclass AND indisvalid ORDER BY indisprimary DESC, c.oid",
 		PARAMS(relation));
 	Indexes indexes = {pg_malloc(sizeof(IndexDefinition) * PQntuples(found)), PQntuples(found)};
 
@@ -97,13 +89,8 @@ definition_create_index(Db *db, const IndexDefinition *index, const char *table,
 					"FROM pg_tablespace WHERE spcname = $1",
 					PARAMS(index->tablespace)));
 
-	/* An expression's functions may rely on the user's search_path, and its operators on more. */
-	PQclear(db_users_rows(
-		db,
-		"SELECT pg_catalog.set_config('search_path', pg_catalog.concat("
-		"    pg_catalog.current_setting('search_path'), ',', $1::pg_catalog.text, 'pg_temp'), true)",
-		PARAMS(index->schemas)));
-	(void) db_users_statement(db, statement);
+	db_send_seeing(db, index->schemas, statement);
+	(void) db_finish(db);
 	free(statement);
 }
 
@@ -156,11 +143,11 @@ definition_tablespace(Db *db, const char *table)
 char *
 definition_equality_schemas(Db *db, const char *table)
 {
-	return db_value(
-		db,
-		EQUALITY_SCHEMAS(
-			"pg_depend t JOIN pg_depend d USING (classid, objid)") " AND t.refclassid = 'pg_class'::regclass AND t.refobjid = $1::regclass",
-		PARAMS(table));
+	return db_value(db,
+					"SELECT " EQUALITY_SCHEMAS_AMONG
+					" AND (classid, objid) IN (SELECT classid, objid FROM pg_depend"
+					"    WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::regclass)",
+					PARAMS(table));
 }
 
 /* Takes away what default privileges have given to others on a new table and its partitions. */

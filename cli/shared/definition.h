@@ -24,6 +24,17 @@
 	"(SELECT substr(text, strpos(text, indrelid::regclass || ' USING ')"                           \
 	"    + length(indrelid::regclass::text) + 1) FROM pg_get_indexdef(indexrelid) text)"
 
+/* After SELECT: the schemas of the "=" operators among some rows of pg_depend, each with a comma.
+ */
+#define EQUALITY_SCHEMAS_AMONG                                                                     \
+	"coalesce(string_agg(DISTINCT oprnamespace::regnamespace || ',', ' '), '') "                   \
+	"FROM pg_depend JOIN pg_operator o ON o.tableoid = refclassid AND o.oid = refobjid "           \
+	"WHERE oprname = '='"
+
+/* In SQL about a row of pg_index: those of the index. */
+#define INDEX_EQUALITY_SCHEMAS                                                                     \
+	"(SELECT " EQUALITY_SCHEMAS_AMONG " AND classid = 'pg_class'::regclass AND objid = indexrelid)"
+
 /* In SQL about a row of pg_class: the action that repeats a replica identity without an index. */
 #define REPLICA_IDENTITY_ACTION                                                                    \
 	"CASE relreplident WHEN 'f' THEN 'REPLICA IDENTITY FULL' WHEN 'n' THEN 'REPLICA IDENTITY NOTHING' END"

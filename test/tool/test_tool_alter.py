@@ -71,6 +71,26 @@ def test_indexes_are_made_and_dropped(site, placed, word):
     assert findings(site) == []
 
 
+def test_an_index_keeps_an_equality_from_another_schema(site, placed):
+    for each in (site, *placed.values()):
+        each.db.execute("CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext")
+    on_path = "ALTER ROLE CURRENT_USER SET search_path = public, ext"
+    site.db.execute(on_path)
+    alter(site, "ALTER TABLE jobs ADD name citext")
+    alter(site, "CREATE INDEX ON jobs (id) WHERE nullif(name, 'a') IS NULL")
+    alter(site, "CREATE INDEX CONCURRENTLY ON jobs (id) WHERE name = 'b'")
+
+    statement = "CREATE INDEX CONCURRENTLY ON jobs (id) WHERE nullif(name, 'c') IS NULL"
+    assert "Add ext to it" in alter(site, statement, status=2).stderr
+    for node in placed.values():
+        node.db.execute(on_path)
+    alter(site, statement)
+    predicates = "SELECT pg_get_expr(indpred, indrelid) FROM pg_index WHERE indpred IS NOT NULL"
+    assert len(set(rows(site.db, predicates))) == 3
+    for node in placed.values():
+        assert set(rows(node.db, predicates)) == set(rows(site.db, predicates))
+
+
 def test_a_table_that_is_not_placed(site, nodes):
     alter(site, "CREATE INDEX CONCURRENTLY i ON jobs (n)")
     alter(site, "ALTER TABLE jobs ADD k serial, DROP payload")
