@@ -102,6 +102,33 @@ def test_foreign_keys_are_read_ahead_and_still_checked(created, table, columns):
     check_log(created)
 
 
+OTHER_SEARCHES = {
+    "planner": "EXECUTE $q$ SELECT count(*) FROM t WHERE name > 'zz' $q$",
+    "upsert": "INSERT INTO t VALUES (1000, NULL) ON CONFLICT (name) DO NOTHING",
+}
+
+
+@pytest.mark.parametrize("search", OTHER_SEARCHES)
+def test_a_trigger_in_a_cascade_may_search_the_parents_index_for_nulls(created, search):
+    """Like a direct check, these have a snapshot of their own.  But their keys have no value."""
+    with created.connect(FORCED) as writer, writer.transaction(force_rollback=True):
+        writer.execute(
+            f"""CREATE TABLE t (id int PRIMARY KEY, name text UNIQUE NULLS NOT DISTINCT);
+                CREATE TABLE child (id int REFERENCES t ON DELETE CASCADE,
+                                    name text REFERENCES t (name));
+                INSERT INTO t SELECT i, md5(i::text) FROM generate_series(1, 300) i;
+                ANALYZE t;
+                INSERT INTO child TABLE t;
+                CREATE FUNCTION search() RETURNS trigger LANGUAGE plpgsql
+                    AS $$ BEGIN {OTHER_SEARCHES[search]}; RETURN OLD; END $$;
+                CREATE TRIGGER search BEFORE DELETE ON child
+                    FOR EACH ROW EXECUTE FUNCTION search()"""
+        )
+        assert writer.execute("DELETE FROM t WHERE id <= 20").rowcount == 20
+        assert one(writer, "SELECT count(*) FROM child") == 280
+    check_log(created)
+
+
 def test_on_conflict_do_select_finds_rows_through_a_furrow_index(created):
     upsert = """INSERT INTO parents SELECT a, 'new' FROM wanted
                 ON CONFLICT (a) DO SELECT RETURNING a, b = md5(a::text)"""

@@ -239,13 +239,36 @@ begin_search(IndexScanDesc scan, const ScanKeyData *keys, int nkeys)
 		time_scan(scan);
 }
 
-/* A trigger's query scans with the active snapshot, and a direct check with one of its own. */
+/*
+ * Could this search be a direct check?  If so, each of its keys has a value, or its only
+ * key has an array of values.
+ *
+ * The triggers that a cascade fires can search the index too.  Their queries have the
+ * active snapshot, unless they are parallel, and a check has one of its own.  But so have
+ * an upsert and the planner's look at the index's ends, whose keys may be tests for null.
+ */
+static bool
+may_be_check(IndexScanDesc scan, const ScanKeyData *keys, int nkeys)
+{
+	if (keys == NULL || nkeys == 0 || scan->heapRelation == NULL || scan->parallel_scan != NULL ||
+		!IsMVCCSnapshot(scan->xs_snapshot) ||
+		(ActiveSnapshotSet() && scan->xs_snapshot == GetActiveSnapshot()))
+		return false;
+	if (nkeys == 1 && keys[0].sk_flags == SK_SEARCHARRAY)
+		return !ARR_HASNULL(DatumGetArrayTypeP(keys[0].sk_argument));
+	for (int i = 0; i < nkeys; i++)
+	{
+		if (keys[i].sk_flags != 0)
+			return false;
+	}
+	return true;
+}
+
 static void
 rescan_parent(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int norderbys)
 {
-	if (unlikely(InNoForceRLSOperation()) && prefetch_enabled && keys != NULL && nkeys > 0 &&
-		scan->heapRelation != NULL &&
-		(!ActiveSnapshotSet() || scan->xs_snapshot != GetActiveSnapshot()) && reader_is_ours())
+	if (unlikely(InNoForceRLSOperation()) && prefetch_enabled && may_be_check(scan, keys, nkeys) &&
+		reader_is_ours())
 		begin_search(scan, keys, nkeys);
 	btrescan(scan, keys, nkeys, orderbys, norderbys);
 }
