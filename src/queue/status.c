@@ -79,10 +79,12 @@ PG_FUNCTION_INFO_V1(furrow_get_queue_metrics);
 PG_FUNCTION_INFO_V1(furrow_jobs);
 PG_FUNCTION_INFO_V1(furrow_dead_jobs);
 
-/* Scans the queue's table under the active snapshot, and calls "visit" for each job. */
+/* Scans the queue's table, and calls "visit" for each job. */
 static void
 visit_jobs(const Queue *queue, TimestampTz now, JobVisitor visit, void *arg)
 {
+	PushActiveSnapshot(queue_snapshot(queue));
+
 	TableScanDesc scan = compat_beginscan(queue->table, GetActiveSnapshot(), 0);
 	TupleTableSlot *job = table_slot_create(queue->table, NULL);
 
@@ -93,6 +95,7 @@ visit_jobs(const Queue *queue, TimestampTz now, JobVisitor visit, void *arg)
 	}
 	ExecDropSingleTupleTableSlot(job);
 	table_endscan(scan);
+	PopActiveSnapshot();
 }
 
 static void
@@ -184,7 +187,6 @@ metrics_row(FunctionCallInfo fcinfo, const Queue *queue)
 	bool nulls[METRICS_NCOLUMNS] = {0};
 	TimestampTz oldest = DT_NOEND;
 	Search search = {.queue = queue,
-					 .snapshot = GetActiveSnapshot(),
 					 .now = GetCurrentTimestamp(),
 					 .ignores_order = true,
 					 .offer = note_oldest,
@@ -198,7 +200,10 @@ metrics_row(FunctionCallInfo fcinfo, const Queue *queue)
 		return result_row(fcinfo, values, nulls, lengthof(values));
 	}
 
+	PushActiveSnapshot(queue_snapshot(queue));
+	search.snapshot = GetActiveSnapshot();
 	search_queue(&search);
+	PopActiveSnapshot();
 	board_read_overview(queue->key, false, &overview);
 	values[METRICS_OLDEST_AGE] = age_since(oldest, search.now, &nulls[METRICS_OLDEST_AGE]);
 	values[METRICS_WAITING] = Int32GetDatum(waiters_count(RelationGetRelationName(queue->table)));

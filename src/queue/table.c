@@ -32,6 +32,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 /*
@@ -459,6 +460,37 @@ queue_open_as_owner(Queue *queue, const char *name)
 								 0, RangeVarCallbackOwnsRelation, NULL);
 
 	queue_describe_or_fail(queue, table_open(table, NoLock));
+}
+
+/*
+ * Returns the snapshot with which to read an open queue, for the caller to push.  That is
+ * the active one, unless the table has been altered since that was taken.
+ *
+ * REPACK (CONCURRENTLY) and some forms of ALTER TABLE write every row anew, so that an
+ * earlier snapshot finds the table empty.  Under READ COMMITTED plain SQL is safe from
+ * that, as it locks its tables first.  But a function gets its lock only when the
+ * statement has its snapshot, and may have waited for just such a command.
+ */
+Snapshot
+queue_snapshot(const Queue *queue)
+{
+	Oid table = RelationGetRelid(queue->table);
+	Snapshot active = GetActiveSnapshot();
+
+	if (IsolationUsesXactSnapshot() || IsInParallelMode())
+		return active;
+
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(table));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", table);
+
+	TransactionId altered_by = HeapTupleHeaderGetXmin(tuple->t_data);
+
+	ReleaseSysCache(tuple);
+	return XidInMVCCSnapshot(altered_by, active) && !TransactionIdIsCurrentTransactionId(altered_by)
+			   ? GetTransactionSnapshot()
+			   : active;
 }
 
 /*

@@ -77,6 +77,7 @@ typedef struct Queue
 extern void queue_must_exist(const char *name);
 extern void queue_open(Queue *queue, const char *name, AclMode rights);
 extern void queue_open_as_owner(Queue *queue, const char *name);
+extern Snapshot queue_snapshot(const Queue *queue);
 extern const char *queue_describe(Queue *queue, Relation table);
 extern void queue_describe_or_fail(Queue *queue, Relation table);
 extern void queue_needs_format_2(const Queue *queue, const char *feature);

@@ -72,7 +72,7 @@ start(Writer *writer, CmdType operation, ColumnSet columns, bool in_trigger)
 	}
 
 	CommandCounterIncrement();
-	PushCopiedSnapshot(GetActiveSnapshot());
+	PushCopiedSnapshot(queue_snapshot(&writer->queue));
 	UpdateActiveSnapshotCommandId();
 	writer->snapshot = GetActiveSnapshot();
 	writer->command = GetCurrentCommandId(true);
