@@ -102,6 +102,33 @@ def test_foreign_keys_are_read_ahead_and_still_checked(created, table, columns):
     check_log(created)
 
 
+OTHER_SEARCHES = {
+    "planner": "EXECUTE $q$ SELECT count(*) FROM t WHERE name > 'zz' $q$",
+    "upsert": "INSERT INTO t VALUES (1000, NULL) ON CONFLICT (name) DO NOTHING",
+}
+
+
+@pytest.mark.parametrize("search", OTHER_SEARCHES)
+def test_a_trigger_in_a_cascade_may_search_the_parents_index_for_nulls(created, search):
+    """Like a direct check, these have a snapshot of their own.  But their keys have no value."""
+    with created.connect(FORCED) as writer, writer.transaction(force_rollback=True):
+        writer.execute(
+            f"""CREATE TABLE t (id int PRIMARY KEY, name text UNIQUE NULLS NOT DISTINCT);
+                CREATE TABLE child (id int REFERENCES t ON DELETE CASCADE,
+                                    name text REFERENCES t (name));
+                INSERT INTO t SELECT i, md5(i::text) FROM generate_series(1, 300) i;
+                ANALYZE t;
+                INSERT INTO child TABLE t;
+                CREATE FUNCTION search() RETURNS trigger LANGUAGE plpgsql
+                    AS $$ BEGIN {OTHER_SEARCHES[search]}; RETURN OLD; END $$;
+                CREATE TRIGGER search BEFORE DELETE ON child
+                    FOR EACH ROW EXECUTE FUNCTION search()"""
+        )
+        assert writer.execute("DELETE FROM t WHERE id <= 20").rowcount == 20
+        assert one(writer, "SELECT count(*) FROM child") == 280
+    check_log(created)
+
+
 def test_on_conflict_do_select_finds_rows_through_a_furrow_index(created):
     upsert = """INSERT INTO parents SELECT a, 'new' FROM wanted
                 ON CONFLICT (a) DO SELECT RETURNING a, b = md5(a::text)"""
@@ -174,6 +201,38 @@ def test_a_queue_keeps_its_jobs_through_repack(created, db):
     table = one(db, "SELECT oid::regclass::text FROM pg_class WHERE relname = 'mail'")
     repack_beside(created, table, f"{finish}; {send.format(31, 40)}")
     assert one(db, "SELECT count(DISTINCT id) FROM furrow.claim('mail', 100)") == 20
+
+
+@pytest.mark.parametrize("command", ["REPACK (CONCURRENTLY) {}", "ALTER TABLE {} ADD n serial"])
+def test_a_call_that_waits_for_a_rewrite_of_its_queue_sees_the_jobs(created, db, command):
+    """These commands write every row anew, so that an earlier snapshot sees none."""
+    table = "furrow_queues.letters"
+    db.execute("SELECT furrow.create_queue('letters')")
+    db.execute("SELECT furrow.send('letters', to_jsonb(i)) FROM generate_series(1, 30) i")
+    receipts = one(db, "SELECT array_agg(receipt)::text FROM furrow.claim('letters', 10)")
+    calls = {
+        f"SELECT furrow.ack('letters', '{receipts}'::text[])": 10,
+        "SELECT count(*) FROM furrow.claim('letters', 5)": 5,
+        "SELECT count(*) >= 20 FROM furrow.jobs('letters')": True,
+        "SELECT ready >= 15 FROM furrow.queues WHERE name = 'letters'": True,
+        "SELECT oldest_age IS NOT NULL FROM furrow.get_queue_metrics('letters')": True,
+    }
+    waiting = f"SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = '{table}'::regclass"
+
+    def run(statement):
+        with created.connect() as connection:
+            cursor = connection.execute(statement)
+            return cursor.description and cursor.fetchone()[0]
+
+    with ThreadPoolExecutor(1 + len(calls)) as pool, db.transaction():
+        db.execute(f"LOCK {table} IN ACCESS SHARE MODE")
+        rewriting = pool.submit(run, command.format(table))
+        wait_until(lambda: one(db, waiting) == 1)
+        results = {call: pool.submit(run, call) for call in calls}
+        wait_until(lambda: one(db, waiting) == 1 + len(calls))
+    rewriting.result()
+    db.execute("SELECT furrow.drop_queue('letters')")
+    assert {call: result.result() for call, result in results.items()} == calls
 
 
 def test_tablets_can_be_merged_and_split_by_alter_table(db):
