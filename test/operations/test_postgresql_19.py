@@ -203,38 +203,6 @@ def test_a_queue_keeps_its_jobs_through_repack(created, db):
     assert one(db, "SELECT count(DISTINCT id) FROM furrow.claim('mail', 100)") == 20
 
 
-@pytest.mark.parametrize("command", ["REPACK (CONCURRENTLY) {}", "ALTER TABLE {} ADD n serial"])
-def test_a_call_that_waits_for_a_rewrite_of_its_queue_sees_the_jobs(created, db, command):
-    """These commands write every row anew, so that an earlier snapshot sees none."""
-    table = "furrow_queues.letters"
-    db.execute("SELECT furrow.create_queue('letters')")
-    db.execute("SELECT furrow.send('letters', to_jsonb(i)) FROM generate_series(1, 30) i")
-    receipts = one(db, "SELECT array_agg(receipt)::text FROM furrow.claim('letters', 10)")
-    calls = {
-        f"SELECT furrow.ack('letters', '{receipts}'::text[])": 10,
-        "SELECT count(*) FROM furrow.claim('letters', 5)": 5,
-        "SELECT count(*) >= 20 FROM furrow.jobs('letters')": True,
-        "SELECT ready >= 15 FROM furrow.queues WHERE name = 'letters'": True,
-        "SELECT oldest_age IS NOT NULL FROM furrow.get_queue_metrics('letters')": True,
-    }
-    waiting = f"SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = '{table}'::regclass"
-
-    def run(statement):
-        with created.connect() as connection:
-            cursor = connection.execute(statement)
-            return cursor.description and cursor.fetchone()[0]
-
-    with ThreadPoolExecutor(1 + len(calls)) as pool, db.transaction():
-        db.execute(f"LOCK {table} IN ACCESS SHARE MODE")
-        rewriting = pool.submit(run, command.format(table))
-        wait_until(lambda: one(db, waiting) == 1)
-        results = {call: pool.submit(run, call) for call in calls}
-        wait_until(lambda: one(db, waiting) == 1 + len(calls))
-    rewriting.result()
-    db.execute("SELECT furrow.drop_queue('letters')")
-    assert {call: result.result() for call, result in results.items()} == calls
-
-
 def test_tablets_can_be_merged_and_split_by_alter_table(db):
     db.execute(
         """CREATE TABLE t (id bigint) PARTITION BY RANGE (furrow.hash_code(id));

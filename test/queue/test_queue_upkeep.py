@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from effort import scaled, wait_until
@@ -128,6 +129,38 @@ def repack_by_hand(db, progress):
                 [list(pair)],
             )
         db.execute("DROP TABLE copy, changes; DROP FUNCTION log_change CASCADE")
+
+
+@pytest.mark.parametrize("command", ["ALTER TABLE {} ADD n serial", "REPACK (CONCURRENTLY) {}"])
+def test_a_call_that_waits_for_a_rewrite_of_its_queue_sees_the_jobs(db, queue_cluster, command):
+    """These commands write every row anew, so that an earlier snapshot sees none."""
+    if command.startswith("REPACK") and queue_cluster.server.major < 19:
+        pytest.skip("REPACK is new in PostgreSQL 19")
+    create(db)
+    db.execute("SELECT furrow.send('q', to_jsonb(i)) FROM generate_series(1, 30) i")
+    receipts = one(db, "SELECT array_agg(receipt)::text FROM furrow.claim('q', 10)")
+    calls = {
+        f"SELECT furrow.ack('q', '{receipts}'::text[])": 10,
+        "SELECT count(*) FROM furrow.claim('q', 5)": 5,
+        "SELECT count(*) >= 20 FROM furrow.jobs('q')": True,
+        "SELECT ready >= 15 FROM furrow.queues WHERE name = 'q'": True,
+        "SELECT oldest_age IS NOT NULL FROM furrow.get_queue_metrics('q')": True,
+    }
+    waiting = f"SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = '{TABLE}'::regclass"
+
+    def execute(statement):
+        with queue_cluster.connect() as connection:
+            cursor = connection.execute(statement)
+            return cursor.description and cursor.fetchone()[0]
+
+    with ThreadPoolExecutor(1 + len(calls)) as pool, db.transaction():
+        db.execute(f"LOCK {TABLE} IN ACCESS SHARE MODE")
+        rewriting = pool.submit(execute, command.format(TABLE))
+        wait_until(lambda: one(db, waiting) == 1)
+        results = {call: pool.submit(execute, call) for call in calls}
+        wait_until(lambda: one(db, waiting) == 1 + len(calls))
+    rewriting.result()
+    assert {call: result.result() for call, result in results.items()} == calls
 
 
 def test_the_steps_of_pg_repack(db, queue_cluster, background):
