@@ -62,6 +62,9 @@
  */
 #define HAVE_BTREE_ORDERED_ARRAYS (PG_VERSION_NUM >= 170000)
 
+/* A backward B-tree scan returns a posting list's rows backward too. */
+#define HAVE_BTREE_BACKWARD_POSTINGS (PG_VERSION_NUM >= 190000)
+
 /* Upserts and foreign keys work with a unique index that is not a B-tree. */
 #define HAVE_OTHER_UNIQUE_METHODS (PG_VERSION_NUM >= 180000)
 

@@ -224,6 +224,11 @@ INNER_SIDES = {
         ),
         {},
     ),
+    "last of equal keys": (
+        "Backward",
+        lateral("SELECT key FROM a WHERE parent <= w.id / 3 ORDER BY parent DESC LIMIT 1"),
+        {},
+    ),
     "range": (">=", joined("t.id BETWEEN w.id AND w.id + 2"), {}),
     "ANY": ("ANY", joined("t.id = ANY (w.ids)"), {}),
     "unnest": ("Function Scan", "SELECT link FROM wanted, unnest(ids) i JOIN a ON a.id = i", {}),

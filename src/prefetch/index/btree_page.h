@@ -6,6 +6,7 @@
 #define FURROW_PREFETCH_BTREE_PAGE_H
 
 #include "access/nbtree.h"
+#include "common/compat.h"
 #include "prefetch/index/index_file.h"
 
 extern Buffer btree_lock_leaf(IndexFile *file, BlockNumber block);
@@ -18,6 +19,23 @@ static inline Buffer
 btree_lock_page(IndexFile *file, BlockNumber block)
 {
 	return index_file_lock_page(file, block, sizeof(BTPageOpaqueData));
+}
+
+static inline int
+btree_count_rows(IndexTuple entry)
+{
+	return BTreeTupleIsPosting(entry) ? BTreeTupleGetNPosting(entry) : 1;
+}
+
+/* One of a leaf entry's rows, counted in the order in which a scan returns them. */
+static inline ItemPointer
+btree_nth_row(IndexTuple entry, int n, bool forward)
+{
+	if (!BTreeTupleIsPosting(entry))
+		return &entry->t_tid;
+	if (!forward && HAVE_BTREE_BACKWARD_POSTINGS)
+		n = BTreeTupleGetNPosting(entry) - 1 - n;
+	return BTreeTupleGetPostingN(entry, n);
 }
 
 #endif /* FURROW_PREFETCH_BTREE_PAGE_H */

@@ -100,15 +100,9 @@ add_rows(const BtreeLookup *lookup, IndexTuple entry, LookupResult *result)
 {
 	IndexTuple copy = lookup->base.scan->xs_want_itup ? CopyIndexTuple(entry) : NULL;
 
-	if (!BTreeTupleIsPosting(entry))
-		return lookup_add_row(result, &entry->t_tid, copy);
-
-	int count = BTreeTupleGetNPosting(entry);
-
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < btree_count_rows(entry); i++)
 	{
-		if (!lookup_add_row(
-				result, BTreeTupleGetPostingN(entry, lookup->forward ? i : count - 1 - i), copy))
+		if (!lookup_add_row(result, btree_nth_row(entry, i, lookup->forward), copy))
 			return false;
 	}
 	return true;

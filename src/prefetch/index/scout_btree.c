@@ -87,29 +87,25 @@ btree_seek(Scout *base, const ScanPlace *place)
 static inline void
 consider_entry(BtreeScout *scout, IndexTuple entry)
 {
-	bool posting = BTreeTupleIsPosting(entry);
-
 	/*
 	 * An entry for the block of the last match changes nothing that we ask
 	 * for, matching or not.  In a clustered table that is nearly all of them.
 	 */
-	if (!scout->base.exact && !posting &&
+	if (!scout->base.exact && !BTreeTupleIsPosting(entry) &&
 		ItemPointerGetBlockNumberNoCheck(&entry->t_tid) == scout->last_block)
 		return;
 	if (BTreeTupleIsPivot(entry) || !btree_entry_is_sound(scout->scan->indexRelation, entry) ||
 		!btree_keys_match(scout->keys, entry))
 		return;
 
-	int count = posting ? BTreeTupleGetNPosting(entry) : 1;
-	ItemPointer tids = posting ? BTreeTupleGetPosting(entry) : &entry->t_tid;
-
-	/* nbtree returns a posting list in ascending order in either direction. */
-	for (int i = 0; i < count && scout->base.nfound < MaxTIDsPerBTreePage; i++)
+	for (int i = 0; i < btree_count_rows(entry) && scout->base.nfound < MaxTIDsPerBTreePage; i++)
 	{
-		if (index_tid_is_possible(&tids[i]))
-			scout->found[scout->base.nfound++] = tids[i];
+		ItemPointer tid = btree_nth_row(entry, i, ScanDirectionIsForward(scout->direction));
+
+		if (index_tid_is_possible(tid))
+			scout->found[scout->base.nfound++] = *tid;
+		scout->last_block = ItemPointerGetBlockNumberNoCheck(tid);
 	}
-	scout->last_block = ItemPointerGetBlockNumberNoCheck(&tids[count - 1]);
 }
 
 /* Collects the matches on a locked leaf, and notes the way onward. */
