@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
-from tables import FORCED, cold_connection, observe, off_and_on, plan_of, run_cold, stats
+from tables import FORCED, OFF, cold_connection, observe, off_and_on, plan_of, run_cold, stats
 
 from devtools.cluster import INDEX_SCANS_ONLY, configure, one
 
@@ -124,7 +124,6 @@ def cliff(loaded):
                FROM generate_series(1, 200000) i""",
             "CREATE INDEX ON cliff (a, b)",
             "VACUUM (FREEZE, ANALYZE) cliff",
-            "BEGIN; DELETE FROM cliff WHERE b = 1; ROLLBACK",
         ):
             connection.execute(statement)
 
@@ -139,7 +138,14 @@ def cliff(loaded):
     ids=["no more matches", "all-visible stretch"],
 )
 def test_scout_does_not_search_far_for_the_next_block(cluster, mode, query):
-    off, on = off_and_on(cluster, abandon(query, 390))
+    def run(settings):
+        # From 19, reading the pages makes them all-visible again.
+        with cluster.connect() as connection:
+            connection.execute("BEGIN; DELETE FROM cliff WHERE a < 400; ROLLBACK")
+        return run_cold(cluster, abandon(query, 390), settings)
+
+    off, on = run(OFF), run({})
+    assert on.rows == off.rows
     assert on.stats.used > 50
     assert on.index_reads - off.index_reads <= off.index_reads
 

@@ -208,6 +208,8 @@ def test_rows_outside_the_heap_are_not_split_by_ctid(site, elsewhere, tmp_path, 
 
 
 def test_1024_tablets_under_default_lock_settings(fresh):
+    # The default before 19, which has doubled it.
+    fresh.start({"max_locks_per_transaction": 64})
     with Site(fresh) as site:
         role = site.role()
         site.db.execute(f"""
