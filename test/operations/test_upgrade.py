@@ -18,14 +18,15 @@ CHANGED_COLLATION = """SELECT FROM pg_collation
 
 
 @pytest.fixture(scope="module")
-def servers():
+def servers(server):
+    newest = max(DEFAULT_VERSION, server.major)
     try:
-        found = [find_server(major) for major in (SUPPORTED[0], DEFAULT_VERSION)]
+        found = [find_server(major) for major in (SUPPORTED[0], newest)]
     except DevError as error:
         if SOAKING or "cannot find" not in str(error):
             raise
         pytest.skip(str(error))
-    return [server.install() for server in found]
+    return [each.install() for each in found]
 
 
 def programs(cluster):
