@@ -113,12 +113,15 @@ def test_index_scans_under_writes_and_vacuum(tables, mode):
     tables.start({**IO_MODES[mode], **SMALL_POOL})
     rng = random.Random(SEED)
     with tables.connect(SESSION) as connection:
+        # The writer wears posting lists away, since only a full leaf makes new ones.
+        connection.execute("REINDEX INDEX mixed_r_idx; REINDEX INDEX mixed_word_idx")
+        assert posting_lists(connection, "mixed_r_idx") > 100
+        assert posting_lists(connection, "mixed_word_idx") > 20
+
         with writing(tables, queries.write):
             for _ in range(QUERIES):
                 assert_same(connection, rng, queries.index_script(rng), quiet=False)
         assert stats(connection).used > 20 * QUERIES
-        assert posting_lists(connection, "mixed_r_idx") > 100
-        assert posting_lists(connection, "mixed_word_idx") > 20
 
         # With the writer gone, even the scans that promise less keep their exact order.
         for _ in range(QUERIES // 2):
