@@ -52,7 +52,8 @@ def index_lost_by_planner(standby, pid, error):
     if not logged or "pg_furrow.so" in logged["frames"]:
         return None
     callers = re.findall(r"\((\w+)\+0x", logged["frames"])
-    callers = [name for name in callers if name not in ("relation_open", "index_open")]
+    # ASan wraps backtrace(), so the frames then begin one call deeper.
+    callers = [name for name in callers if name not in ("errfinish", "relation_open", "index_open")]
     return int(missing[1]) if callers[:1] == ["get_relation_info"] else None
 
 
