@@ -170,8 +170,9 @@ CREATE FUNCTION notes.observe() RETURNS TABLE (subject text, fact text) LANGUAGE
 SET search_path = public SET timezone = 'UTC' AS $$
 BEGIN
 	FOREACH subject IN ARRAY '{kinds, pages, users, orders, lines, customers, visits, furrow_queues.mail}'::text[] LOOP
-		EXECUTE format('SELECT md5(string_agg(r::text, '''' ORDER BY r::text COLLATE "C")) FROM %s r', subject)
-			INTO fact;
+		-- From 19, the text of an LSN has leading zeros after its slash.
+		EXECUTE format('SELECT md5(string_agg(line, '''' ORDER BY line COLLATE "C"))
+			FROM %s r, regexp_replace(r::text, '',0/0+(?=[0-9A-F])'', '',0/'') line', subject) INTO fact;
 		RETURN NEXT;
 	END LOOP;
 

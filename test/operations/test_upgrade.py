@@ -97,6 +97,8 @@ def test_pg_upgrade_keeps_everything(servers, transfer, libraries):
 @pytest.mark.skipif(not SOAKING, reason="it builds release 0.1.0; ./dev soak runs it")
 def test_pg_upgrade_from_the_first_release(servers):
     """The new server has only the new library, and the extension is updated afterwards."""
+    if servers[1].major >= 19:
+        pytest.skip("the release's sample sums up the text of LSNs, which 19 prints differently")
     version = "SELECT extversion FROM pg_extension WHERE extname = 'pg_furrow'"
     with (
         compat.installed(servers[0], compat.FIRST_RELEASE) as release,
