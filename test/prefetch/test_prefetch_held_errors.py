@@ -143,6 +143,8 @@ def test_users_order_of_a_built_in_type_is_not_run_early(tables, one):
 
 def test_recursion_is_not_followed_while_its_values_double(tables):
     """The subquery stops at its second row.  Its last would take 64 MB."""
+    if tables.server.sanitized:
+        pytest.skip("ASan keeps freed memory, so the peak says nothing")
     query = """SELECT 1 IN (WITH RECURSIVE r (depth, id, s) AS (
                                 SELECT 0, w.id, 'x' UNION ALL
                                 SELECT depth + 1, a.id, s || s FROM r, LATERAL (
