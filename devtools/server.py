@@ -92,6 +92,10 @@ class Server:
     def has_assertions(self) -> bool:
         return "--enable-cassert" in self._config["CONFIGURE"]
 
+    @property
+    def has_icu(self) -> bool:
+        return "#define USE_ICU" in (self.folder("INCLUDEDIR-SERVER") / "pg_config.h").read_text()
+
     @functools.cached_property
     def launcher(self) -> list[str]:
         """What to put before "postgres". ASan's library has to be the first in a process."""

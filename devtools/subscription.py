@@ -35,7 +35,6 @@ def _prepare(place: Cluster, source: Path, folder: Path) -> dict[str, str]:
     # pg_ctl starts the server that lies beside it, and only the private copy has pg_furrow.
     programs = server.staged(server.folder("BINDIR"))
     shutil.copy2(server.program("pg_ctl"), programs)
-    has_icu = "#define USE_ICU" in (server.folder("INCLUDEDIR-SERVER") / "pg_config.h").read_text()
     env = place.env() | {
         "PATH": f"{programs}:{server.folder('BINDIR')}:{os.environ['PATH']}",
         "HOME": str(folder),
@@ -47,7 +46,7 @@ def _prepare(place: Cluster, source: Path, folder: Path) -> dict[str, str]:
         "TESTDATADIR": str(folder / "tmp_check"),
         "TESTLOGDIR": str(folder / "tmp_check/log"),
         "top_builddir": str(folder),
-        "with_icu": "yes" if has_icu else "no",
+        "with_icu": "yes" if server.has_icu else "no",
         "FURROW_APPLY_COUNTS": str(folder / "counts"),
     }
     # From 17 the tests copy this instead of running initdb for each node.

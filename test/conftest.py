@@ -35,6 +35,12 @@ def server():
 
 
 @pytest.fixture(scope="session")
+def icu(server):
+    if not server.has_icu:
+        pytest.skip("this server has no ICU")
+
+
+@pytest.fixture(scope="session")
 def release(server):
     """The same PostgreSQL with pg_furrow 0.1.0."""
     if server.major > compat.FIRST_RELEASES_NEWEST_SERVER:

@@ -107,11 +107,8 @@ def test_equal_values_that_look_different(db, column, value, count):
     assert one(db, query) == count
 
 
+@pytest.mark.usefixtures("icu")
 def test_nondeterministic_collation(db):
-    if not one(
-        db, "SELECT count(*) FROM pg_collation WHERE collprovider = 'i' AND collname <> 'unicode'"
-    ):
-        pytest.skip("this server has no ICU")
     db.execute(
         """CREATE COLLATION blind
                (provider = icu, locale = 'und-u-ks-level2', deterministic = false);

@@ -275,11 +275,8 @@ def test_operator_that_only_the_btree_family_has_stays_a_filter(db):
     assert "Filter: (at ===" in same_as_table(db, query, BY_INDEX)
 
 
+@pytest.mark.usefixtures("icu")
 def test_pattern_classes_refuse_a_nondeterministic_collation(db):
-    if not one(
-        db, "SELECT count(*) FROM pg_collation WHERE collprovider = 'i' AND collname <> 'unicode'"
-    ):
-        pytest.skip("this server has no ICU")
     db.execute("CREATE COLLATION blind (provider = icu, locale = 'und', deterministic = false)")
     create = (
         "CREATE INDEX ON furrow USING furrow (tenant, word COLLATE blind furrow.text_pattern_ops)"

@@ -164,10 +164,8 @@ def test_error_that_stopping_spares_is_not_raised(cluster, outer):
     ],
     ids=["collation", "records", "xmax"],
 )
+@pytest.mark.usefixtures("icu")
 def test_what_only_looks_harmless(cluster, query):
-    with cluster.connect() as connection:
-        if not one(connection, "SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'"):
-            pytest.skip("this server has no ICU")
     script = f"""
         CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
         CREATE TYPE pair AS (a int, b int);

@@ -141,10 +141,9 @@ def test_other_types_have_no_class(site):
     assert one(site.db, query, types) == 0
 
 
+@pytest.mark.usefixtures("icu")
 def test_a_nondeterministic_collation_is_refused(site):
     db = site.db
-    if not one(db, "SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
-        pytest.skip("the server has no ICU")
     db.execute("""
         CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
         CREATE TABLE t (k text COLLATE loose) PARTITION BY HASH (k furrow.text_tablet_ops)""")

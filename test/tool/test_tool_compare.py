@@ -81,9 +81,8 @@ def test_without_a_key_and_with_duplicates(site, other):
     assert differences(site, other, "--key=a") == ["extra\t", odd, "changed\tx", "changed\t\\N"]
 
 
+@pytest.mark.usefixtures("icu")
 def test_settings_encoding_collation_and_column_order_make_no_difference(site, node_clusters):
-    if not site.db.execute("SELECT FROM pg_collation WHERE collname = 'und-x-icu'").fetchall():
-        pytest.skip("this server has no ICU")
     columns = {
         '"k\'é"': ("text", "(ARRAY['a', 'B', 'é', 'Z', '€', 'ÿ'])[i % 6 + 1] || i"),
         "at": ("timestamptz", "'2020-03-01 00:00+00'::timestamptz + i * interval '1 hour'"),
