@@ -239,6 +239,24 @@ attempt_change(void *argument)
 	free(nodes);
 }
 
+/* Asks each server that has a tablet, before anything is built on any of them. */
+static void
+check_builds(void *argument)
+{
+	const Job *job = argument;
+	const Tablet *tablets = job->table->tablets;
+
+	for (int i = 0; i < job->table->ntablets; i++)
+	{
+		int first = 0;
+
+		while (tablets[first].node != tablets[i].node)
+			first++;
+		if (first == i)
+			index_check_equalities(job->index, tablets[i].node);
+	}
+}
+
 static void
 attempt_build(void *argument)
 {
@@ -252,6 +270,7 @@ build_parts(Run *run)
 {
 	const Table *table = run->job.table;
 
+	db_retry("the check of the index", RETRY_ALL, check_builds, &run->job);
 	advise_on_failure(PARTS_ADVICE);
 	for (int i = 0; i < table->ntablets; i++)
 	{

@@ -201,10 +201,10 @@ drop_part(const Tablet *tablet, const char *name)
  * Refuses a concurrent build that would read the definition with another "=".  It runs in no
  * transaction, so SET LOCAL cannot help it, and behind a pooler SET would reach other clients.
  */
-static void
-check_equalities(const TableIndex *index, const Tablet *tablet)
+void
+index_check_equalities(const TableIndex *index, const Node *node)
 {
-	Db *db = db_open(tablet->node, READ_ONLY);
+	Db *db = db_open(node, READ_ONLY);
 
 	if (db_has_row(db, "SELECT WHERE $1 ~ '\\m(NULLIF|DISTINCT FROM|CASE)\\M'",
 				   PARAMS(index->columns)) &&
@@ -212,7 +212,7 @@ check_equalities(const TableIndex *index, const Tablet *tablet)
 		fail(EXIT_REFUSED,
 			 "the index needs an operator \"=\" that is not on the search_path of %s" HINT
 			 "Add %s to it there with ALTER ROLE or ALTER DATABASE, or leave out CONCURRENTLY.",
-			 tablet->node->label, pnstrdup(index->schemas, strlen(index->schemas) - 1));
+			 node->label, pnstrdup(index->schemas, strlen(index->schemas) - 1));
 	db_commit(db);
 }
 
@@ -233,7 +233,6 @@ index_build_on_tablet(const TableIndex *index, const Tablet *tablet)
 	if (is_built)
 		return;
 
-	check_equalities(index, tablet);
 	execute_alone(tablet->node,
 				  psprintf("CREATE %sINDEX CONCURRENTLY ON %s %s",
 						   index->is_unique ? "UNIQUE " : "", name_on_its_server(tablet),

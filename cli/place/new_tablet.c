@@ -61,8 +61,6 @@ new_tablet_bound_check(Db *db, const Table *table, const Tablet *tablet)
 /* In SQL about a row of pg_attribute: its name, type and collation, as arguments of concat_ws(). */
 #define NAME_AND_TYPE                                                                              \
 	"quote_ident(attname), format_type(atttypid, atttypmod), 'COLLATE ' || nullif(attcollation, 0)::regcollation"
-#define COLUMNS_OF_RELATION                                                                        \
-	"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
 
 /* Defaults and identities stay on the coordinator, whose INSERT sends every value. */
 static char *

@@ -24,8 +24,7 @@
 	"(SELECT substr(text, strpos(text, indrelid::regclass || ' USING ')"                           \
 	"    + length(indrelid::regclass::text) + 1) FROM pg_get_indexdef(indexrelid) text)"
 
-/* After SELECT: the schemas of the "=" operators among some rows of pg_depend, each with a comma.
- */
+/* After SELECT: the schemas of the "=" operators in some rows of pg_depend, each with a comma. */
 #define EQUALITY_SCHEMAS_AMONG                                                                     \
 	"coalesce(string_agg(DISTINCT oprnamespace::regnamespace || ',', ' '), '') "                   \
 	"FROM pg_depend JOIN pg_operator o ON o.tableoid = refclassid AND o.oid = refobjid "           \
@@ -39,12 +38,15 @@
 #define REPLICA_IDENTITY_ACTION                                                                    \
 	"CASE relreplident WHEN 'f' THEN 'REPLICA IDENTITY FULL' WHEN 'n' THEN 'REPLICA IDENTITY NOTHING' END"
 
+/* After a SELECT list in SQL about the table $1: a row for each of its columns. */
+#define COLUMNS_OF_RELATION                                                                        \
+	"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
+
 /* In SQL about the table $1: a query for the actions that repeat its columns' settings. */
 #define COLUMN_SETTING_ACTIONS                                                                     \
 	"SELECT format('ALTER %I ', attname) || unnest(ARRAY["                                         \
 	"    'SET STATISTICS ' || nullif(attstattarget, -1)::text,"                                    \
-	"    'SET (' || array_to_string(attoptions, ', ') || ')']) "                                   \
-	"FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped"
+	"    'SET (' || array_to_string(attoptions, ', ') || ')']) " COLUMNS_OF_RELATION
 
 typedef struct IndexDefinition
 {

@@ -81,8 +81,10 @@ def test_an_index_keeps_an_equality_from_another_schema(site, placed):
     alter(site, "CREATE INDEX CONCURRENTLY ON jobs (id) WHERE name = 'b'")
 
     statement = "CREATE INDEX CONCURRENTLY ON jobs (id) WHERE nullif(name, 'c') IS NULL"
-    assert "Add ext to it" in alter(site, statement, status=2).stderr
+    indexes = [rows(node.db, INDEXES) for node in placed.values()]
     for node in placed.values():
+        assert "Add ext to it" in alter(site, statement, status=2).stderr
+        assert [rows(each.db, INDEXES) for each in placed.values()] == indexes
         node.db.execute(on_path)
     alter(site, statement)
     predicates = "SELECT pg_get_expr(indpred, indrelid) FROM pg_index WHERE indpred IS NOT NULL"
