@@ -69,7 +69,7 @@ EXAMPLES = [
     _side_by_side(
         "Jobs a second while an old snapshot is open, cached",
         "queue-drain",
-        "batch 10, sync on, yes",
+        "batch 10, sync on, Under an old snapshot",
         "Plain SQL",
     ),
 ]

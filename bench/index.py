@@ -236,7 +236,8 @@ def pages(server: Server, rounds: int, only: str) -> Results:
             db.execute(f"CREATE UNLOGGED TABLE t AS SELECT generate_series(1, {count}) AS aid")
             db.execute("CREATE INDEX by_aid ON t USING furrow (aid)")
             db.execute("VACUUM ANALYZE t")
-            total = one(db, "SELECT pg_relation_size('by_aid') / 8192")
+            # If the lookups waited for the disk, the pages that prefetch looks at would count too.
+            total = one(db, "SELECT pg_prewarm('by_aid')")
 
             probe = f"SELECT aid FROM t WHERE aid = (i::int8 * 7919 % {count})::int"
             queries = [

@@ -7,7 +7,7 @@ from bench.measure import take_turns
 from bench.queue_rig import WORKERS, Load, loads, rig_on
 from bench.report import Report, Results, rate, ratio, times
 from devtools.cluster import one
-from devtools.host import DevError, say
+from devtools.host import say
 from devtools.server import Server
 
 ROWS = 1_000_000
@@ -62,11 +62,11 @@ def run(server: Server, rounds: int, only: str) -> Results:
 
         def turn(load: Load, name: str) -> float:
             variant = VARIANTS[name]
+            # A turn also ends when half of the rows are claimed, so that no slice runs empty.
+            each = ROWS // 2 // load.batch // WORKERS
             with rig.copy_of("by_status" if variant.index == BY_STATUS else "partial") as db:
-                shift = rig.work(db, variant.script, load, TURN_SECONDS, f"-t{ROWS // WORKERS}")
+                shift = rig.work(db, variant.script, load, TURN_SECONDS, f"--transactions={each}")
                 claimed: int = one(db, "SELECT count(*) FROM jobs WHERE status = 'running'")
-            if claimed > 0.8 * ROWS:
-                raise DevError(f"variant ({name}) may have run out of jobs")
             return claimed / load.batch / shift.seconds
 
         for load in loads(only):
