@@ -454,6 +454,12 @@ def test_scan_that_is_foreseen_wrongly_does_not_stop_the_others(tables):
     [
         ("serializable", joined("t.id = w.id"), {"default_transaction_isolation": "serializable"}),
         ("system column", f"SELECT xmin, {LINK} FROM wanted w", {}),
+        ("system column", f"SELECT sum({LINK}), max(xmin::text) FROM wanted w", {}),
+        (
+            "serializable",
+            f"SELECT sum({LINK}) FROM wanted w",
+            {"default_transaction_isolation": "serializable"},
+        ),
         ('function "opaque"', joined("t.id = opaque(w.id)"), {}),
         (
             "final function",

@@ -3,9 +3,10 @@
  *	  Finds the nodes of a plan whose rows lead to probes.
  *
  * A node probes if it is a nested loop that passes parameters to an index scan,
- * or has a subquery that does, or if it changes a table.  We go down the plan, remembering the
- *nodes that we have passed since the last one that takes in all its input.  If one of those probes,
- *then the next node that has rows of its own is the driver of a pipeline.
+ * or has a subquery that does, or if it changes a table.  We go down the plan,
+ * remembering the nodes that we have passed since the last one that takes in all
+ * its input.  If one of those probes, then the next node that has rows of its own
+ * is the driver of a pipeline.
  */
 #include "postgres.h"
 
@@ -186,7 +187,7 @@ walk_modify(Walk *walk, ModifyTableState *node, Pipeline above)
 	walk_inputs(walk, input, (Pipeline){0}, (Pipeline){0});
 }
 
-/* Returns false if the node has rows of its own, so that the pipeline ends there. */
+/* Returns false if the pipeline ends at the node, which has rows of its own to drive it. */
 static bool
 walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
 {
@@ -247,7 +248,12 @@ walk_inputs(Walk *walk, PlanState *node, Pipeline above, Pipeline through)
 
 			/* Its subqueries may be in the aggregates' arguments. */
 			walk_node(walk, outer, extend((Pipeline){0}, node, subqueries_probe(node)));
-			return false;
+
+			/*
+			 * Those in its result run once if it has no groups.  A pipeline for them would
+			 * only give a reason for not being helped, and hide the arguments' reason.
+			 */
+			return ((Agg *) node->plan)->aggstrategy == AGG_PLAIN && above.prober == NULL;
 		case T_CustomScanState:
 		case T_ForeignScanState:
 		case T_BitmapHeapScanState:
