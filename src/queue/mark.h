@@ -28,8 +28,7 @@ typedef struct Span
 	Position last;
 	FullTransactionId writer; /* if valid, the span's jobs wait for this transaction to end */
 	bool leaving;			  /* it is removing them, not adding them */
-	bool is_apart; /* a backlog may lie before it, so it joins the span before only for lack of room
-					*/
+	bool is_apart; /* a backlog may precede it, so only lack of room joins it to the span before */
 } Span;
 
 /* Every unfinished index entry of the lane is in a span, or at or after the frontier. */
