@@ -22,17 +22,21 @@ BREAKS = {
         '"headless"',
         "--no-header of pg_furrow export",
     ),
-    "setting": ("src/pg_furrow.c", '"furrow.convoy"', '"furrow.convoys"', "furrow.convoy bool"),
+    "setting": ("src/settings.c", '"furrow.convoy"', '"furrow.convoys"', "furrow.convoy bool"),
     "argument": ("sql/0.1.0/20-hash.sql", "slices(n ", "slices(count ", "scripts have changed"),
 }
 
 UPDATE_SCRIPT = "sql/0.1.0--0.2.0/00-start.sql"
 
+# The sample needs this function, so it is dropped only where a user's objects depend on it.
+DROP_FUNCTION = """DO $$ BEGIN IF to_regnamespace('dependents') IS NOT NULL THEN
+                       DROP FUNCTION furrow.tablet_grants {}; END IF; END $$"""
+
 # name: (a mistake in the update script, what the failure says)
 BAD_UPDATES = {
     "dropped view": ("DROP VIEW furrow.convoys", "these no longer exist"),
-    "dropped function": ("DROP FUNCTION furrow.tablet_grants", "other objects depend on it"),
-    "cascade": ("DROP FUNCTION furrow.tablet_grants CASCADE", "(?s)of a user's:.*view dependents"),
+    "dropped function": (DROP_FUNCTION.format("RESTRICT"), "other objects depend on it"),
+    "cascade": (DROP_FUNCTION.format("CASCADE"), "(?s)of a user's:.*view dependents"),
     "undone revoke": ("GRANT SELECT ON furrow.stats TO PUBLIC", "privilege on view furrow.stats"),
     "adopted grant": ("REVOKE ALL ON furrow.stats FROM pg_signal_backend", "dependent=arwd"),
     "unlike fresh": (
@@ -76,6 +80,12 @@ def test_a_build_takes_over_from_itself(server, capsys):
 def test_the_working_tree_takes_over_from_the_first_release(server, capsys):
     compat.check(server, compat.FIRST_RELEASE, None)
     assert capsys.readouterr().err.count("the sample is whole") == 2
+
+
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_break_still_fits_the_source(name):
+    file, old, _, _ = BREAKS[name]
+    assert old in (ROOT / file).read_text()
 
 
 @needs_git
