@@ -52,6 +52,10 @@ PLANNERS = [
 ]
 PREFIXES = ["", "", "", "EXPLAIN (ANALYZE, VERBOSE) "]
 
+# This view splits a tablet. EXPLAIN cannot print a plan that names a table which the statement has
+# dropped, and says "could not open relation with OID". It is the same without the extension.
+DROPS_A_TABLE = "public.halves"
+
 # Each statement is rolled back. These give it committed changes to meet, and a convoy to join.
 WRITES = """UPDATE accounts SET region = (region + 1) %% 100 WHERE id = %(n)s;
     UPDATE events SET kind = (kind + 1) %% 100 WHERE id = %(n)s;
@@ -157,6 +161,8 @@ def play_round(cluster, seed, outcomes):
             with psycopg.connect(address, autocommit=True, prepare_threshold=None) as db:
                 while time.monotonic() < deadline and not db.closed:
                     statement, prefix = next(series), choices.choice(PREFIXES)
+                    if DROPS_A_TABLE in statement:
+                        prefix = ""
                     planner = choices.choice(PLANNERS)
                     error = attempt(db, prefix + statement, planner)
                     assert error is None or error.sqlstate, (
