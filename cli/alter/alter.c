@@ -244,17 +244,14 @@ static void
 check_builds(void *argument)
 {
 	const Job *job = argument;
-	const Tablet *tablets = job->table->tablets;
+	bool has_local_tablet = false;
 
 	for (int i = 0; i < job->table->ntablets; i++)
-	{
-		int first = 0;
-
-		while (tablets[first].node != tablets[i].node)
-			first++;
-		if (first == i)
-			index_check_equalities(job->index, tablets[i].node);
-	}
+		has_local_tablet |= job->table->tablets[i].server == NULL;
+	if (has_local_tablet)
+		index_check_equalities(job->index, &coordinator);
+	for (int i = 0; i < job->nnodes; i++)
+		index_check_equalities(job->index, job->nodes[i]);
 }
 
 static void
