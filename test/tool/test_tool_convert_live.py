@@ -28,6 +28,8 @@ from nodes import ROWS, Site, checksum, finish, rows
 from devtools.cluster import one
 
 TO_FOUR = [*CONVERT, "--tablets", 4]
+REPEATED = "a write could not be repeated"
+SNAPSHOT_TOO_OLD = "40001: could not serialize access due to a concurrent copy of the table"
 either_phase = pytest.mark.parametrize(
     "phase", [WHILE_LOGGING, WHILE_MIRRORING], ids=["log", "mirror"]
 )
@@ -45,12 +47,17 @@ def db(site):
     ids=["steady", "saturated", "repeatable-read"],
 )
 def test_clients_notice_nothing(site, db, load):
+    repeats = []
     with application(site, **load) as app:
         for layout in (["--tablets", 8], ["--tablets", 2], ["--plain"]):
             let_work(app)
-            site.tool(*CONVERT, *layout, "--slices", 10)
+            repeats.append(site.tool(*CONVERT, *layout, "--slices", 10).stderr.count(REPEATED))
         let_work(app)
-    assert (app.faults(), app.errors, leftovers(site)) == ([], {}, [])
+    errors = app.errors
+    if "isolation" in load and max(repeats) >= 3:
+        # As the manual says.  test_one_busy_row_under_repeatable_read brings it about.
+        del errors[SNAPSHOT_TOO_OLD]
+    assert (app.faults(), errors, leftovers(site)) == ([], {}, [])
 
 
 def test_serializable_clients_get_no_other_errors(site, db):
@@ -124,7 +131,7 @@ def test_a_writer_whose_snapshot_is_older_than_the_copy(site, db):
     process = site.start(*TO_FOUR)
     await_message(process, "waiting for older")
     old.execute("UPDATE accounts SET balance = 7 WHERE id = 1; COMMIT")
-    assert "a write could not be repeated" in finish(process).stderr
+    assert REPEATED in finish(process).stderr
     assert rows(db, "SELECT id, balance FROM accounts WHERE balance <> 0") == [(1, 7)]
 
 
