@@ -1,5 +1,6 @@
 """A sequential scan whose rows lead to probes has its own blocks read ahead too."""
 
+import pytest
 from tables import FORCED, cold_connection, off_and_on, stats
 
 from devtools.cluster import IO_MODES, one
@@ -22,6 +23,18 @@ def test_blocks_are_read_ahead_under_buffered_io(cluster, mode):
     off, on = off_and_on(cluster, QUERY, PLANNER)
     assert off.table_reads > 3750
     assert (on.stats.used > 3000) == (mode == "buffered")
+    assert on.stats.wasted == 0
+
+
+@pytest.mark.parametrize("depth", [5, 15])
+def test_read_stream_that_overtakes_us_has_used_our_blocks(cluster, server, depth):
+    """It asks for blocks before it pins them, and its reads do not end where our steps do."""
+    if server.major < 17:
+        pytest.skip("sequential scans have a read stream from 17 on")
+    cluster.settings = IO_MODES["buffered"]
+    settings = {**PLANNER, "furrow.prefetch_depth": depth, "io_combine_limit": 12}
+    _, on = off_and_on(cluster, QUERY, settings)
+    assert on.stats.used > 200
     assert on.stats.wasted == 0
 
 

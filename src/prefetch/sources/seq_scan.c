@@ -64,8 +64,19 @@ seq_produce(Prefetcher *prefetcher)
 	HeapScanDesc heap = relay->relay.heap;
 	BlockNumber block = (relay->produced + 1) % heap->rs_nblocks;
 
-	if (position_of(heap, block) <= position_of(heap, relay->block))
+	if (block == heap->rs_startblock)
 		return false;
+
+	/*
+	 * A read stream can leap past all that we have produced.  We go on from where it is, so
+	 * that its step is found, and our blocks before it count as used even if not yet pinned.
+	 */
+	if (position_of(heap, block) <= position_of(heap, relay->block))
+	{
+		if (step_of(relay->produced) == step_of(relay->block))
+			return false;
+		block = relay->block;
+	}
 	prefetcher_count_row(prefetcher);
 	prefetcher_add(prefetcher, step_of(block), prefetcher->rel, block);
 	relay->produced = block;
