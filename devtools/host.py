@@ -1,5 +1,7 @@
 """This machine: its packages, the scratch folder, and the account that runs servers."""
 
+import contextlib
+import fcntl
 import functools
 import os
 import pwd
@@ -10,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -52,6 +54,18 @@ def check_each(what: str, checks: Mapping[str, Callable[[], object]]) -> None:
         raise DevError(f"{what} failed: {', '.join(failed)}")
 
 
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Creates a folder, and makes other runs of ./dev wait for it until the block ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def need_packages(*names: str) -> None:
     if subprocess.run([ROOT / "devtools" / "need-packages", *names]).returncode != 0:
         raise DevError("could not install what is needed")
@@ -61,18 +75,19 @@ def conda_package(name: str, version: str, program: str) -> Path | None:
     """Installs a package from conda-forge into the scratch folder, if micromamba is here."""
     prefix = scratch() / f"conda-{name}-{version}"
     path = prefix / "bin" / program
-    if path.exists():
-        return path
-    if shutil.which("micromamba") is None:
-        return None
+    with locked(scratch()):
+        if path.exists():
+            return path
+        if shutil.which("micromamba") is None:
+            return None
 
-    say(f"installing {name} {version} from conda-forge into {prefix}")
-    channel = ["--override-channels", "--channel", "conda-forge"]
-    try:
-        run(["micromamba", "create", "--yes", "--prefix", prefix, *channel, f"{name}={version}"])
-    except BaseException:
-        shutil.rmtree(prefix, ignore_errors=True)
-        raise
+        say(f"installing {name} {version} from conda-forge into {prefix}")
+        package = ["--override-channels", "--channel", "conda-forge", f"{name}={version}"]
+        try:
+            run(["micromamba", "create", "--yes", "--prefix", prefix, *package])
+        except BaseException:
+            shutil.rmtree(prefix, ignore_errors=True)
+            raise
     return path
 
 

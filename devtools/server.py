@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from devtools.host import (
@@ -13,6 +14,7 @@ from devtools.host import (
     DevError,
     conda_package,
     give_to_server,
+    locked,
     need_packages,
     run,
     say,
@@ -105,9 +107,10 @@ class Server:
         # An empty library that starts ASan before any other. Left to the first malloc(), that may
         # happen inside a locale function, and then Debian's server hangs on the C library's lock.
         starter = self.home / "start-asan.so"
-        self.home.mkdir(exist_ok=True)
         flags = ["-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst"]
-        run(["cc", *flags, "-xc", os.devnull, "-o", starter])
+        with locked(self.home):
+            if not starter.exists():
+                run(["cc", *flags, "-xc", os.devnull, "-o", starter])
         return ["env", f"LD_PRELOAD={runtime}:{starter}"]
 
     @property
@@ -130,7 +133,14 @@ class Server:
 
     def make(self, *arguments: str, env: dict[str, str] | None = None) -> str:
         """Runs the Makefile on a copy of the sources, whose own path may not suit make."""
-        self.build_dir.mkdir(parents=True, exist_ok=True)
+        if self.sanitized:
+            arguments = (f"COPT={SANITIZER_FLAGS}", *arguments)
+        command = ["make", "-s", f"PG_CONFIG={self.pg_config}", *arguments]
+        with locked(self.build_dir):
+            self._copy_sources()
+            return run(command, self.build_dir, env)
+
+    def _copy_sources(self) -> None:
         # What plain "make" left among the sources may be for another server.
         built = shutil.ignore_patterns("*.o", "pg_furrow")
         for name in ("src", "cli", "sql", "test/sql", "test/expected", "test/specs"):
@@ -143,9 +153,6 @@ class Server:
             )
         for name in ("Makefile", "pg_furrow.control"):
             shutil.copy2(self.source / name, self.build_dir)
-        if self.sanitized:
-            arguments = (f"COPT={SANITIZER_FLAGS}", *arguments)
-        return run(["make", "-s", f"PG_CONFIG={self.pg_config}", *arguments], self.build_dir, env)
 
     def build(self, strict: bool = False) -> None:
         need_packages("make", "gcc", "libc6-dev", "libssl-dev", "libzstd-dev", "zlib1g-dev")
@@ -155,7 +162,15 @@ class Server:
 
     def install(self) -> "Server":
         self.build()
-        self.make("install", f"DESTDIR={self.private_copy()}")
+        stage = self.private_copy()
+        # "make install" removes a file before it writes the new one. Another run's servers may
+        # be using the private copy, so each file is written elsewhere and renamed into place.
+        with tempfile.TemporaryDirectory(dir=self.home) as incoming:
+            self.make("install", f"DESTDIR={incoming}")
+            for file in filter(Path.is_file, list(Path(incoming).rglob("*"))):
+                target = stage / file.relative_to(incoming)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
         if self.sanitized:
             self.sanitizer_reports.mkdir(exist_ok=True)
             give_to_server(self.sanitizer_reports)
@@ -163,8 +178,9 @@ class Server:
 
     def private_copy(self) -> Path:
         """The folder to install into, which stands for the root."""
-        if not self._stage.exists():
-            self._copy_installation()
+        with locked(self.home):
+            if not self._stage.exists():
+                self._copy_installation()
         return self._stage
 
     def _copy_installation(self) -> None:
